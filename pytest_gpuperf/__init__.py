@@ -1,0 +1,45 @@
+"""Check GPU kernels, time them, and fail the build on a regression."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pytest_gpuperf.errors import GpuperfError
+    from pytest_gpuperf.plugin.fixture import Gpuperf, Result
+    from pytest_gpuperf.stats import Comparison, compare_samples
+    from pytest_gpuperf.workload.arrays import InOut, Out, Scratch
+    from pytest_gpuperf.workload.kernel import Kernel, Launch
+
+__all__ = [
+    "Comparison",
+    "Gpuperf",
+    "GpuperfError",
+    "InOut",
+    "Kernel",
+    "Launch",
+    "Out",
+    "Result",
+    "Scratch",
+    "compare_samples",
+]
+
+# pytest imports this package in every run, so NumPy and SciPy wait until a name is asked for.
+_HOMES = {
+    "Comparison": "stats",
+    "Gpuperf": "plugin.fixture",
+    "GpuperfError": "errors",
+    "InOut": "workload.arrays",
+    "Kernel": "workload.kernel",
+    "Launch": "workload.kernel",
+    "Out": "workload.arrays",
+    "Result": "plugin.fixture",
+    "Scratch": "workload.arrays",
+    "compare_samples": "stats",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

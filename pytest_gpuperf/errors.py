@@ -1,0 +1,29 @@
+"""Every error raised on purpose. A message says what was seen, what was expected and what to do."""
+
+
+class GpuperfError(Exception):
+    """The root of the plugin's errors. A test that raises one fails with its message alone."""
+
+
+class InputError(GpuperfError, ValueError):
+    """A kernel, launch, argument or option is not usable as given."""
+
+
+class CompileError(GpuperfError):
+    """The compiler refused the code. The message carries its log."""
+
+
+class CompilerMissingError(GpuperfError):
+    """There is no CUDA compiler, or no host compiler for it."""
+
+
+class BaselineError(GpuperfError):
+    """A baseline file cannot be read or written."""
+
+
+class NoGpuError(GpuperfError):
+    """No GPU can be used."""
+
+
+class DeviceFaultError(GpuperfError):
+    """Device work faulted or stalled, and took its worker along."""

@@ -1,0 +1,38 @@
+"""Reading files as people save them, and writing them so that no reader sees half of one."""
+
+import codecs
+import os
+import uuid
+from pathlib import Path
+
+# UTF-32 comes first: its little-endian mark begins with UTF-16's.
+_WIDE_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def wide_encoding(data: bytes) -> str | None:
+    """The encoding of text that takes two or four bytes a character, else None."""
+    return next((name for mark, name in _WIDE_MARKS if data.startswith(mark)), None)
+
+
+def decode(data: bytes) -> str:
+    """Text with Unix line ends and no byte order mark."""
+    text = data.decode(wide_encoding(data) or "utf-8-sig", errors="replace")
+    return text.replace("\r\n", "\n")
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

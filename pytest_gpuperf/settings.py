@@ -1,0 +1,95 @@
+"""What the user chose for a run, and how each choice is read from text."""
+
+import math
+import re
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+
+from pytest_gpuperf.errors import InputError
+
+PIPELINES = ("vendor", "optimized", "specialize")
+
+
+@dataclass(frozen=True)
+class Settings:
+    gating: bool
+    update: str | None  # "all" or "new"
+    prune: bool
+    baselines: Path
+    against: str | None
+    threshold: float
+    strict: bool
+    device: str
+    arch: tuple[str, ...]
+    pipelines: tuple[str, ...]  # those the user named, which gate
+    changed: bool
+    timeout_s: float
+    budget_s: float
+    json: Path | None
+    md: Path | None
+    nvcc: str | None
+    cache_dir: Path
+    defines: tuple[str, ...]
+    include_dirs: tuple[Path, ...]
+    options: tuple[str, ...]
+    options_dir: Path  # what relative paths in `options` start from
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def parse_threshold(value: object) -> float:
+    """A tolerated slowdown as a fraction, from `0.02`, `"2.5%"` or `"2,5 %"`."""
+    text = str(value).strip() if isinstance(value, str | Real) else ""
+    percent = text.endswith("%")
+    number = _number(text.removesuffix("%"))
+    if not 0 <= number < math.inf:
+        raise InputError(f"{value!r} is not a threshold: give a slowdown such as 2% or 0.02")
+    if percent:
+        return number / 100
+    if number >= 1:
+        raise InputError(
+            f"a threshold of {text} would tolerate a slowdown of {number:.0%}: "
+            f"write {text}% or {number * 100:g}%, whichever you mean"
+        )
+    return number
+
+
+def parse_seconds(text: str) -> float:
+    seconds = _number(text.strip().removesuffix("s"))
+    if not 0 < seconds < math.inf:
+        raise InputError(f"{text!r} is not a time: give a positive number of seconds, such as 30")
+    return seconds
+
+
+def parse_choice(text: str, choices: tuple[str, ...]) -> str:
+    if text not in choices:
+        raise InputError(f"{text!r} is not one of {', '.join(choices)}")
+    return text
+
+
+def _items(text: str, example: str) -> tuple[str, ...]:
+    items = tuple(dict.fromkeys(text.replace(",", " ").split()))
+    if not items:
+        raise InputError(f"the list is empty: give one such as {example}")
+    return items
+
+
+def parse_pipelines(text: str) -> tuple[str, ...]:
+    return tuple(parse_choice(name, PIPELINES) for name in _items(text, "vendor,optimized"))
+
+
+def parse_archs(text: str) -> tuple[str, ...]:
+    archs = _items(text, "sm_80,sm_90")
+    for arch in archs:
+        if not re.fullmatch(r"sm_\d{2,3}", arch):
+            raise InputError(
+                f"{arch!r} is not an architecture such as sm_90 "
+                "(a kernel that needs sm_90a asks for it with options=['-arch=sm_90a'])"
+            )
+    return archs

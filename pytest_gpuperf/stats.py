@@ -1,0 +1,139 @@
+"""The gate's statistics: a sequential sign test on paired times, and the interval it implies.
+
+Each round gives a ratio, candidate over baseline. If the median ratio is at most some limit, a round
+lands above that limit with a chance of at most a half. The evidence against this is a likelihood
+ratio averaged over all larger chances. By Ville's inequality it ever reaches 1 / alpha with a chance
+of at most alpha, however often one looks, and whatever the shape of the noise.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
+
+from pytest_gpuperf.errors import InputError
+
+Floats = NDArray[np.float64]
+
+# The chance of any false alarm in a whole run, however many tests it has.
+RUN_ALPHA = 0.01
+# Each side of the intervals that are only shown, and decide nothing.
+DISPLAY_ALPHA = 0.025
+# The larger chances are weighted by Beta(1, 1/2), cut to (1/2, 1). It leans towards 1, because a
+# real slowdown on a quiet card loses nearly every round.
+_PRIOR = (1.0, 0.5)
+# Once a candidate has passed, it may take this many times as many rounds to show an improvement.
+_IMPROVEMENT_PATIENCE = 2
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`ratio` is the median of candidate over baseline in the first `rounds` pairs, and `low` and
+    `high` bound it. `settled` is false if more pairs could still change the verdict."""
+
+    verdict: str
+    ratio: float
+    low: float
+    high: float
+    rounds: int
+    settled: bool
+
+
+def _log_weight(above: ArrayLike, below: ArrayLike) -> Floats:
+    a, b = np.add(above, _PRIOR[0]), np.add(below, _PRIOR[1])
+    return np.asarray(special.betaln(a, b) + np.log(special.betaincc(a, b, 0.5)))
+
+
+@lru_cache(maxsize=64)
+def _boundary(alpha: float, size: int) -> NDArray[np.int64]:
+    rounds = np.arange(1, size + 1)
+    too_few, enough = rounds // 2, rounds + 1
+    while (open_ := enough - too_few > 1).any():
+        middle = (too_few + enough) // 2
+        evidence = rounds * math.log(2) + _log_weight(middle, rounds - middle) - _log_weight(0, 0)
+        decisive = evidence >= -math.log(alpha)
+        enough = np.where(open_ & decisive, middle, enough)
+        too_few = np.where(open_ & ~decisive, middle, too_few)
+    return enough
+
+
+def _wins_needed(alpha: float, rounds: int) -> NDArray[np.int64]:
+    """After 1, 2, ... rounds, how many must lie on one side; more than there are if none suffice."""
+    return _boundary(alpha, max(128, 1 << rounds.bit_length()))[:rounds]
+
+
+def median_interval(values: Floats, alpha: float) -> tuple[float, float, float]:
+    """The median of positive values, and its bounds. Each bound is wrong with a chance of at most alpha."""
+    if not len(values):
+        return math.nan, 0.0, math.inf
+    ordered, needed = np.sort(values), int(_wins_needed(alpha, len(values))[-1])
+    median = float(np.median(ordered))
+    if needed > len(ordered):
+        return median, 0.0, math.inf
+    return median, float(ordered[-needed]), float(ordered[needed - 1])
+
+
+def compare_to_limit(ratios: Floats, limit: float, alpha: float, improved_below: float = 0.0) -> Comparison:
+    """Decide, as early as possible, on which side of `limit` the median ratio lies."""
+    rounds = np.arange(1, len(ratios) + 1)
+    needed = _wins_needed(alpha, len(ratios))
+    slower, faster = np.cumsum(ratios > limit), np.cumsum(ratios < improved_below)
+
+    def stop(verdict: str, taken: int, settled: bool) -> Comparison:
+        return Comparison(verdict, *median_interval(ratios[:taken], alpha), taken, settled)
+
+    decided = rounds[(slower >= needed) | (rounds - slower >= needed)]
+    if not len(decided):
+        return stop("inconclusive", len(ratios), False)
+    first = int(decided[0])
+    if slower[first - 1] >= needed[first - 1]:
+        return stop("regressed", first, True)
+    for taken in range(first, len(ratios) + 1):
+        if faster[taken - 1] >= needed[taken - 1]:
+            return stop("improved", taken, True)
+        if 2 * faster[taken - 1] <= taken or taken >= _IMPROVEMENT_PATIENCE * first:
+            return stop("passed", taken, True)
+    return stop("passed", len(ratios), False)
+
+
+def _times(samples: ArrayLike, name: str) -> Floats:
+    try:
+        times = np.asarray(samples, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a sequence of times: {error}") from None
+    if times.ndim != 1:
+        raise InputError(f"{name} must be one sequence of times, but has shape {times.shape}")
+    bad = np.flatnonzero(~(np.isfinite(times) & (times > 0)))
+    if len(bad):
+        raise InputError(f"{name}[{bad[0]}] is {times[bad[0]]}: times must be positive and finite")
+    return times
+
+
+def compare_samples(
+    baseline: ArrayLike, candidate: ArrayLike, *, threshold: float = 0.02, alpha: float = 1e-4
+) -> Comparison:
+    """Read paired times in order, and stop where the gate would.
+
+    The verdict is `regressed` once the candidate is shown to be slower by more than `threshold`, and
+    `passed` once it is shown not to be, or `improved` if it is shown to be faster by as much. If the
+    samples run out first it is `inconclusive`. A false `regressed` has a chance of at most `alpha`.
+    """
+    before, after = _times(baseline, "baseline"), _times(candidate, "candidate")
+    if len(before) != len(after):
+        raise InputError(f"times must be paired, but baseline has {len(before)} and candidate {len(after)}")
+    if not 0 <= threshold < math.inf:
+        raise InputError(f"threshold must be a fraction of 0 or more, such as 0.02, not {threshold!r}")
+    if not 0 < alpha < 0.5:
+        raise InputError(f"alpha must lie between 0 and 0.5, not {alpha!r}")
+    return compare_to_limit(after / before, 1 + threshold, alpha, improved_below=1 / (1 + threshold))
+
+
+def call_alpha(tests: int, call: int) -> float:
+    """The share of `RUN_ALPHA` for the `call`-th call (from 1) in one of `tests` tests.
+
+    How many calls a test will make is not known ahead; 1/2 + 1/6 + 1/12 + ... sums to 1 for any number.
+    """
+    return RUN_ALPHA / tests / (call * (call + 1))

@@ -1,0 +1,100 @@
+"""The verdicts, and the records that carry them to the reports."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+
+class Verdict(StrEnum):
+    """From best to worst."""
+
+    UNCHANGED = "unchanged"
+    IMPROVED = "improved"
+    PASSED = "passed"
+    UNCHECKED = "unchecked"
+    NEW = "new"
+    UNTIMED = "untimed"
+    INCONCLUSIVE = "inconclusive"
+    DRIFTED = "drifted"
+    REGRESSED = "regressed"
+    WRONG = "wrong"
+    CRASHED = "crashed"
+    INVALID = "invalid"
+
+
+WARNING = frozenset({Verdict.NEW, Verdict.UNTIMED, Verdict.INCONCLUSIVE})
+SLOWER = frozenset({Verdict.DRIFTED, Verdict.REGRESSED})
+BROKEN = frozenset({Verdict.WRONG, Verdict.CRASHED, Verdict.INVALID})
+
+
+def worst(verdicts: Iterable[str]) -> Verdict:
+    return max(map(Verdict, verdicts), key=list(Verdict).index)
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    name: str
+    code_hash: str
+    registers: int
+    spill_bytes: int | None
+
+
+@dataclass(frozen=True)
+class BuildReport:
+    """One build's row. The field names are those of the JSON report."""
+
+    name: str
+    verdict: str
+    gating: bool = True
+    failed: bool = False
+    recorded: bool = False
+    code_hash: str | None = None
+    registers: int | None = None
+    spill_bytes: int | None = None
+    spill_store_bytes: int | None = None
+    spill_load_bytes: int | None = None
+    local_bytes: int | None = None
+    kernels: tuple[KernelReport, ...] = ()
+    toolkit: str | None = None
+    baseline_toolkit: str | None = None
+    median_us: float | None = None
+    rounds: int | None = None
+    speedup: float | None = None
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    ratio: float | None = None
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+    gb_per_s: float | None = None
+    tflop_per_s: float | None = None
+    checked_on: str | None = None
+    repeatable: bool | None = None
+    ulps_from_vendor: int | None = None
+    fallback: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class CallReport:
+    """One call of the fixture, on one hardware."""
+
+    id: str
+    name: str | None
+    hardware: str
+    verdict: str
+    builds: tuple[BuildReport, ...]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return f"{self.id} ({self.name})" if self.name else self.id
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "CallReport":
+        """Undo `dataclasses.asdict`, the form in which a report crosses processes."""
+        builds = tuple(
+            BuildReport(**{**build, "kernels": tuple(KernelReport(**kernel) for kernel in build["kernels"])})
+            for build in data["builds"]
+        )
+        return cls(**{**data, "builds": builds})

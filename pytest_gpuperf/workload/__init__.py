@@ -1,0 +1,1 @@
+"""Launches, arrays and programs as plain data: no CUDA, no pytest."""

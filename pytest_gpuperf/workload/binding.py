@@ -1,0 +1,142 @@
+"""Fits launches to their kernels' parameters, and gives each array a buffer and a name."""
+
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeGuard
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.workload.arrays import (
+    ArrayArgument,
+    InOut,
+    Out,
+    Output,
+    Scratch,
+    device_dtype,
+    dtype_name,
+    raw_bytes,
+)
+from pytest_gpuperf.workload.kernel import Launch
+from pytest_gpuperf.workload.parameters import Parameter, check_array, pack_value
+from pytest_gpuperf.workload.program import Argument, Buffer, Call, Role
+
+Signed = tuple[Launch, Sequence[Parameter]]
+MAIN = ""  # the variant name of the launches that the test is about
+
+
+@dataclass(frozen=True)
+class Workload:
+    calls: dict[str, list[Call]]  # by variant
+    buffers: dict[str, Buffer]
+    contents: dict[str, NDArray[np.uint8]]  # of inputs, and of InOut arrays before a run
+    outputs: dict[str, Output]
+
+
+def bind(variants: Mapping[str, Sequence[Signed]]) -> Workload:
+    arrays: dict[int, tuple[str, ArrayArgument]] = {}
+    for launches in variants.values():
+        for launch, parameters in launches:
+            _check_count(launch, parameters)
+        _name_arrays(launches, arrays)
+    names = {identity: name for identity, (name, _) in arrays.items()}
+    calls = {
+        variant: [_call(launch, parameters, names) for launch, parameters in launches]
+        for variant, launches in variants.items()
+    }
+    contents = {
+        name: raw_bytes(array.array if isinstance(array, InOut) else array)
+        for name, array in arrays.values()
+        if isinstance(array, np.ndarray | InOut)
+    }
+    outputs = {name: array for name, array in arrays.values() if isinstance(array, Out | InOut)}
+    _check_outputs(calls, set(outputs))
+    buffers = {name: _buffer(name, array, contents.get(name)) for name, array in arrays.values()}
+    return Workload(calls, buffers, contents, outputs)
+
+
+def _check_count(launch: Launch, parameters: Sequence[Parameter]) -> None:
+    if len(launch.args) != len(parameters):
+        raise InputError(
+            f"{launch.kernel.name} takes {len(parameters)} arguments, but was given {len(launch.args)}. "
+            f"Its parameters are: {', '.join(map(str, parameters)) or 'none'}"
+        )
+
+
+def _is_array(value: object, parameter: Parameter) -> TypeGuard[ArrayArgument]:
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0 or parameter.may_point
+    return isinstance(value, Out | InOut | Scratch)
+
+
+def _name_arrays(launches: Sequence[Signed], named: dict[int, tuple[str, ArrayArgument]]) -> None:
+    """Name each new array after the parameter it is first passed for.
+
+    Where names clash, the first input and the last output keep the plain one: those are the arrays
+    that remain when launches are fused, and a baseline finds them by name.
+    """
+    found: dict[int, tuple[tuple[int, int], str, ArrayArgument]] = {}
+    for index, (launch, parameters) in enumerate(launches):
+        for value, parameter in zip(launch.args, parameters, strict=True):
+            if _is_array(value, parameter) and id(value) not in named:
+                rank = (0, -index) if isinstance(value, Out | InOut) else (1 + isinstance(value, Scratch), index)
+                found.setdefault(id(value), (rank, parameter.name, value))
+    taken = {name for name, _ in named.values()}
+    for _, wanted, array in sorted(found.values(), key=lambda entry: entry[0]):
+        name, copies = wanted, 1
+        while name in taken:
+            copies += 1
+            name = f"{wanted}#{copies}"
+        taken.add(name)
+        named[id(array)] = name, array
+
+
+def _call(launch: Launch, parameters: Sequence[Parameter], names: Mapping[int, str]) -> Call:
+    arguments = []
+    for position, (value, parameter) in enumerate(zip(launch.args, parameters, strict=True), start=1):
+        try:
+            if _is_array(value, parameter):
+                check_array(parameter, device_dtype(value.dtype))
+                arguments.append(Argument(parameter.name, names[id(value)]))
+            else:
+                scalar = value[()] if isinstance(value, np.ndarray) else value
+                arguments.append(Argument(parameter.name, pack_value(parameter, scalar)))
+        except InputError as error:
+            raise InputError(f"argument {position} of {launch.kernel.name}: {error}") from None
+    return Call(launch.grid, launch.block, launch.shared_mem, tuple(arguments))
+
+
+def _check_outputs(calls: Mapping[str, Sequence[Call]], outputs: set[str]) -> None:
+    written = {
+        variant: outputs.intersection(name for call in its_calls for name in call.buffer_names)
+        for variant, its_calls in calls.items()
+    }
+    if not written[MAIN]:
+        raise InputError(
+            "the launch has no output to check, since a plain array is a read-only input: "
+            "pass Out(shape, dtype) or InOut(array) for what the kernel writes"
+        )
+    for variant, names in written.items():
+        if different := names ^ written[MAIN]:
+            raise InputError(
+                f"the variant {variant!r} must be given the same Out and InOut objects as the main launch, "
+                f"but only one of them has {', '.join(f'`{name}`' for name in sorted(different))}. "
+                "Use Scratch for intermediate results."
+            )
+
+
+def _buffer(name: str, array: ArrayArgument, content: NDArray[np.uint8] | None) -> Buffer:
+    role = {Out: Role.OUT, InOut: Role.INOUT, Scratch: Role.SCRATCH}.get(type(array), Role.INPUT)
+    fill = array.fill if isinstance(array, Scratch) else None
+    return Buffer(
+        name,
+        role,
+        array.shape,
+        dtype_name(device_dtype(array.dtype)),
+        math.prod(array.shape) * array.dtype.itemsize,
+        None if fill is None else raw_bytes(fill).tobytes(),
+        None if content is None else f"{zlib.crc32(content.data):08x}",
+    )

@@ -1,0 +1,184 @@
+"""What a device runs and a baseline stores, and what a device saw when it ran it."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pytest_gpuperf.workload.kernel import Dim3
+
+# Memory that a kernel should not depend on is filled with one of these bytes, a run each. The first
+# reads as NaN in every float type and the second as an ordinary number, so a stale value shows
+# either way. The first comes again to tell such dependence from results that merely vary.
+POISONS = (0xFF, 0x42, 0xFF)
+
+
+def short_hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+class Role(StrEnum):
+    INPUT = "input"
+    OUT = "out"
+    INOUT = "inout"
+    SCRATCH = "scratch"
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    role: Role
+    shape: tuple[int, ...]
+    dtype: str
+    size_bytes: int
+    fill: bytes | None = None  # one element, for a Scratch that is refilled
+    checksum: str | None = None  # of an input's values
+
+    @property
+    def is_output(self) -> bool:
+        return self.role in (Role.OUT, Role.INOUT)
+
+    @property
+    def layout(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A parameter's value: the name of a buffer to point at, or the bytes to pass."""
+
+    parameter: str
+    value: str | bytes
+
+
+@dataclass(frozen=True)
+class Call:
+    """A launch whose arguments have been fitted to the kernel's parameters."""
+
+    grid: Dim3
+    block: Dim3
+    shared_mem: int
+    arguments: tuple[Argument, ...]
+
+    @property
+    def buffer_names(self) -> list[str]:
+        return [argument.value for argument in self.arguments if isinstance(argument.value, str)]
+
+
+@dataclass(frozen=True)
+class Code:
+    """One kernel's machine code, and the resources it takes."""
+
+    kernel: str
+    entry: str
+    cubin: bytes = field(repr=False)
+    code_hash: str
+    registers: int
+    spill_store_bytes: int | None  # unknown for a cubin that was built elsewhere
+    spill_load_bytes: int | None
+    local_bytes: int
+    shared_bytes: int
+
+    @property
+    def spill_bytes(self) -> int | None:
+        return _total([self.spill_store_bytes, self.spill_load_bytes])
+
+
+@dataclass(frozen=True)
+class Step:
+    code: Code
+    call: Call
+
+
+@dataclass(frozen=True)
+class Program:
+    """Launches in a row, with the buffers they use in order of first use."""
+
+    steps: tuple[Step, ...]
+    buffers: tuple[Buffer, ...]
+
+    @classmethod
+    def of(cls, steps: Iterable[Step], buffers: Mapping[str, Buffer]) -> "Program":
+        steps = tuple(steps)
+        used = dict.fromkeys(name for step in steps for name in step.call.buffer_names)
+        return cls(steps, tuple(buffers[name] for name in used))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for programs that run the same code in the same way, whatever the names and values."""
+        position = {buffer.name: index for index, buffer in enumerate(self.buffers)}
+        steps = [
+            (
+                step.code.code_hash,
+                step.call.grid,
+                step.call.block,
+                step.call.shared_mem,
+                [position[a.value] if isinstance(a.value, str) else a.value for a in step.call.arguments],
+            )
+            for step in self.steps
+        ]
+        return short_hash((steps, [(str(b.role), b.layout, b.fill) for b in self.buffers]))
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for programs that also use the same buffers, so that running one stands for both."""
+        return short_hash((self.fingerprint, [buffer.name for buffer in self.buffers]))
+
+    @property
+    def checksums(self) -> list[str | None]:
+        return [buffer.checksum for buffer in self.buffers]
+
+    @property
+    def codes(self) -> list[Code]:
+        """Each kernel once, however often it is launched."""
+        return list({step.code.code_hash: step.code for step in self.steps}.values())
+
+    @property
+    def code_hash(self) -> str:
+        hashes = [code.code_hash for code in self.codes]
+        return hashes[0] if len(hashes) == 1 else short_hash(hashes)
+
+    @property
+    def registers(self) -> int:
+        return max(code.registers for code in self.codes)
+
+    @property
+    def spill_store_bytes(self) -> int | None:
+        return _total([code.spill_store_bytes for code in self.codes])
+
+    @property
+    def spill_load_bytes(self) -> int | None:
+        return _total([code.spill_load_bytes for code in self.codes])
+
+    @property
+    def spill_bytes(self) -> int | None:
+        return _total([code.spill_bytes for code in self.codes])
+
+    @property
+    def local_bytes(self) -> int:
+        return sum(code.local_bytes for code in self.codes)
+
+
+def _total(counts: list[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
+
+
+@dataclass(frozen=True)
+class StrayWrite:
+    buffer: str
+    before_start: bool
+    distance_bytes: int
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One run of a program for each of `POISONS`."""
+
+    outputs: dict[str, list[NDArray[np.uint8]]]  # equal bytes are one object
+    stray_writes: list[StrayWrite]
+    changed_inputs: dict[str, int]  # the first byte that changed
