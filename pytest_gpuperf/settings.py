@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -93,3 +94,11 @@ def parse_archs(text: str) -> tuple[str, ...]:
                 "(a kernel that needs sm_90a asks for it with options=['-arch=sm_90a'])"
             )
     return archs
+
+
+def parse_defines(texts: Iterable[str]) -> tuple[str, ...]:
+    defines = tuple(texts)
+    for text in defines:
+        if not re.fullmatch(r"[A-Za-z_]\w*(\([\w ,.]*\))?(=[^\r\n]*)?", text):
+            raise InputError(f"{text!r} is not a define: give NAME or NAME=VALUE, on one line")
+    return defines

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import shlex
 import sys
 from collections.abc import Iterable, Mapping
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.settings import parse_defines
 from pytest_gpuperf.workload.arrays import ShapeLike, whole_numbers
 
 Dim3 = tuple[int, int, int]
@@ -32,18 +32,13 @@ class Source:
     options_dir: Path  # what relative paths in `options` start from
 
 
-def parse_defines(defines: Mapping[str, object] | Iterable[str]) -> tuple[str, ...]:
-    if isinstance(defines, Mapping):
-        texts = [
-            f"{name}" if value is None else f"{name}={int(value) if isinstance(value, bool) else value}"
-            for name, value in defines.items()
-        ]
-    else:
-        texts = _strings(defines, "defines")
-    for text in texts:
-        if not re.fullmatch(r"[A-Za-z_]\w*(\([\w\s,.]*\))?(=[^\r\n]*)?", text):
-            raise InputError(f"{text!r} is not a define: give NAME or NAME=VALUE, on one line")
-    return tuple(texts)
+def _defines(defines: Mapping[str, object] | Iterable[str]) -> tuple[str, ...]:
+    if not isinstance(defines, Mapping):
+        return parse_defines(_strings(defines, "defines"))
+    return parse_defines(
+        f"{name}" if value is None else f"{name}={int(value) if isinstance(value, bool) else value}"
+        for name, value in defines.items()
+    )
 
 
 def _strings(values: object, what: str) -> list[str]:
@@ -54,7 +49,7 @@ def _strings(values: object, what: str) -> list[str]:
         raise InputError(f"`{what}` must be a list of strings, not {values!r}") from None
 
 
-def split_options(text: str) -> list[str]:
+def _split_options(text: str) -> list[str]:
     try:
         return shlex.split(text)
     except ValueError as error:
@@ -101,24 +96,20 @@ class Kernel:
         self.name = name.strip()
         self.source = Source(
             here / path,
-            parse_defines(defines or ()),
+            _defines(defines or ()),
             tuple(here / folder for folder in _strings(include_dirs or (), "include_dirs")),
-            tuple(split_options(options) if isinstance(options, str) else _strings(options or (), "options")),
+            tuple(_split_options(options) if isinstance(options, str) else _strings(options or (), "options")),
             here,
         )
 
-    def __call__(
-        self, grid: ShapeLike, block: ShapeLike, args: Iterable[object], shared_mem: int = 0
-    ) -> "Launch":
+    def __call__(self, grid: ShapeLike, block: ShapeLike, args: Iterable[object], shared_mem: int = 0) -> "Launch":
         """Describe a launch. Nothing runs until it is given to the `gpuperf` fixture."""
         if not isinstance(args, tuple | list):
             raise InputError(f"the arguments of {self.name} must be a tuple, not {type(args).__name__}")
         shared = whole_numbers(shared_mem, "shared_mem")
         if len(shared) != 1 or shared[0] < 0:
             raise InputError(f"shared_mem must be a number of bytes, not {shared_mem!r}")
-        return Launch(
-            self, _dim3(grid, "grid", _MAX_GRID), _dim3(block, "block", _MAX_BLOCK), tuple(args), shared[0]
-        )
+        return Launch(self, _dim3(grid, "grid", _MAX_GRID), _dim3(block, "block", _MAX_BLOCK), tuple(args), shared[0])
 
     def __repr__(self) -> str:
         return f"Kernel({str(self.source.path)!r}, {self.name!r})"

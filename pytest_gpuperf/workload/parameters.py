@@ -110,9 +110,7 @@ def pack_value(parameter: Parameter, value: object) -> bytes:
             f"{parameter} takes a NumPy array, Out, InOut, Scratch or None, but was given {_describe(value)}"
         )
     if not isinstance(value, int | float | np.generic) or isinstance(value, str | bytes):
-        raise InputError(
-            f"{parameter} takes a number or a NumPy structured scalar, but was given {_describe(value)}"
-        )
+        raise InputError(f"{parameter} takes a number or a NumPy structured scalar, but was given {_describe(value)}")
     if parameter.number_dtypes:
         return _pack_number(parameter, value)
     if parameter.declared and isinstance(value, int | float | np.integer | np.floating):
@@ -127,8 +125,7 @@ def pack_value(parameter: Parameter, value: object) -> bytes:
     if value.itemsize != parameter.size_bytes:
         advice = ": match the fields, and make the dtype with align=True" if value.dtype.names else ""
         raise InputError(
-            f"{parameter} takes {parameter.size_bytes} bytes, "
-            f"but was given {value.itemsize} ({value.dtype}){advice}"
+            f"{parameter} takes {parameter.size_bytes} bytes, but was given {value.itemsize} ({value.dtype}){advice}"
         )
     return raw_bytes(np.asarray(value)).tobytes()
 
@@ -157,7 +154,8 @@ def _dtype(name: str) -> np.dtype[Any]:
         import ml_dtypes
     except ImportError:
         raise InputError("a bfloat16 parameter needs ml_dtypes: pip install ml_dtypes") from None
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def _describe(value: object) -> str:

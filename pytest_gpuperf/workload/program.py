@@ -15,6 +15,8 @@ from pytest_gpuperf.workload.kernel import Dim3
 # reads as NaN in every float type and the second as an ordinary number, so a stale value shows
 # either way. The first comes again to tell such dependence from results that merely vary.
 POISONS = (0xFF, 0x42, 0xFF)
+# Every buffer starts at a multiple of this, as one from cudaMalloc does.
+ALIGNMENT_BYTES = 256
 
 
 def short_hash(value: object) -> str:
@@ -173,6 +175,10 @@ class StrayWrite:
     buffer: str
     before_start: bool
     distance_bytes: int
+
+    def __str__(self) -> str:
+        side = "before the start" if self.before_start else "past the end"
+        return f"a write {self.distance_bytes} bytes {side} of `{self.buffer}`"
 
 
 @dataclass(frozen=True)

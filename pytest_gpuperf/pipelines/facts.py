@@ -1,0 +1,72 @@
+"""What holds for every launch of a kernel, and so may be told to the compiler."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pytest_gpuperf.toolchain.ptx import PtxModule
+from pytest_gpuperf.toolchain.units import Signature
+from pytest_gpuperf.workload.kernel import Dim3
+from pytest_gpuperf.workload.program import Buffer, Call, Role
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Parameters are given by position."""
+
+    grid: Dim3 | None
+    block: Dim3 | None
+    max_threads: int | None
+    constants: frozenset[tuple[int, bytes]]
+    aligned: frozenset[int]
+    unaliased: frozenset[int]
+    read_only: frozenset[int]
+
+
+def _shared(values: Iterable[T]) -> T | None:
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def facts_of(call: Call, signature: Signature, ptx: PtxModule, buffers: Mapping[str, Buffer]) -> Facts:
+    names, synchronises = call.buffer_names, ptx.synchronises(signature.entry)
+    constants, aligned, unaliased, read_only = set(), set(), set(), set()
+    for position, (argument, parameter) in enumerate(zip(call.arguments, signature.parameters, strict=True)):
+        if isinstance(argument.value, bytes):
+            if parameter.number_dtypes or parameter.may_point:
+                constants.add((position, argument.value))
+            continue
+        aligned.add(position)
+        alone = names.count(argument.value) == 1
+        if buffers[argument.value].role is Role.INPUT or (alone and parameter.points_at_const):
+            read_only.add(position)
+        # `__restrict__` promises more than that no other parameter points here: the compiler also
+        # takes it that no other thread writes here, and drops a reload after a barrier.
+        if position in read_only or (alone and not synchronises):
+            unaliased.add(position)
+    max_threads = None if ptx.limits_resources(signature.entry) else math.prod(call.block)
+    return Facts(
+        call.grid,
+        call.block,
+        max_threads,
+        frozenset(constants),
+        frozenset(aligned),
+        frozenset(unaliased),
+        frozenset(read_only),
+    )
+
+
+def common_facts(launches: Sequence[Facts]) -> Facts:
+    threads = [facts.max_threads for facts in launches]
+    return Facts(
+        _shared(facts.grid for facts in launches),
+        _shared(facts.block for facts in launches),
+        None if None in threads else max(filter(None, threads)),
+        frozenset.intersection(*(facts.constants for facts in launches)),
+        frozenset.intersection(*(facts.aligned for facts in launches)),
+        frozenset.intersection(*(facts.unaliased for facts in launches)),
+        frozenset.intersection(*(facts.read_only for facts in launches)),
+    )

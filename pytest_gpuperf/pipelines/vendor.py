@@ -1,0 +1,12 @@
+"""nvcc with its defaults and the user's options."""
+
+from dataclasses import dataclass
+
+from pytest_gpuperf.pipelines.protocol import Job, Product
+from pytest_gpuperf.toolchain.nvcc import in_parallel
+
+
+@dataclass(frozen=True)
+class Vendor:
+    def build(self, job: Job) -> Product:
+        return Product(job.program(in_parallel(job.compiler.assemble, job.units)))

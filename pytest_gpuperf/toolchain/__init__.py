@@ -1,0 +1,1 @@
+"""Compilers, PTX, cubins and the compile cache."""

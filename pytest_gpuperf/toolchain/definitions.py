@@ -1,0 +1,150 @@
+"""Finds kernel definitions in preprocessed C++.
+
+This is no C++ parser. It follows braces and namespaces, and reads only what stands between
+`__global__` and a body. Types come from the compiler (see `probe`).
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+_SKIPPED = r"""^\#.*$ | R"(?P<tag>[^(\s"]*)\([\s\S]*?\)(?P=tag)" | "(?:\\.|[^"\\\n])*" | '(?:\\.[^'\n]*|[^'\\\n])'"""
+_STRUCTURE = re.compile(
+    rf"""{_SKIPPED} | (?P<kernel>__attribute__\(\(global\)\))
+    | \bnamespace\b(?P<namespace>(?:[\w\s:]|^\#.*$|\(\(.*?\)\))*)\{{ | (?P<open>\{{) | (?P<close>\}})""",
+    re.MULTILINE | re.VERBOSE,
+)
+_TOKEN = re.compile(rf"{_SKIPPED} | (?P<token>[\w$\x80-\xff]+|::|\.\.\.|\S)", re.MULTILINE | re.VERBOSE)
+_NOT_A_NAME = {"__attribute__", "__declspec", "decltype", "__decltype", "alignas", "noexcept", "requires"}
+_QUALIFIERS = {"const", "volatile", "__restrict__", "__restrict", "struct", "class", "enum", "typename"}
+_TYPE_WORDS = {"void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned"}
+_CLOSING = {"(": ")", "[": "]", "{": "}", "<": ">"}
+
+
+@dataclass(frozen=True)
+class Token:
+    text: str
+    start: int
+
+    @property
+    def is_word(self) -> bool:
+        return bool(re.match(r"[A-Za-z_$\x80-\xff]", self.text))
+
+
+@dataclass(frozen=True)
+class Declarator:
+    """One parameter as it is written."""
+
+    name: Token | None
+    words: tuple[str, ...]
+    array_bound: tuple[Token, ...] = ()  # the first brackets of `float x[][4]`
+
+    @property
+    def is_pack(self) -> bool:
+        return "..." in self.words
+
+
+@dataclass(frozen=True)
+class Definition:
+    qualified: str  # without anonymous namespaces
+    attributes_at: int  # just after `__global__`
+    body_at: int  # just after the opening brace
+    parameters: tuple[Declarator, ...]
+
+
+def _head(text: str, start: int) -> list[Token] | None:
+    """The tokens up to and with the body's brace, or None for a mere declaration."""
+    tokens, depth = [], 0
+    for match in _TOKEN.finditer(text, start):
+        if not (word := match["token"]):
+            continue
+        tokens.append(Token(word, match.start()))
+        if depth == 0 and word in ("{", ";"):
+            return tokens if word == "{" else None
+        depth += (word == "(") - (word == ")")
+    return None
+
+
+def _after_group(tokens: list[Token], start: int) -> int:
+    """The position after the bracket that closes the one at `start`. A `<` may turn out to open nothing."""
+    index = start + 1
+    while index < len(tokens):
+        word = tokens[index].text
+        if word == _CLOSING[tokens[start].text]:
+            return index + 1
+        nested = word in _CLOSING and (word != "<" or tokens[start].text == "<")
+        index = _after_group(tokens, index) if nested else index + 1
+    return start + 1
+
+
+def _outer(tokens: list[Token]) -> Iterator[int]:
+    """The positions outside all brackets, with the brackets that open there."""
+    index = 0
+    while index < len(tokens):
+        yield index
+        index = _after_group(tokens, index) if tokens[index].text in _CLOSING else index + 1
+
+
+def _declarator(tokens: list[Token]) -> Declarator:
+    words = tuple(token.text for token in tokens)
+    name, has_type = None, False
+    for index in _outer(tokens):
+        token, before = tokens[index], words[index - 1] if index else ""
+        if token.text == "=":
+            break
+        if token.text == "[" and has_type:
+            return Declarator(name, words, tuple(tokens[index : _after_group(tokens, index)]))
+        if token.text == "(" and words[index + 1] == "*":
+            inner = [t for t in tokens[index : _after_group(tokens, index)] if t.is_word]
+            return Declarator(next((t for t in inner if t.text not in _QUALIFIERS), None), words)
+        if token.is_word and token.text not in _QUALIFIERS | {"__attribute__"}:
+            if has_type and token.text not in _TYPE_WORDS and before != "::":
+                name = token
+            has_type = True
+    return Declarator(name, words)
+
+
+def _parameters(tokens: list[Token]) -> tuple[Declarator, ...]:
+    if [token.text for token in tokens] in ([], ["void"]):
+        return ()
+    cuts = [-1, *(index for index in _outer(tokens) if tokens[index].text == ","), len(tokens)]
+    return tuple(_declarator(tokens[start + 1 : end]) for start, end in pairwise(cuts))
+
+
+def _definition(text: str, start: int, scope: list[str]) -> Definition | None:
+    tokens = _head(text, start)
+    if tokens is None:
+        return None
+    outer = list(_outer(tokens))
+    for place, index in enumerate(outer):
+        if tokens[index].text != "(":
+            continue
+        before = [tokens[i].text for i in outer[:place]]
+        if before[-1:] == ["<"]:
+            before.pop()
+        if not before or before[-1] in _NOT_A_NAME:
+            continue
+        names = [before.pop()]
+        while len(before) > 1 and before[-1] == "::" and before[-2] != "void":
+            names.insert(0, before[-2])
+            del before[-2:]
+        parameters = _parameters(tokens[index + 1 : _after_group(tokens, index) - 1])
+        return Definition("::".join(scope + names), start, tokens[-1].start + 1, parameters)
+    return None
+
+
+def find_definitions(text: str) -> list[Definition]:
+    scopes: list[list[str]] = []
+    found = []
+    for match in _STRUCTURE.finditer(text):
+        if match["kernel"]:
+            found.append(_definition(text, match.end(), [name for scope in scopes for name in scope]))
+        elif match["namespace"] is not None:
+            names = re.sub(r"^#.*$|__attribute__\s*\(\(.*\)\)|\binline\b", "", match["namespace"], flags=re.M)
+            scopes.append(re.findall(r"\w+", names))
+        elif match["open"]:
+            scopes.append([])
+        elif match["close"] and scopes:
+            scopes.pop()
+    return [definition for definition in found if definition]

@@ -1,0 +1,125 @@
+"""Finding nvcc, and running it."""
+
+import os
+import re
+import shutil
+import subprocess
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pytest_gpuperf.errors import CompileError, CompilerMissingError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_CORES = len(os.sched_getaffinity(0))
+# Limits processes, not threads, so that parallel steps can nest without starving each other.
+_PROCESS_SLOTS = threading.BoundedSemaphore(max(2, _CORES))
+# These change what nvcc does without showing on its command line.
+_ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "PTXAS_FLAGS", "CUDAFE_FLAGS")
+_HEADER_PACKAGES = {
+    "cublas": "cuda-toolkit[cublas]",
+    "cufft": "cuda-toolkit[cufft]",
+    "curand": "cuda-toolkit[curand]",
+    "cusolver": "cuda-toolkit[cusolver]",
+    "cusparse": "cuda-toolkit[cusparse]",
+    "cuda_profiler_api": "cuda-toolkit[profiler]",
+    "cuda_runtime": "cuda-toolkit[cudart]",
+    "crt/": "cuda-toolkit[crt]",
+    "cub/": "cuda-toolkit[cccl]",
+    "cuda/": "cuda-toolkit[cccl]",
+    "nv/": "cuda-toolkit[cccl]",
+    "thrust/": "cuda-toolkit[cccl]",
+    "npp": "cuda-toolkit[npp]",
+    "nvrtc": "cuda-toolkit[nvrtc]",
+    "nvtx3/": "cuda-toolkit[nvtx]",
+}
+
+
+def pin_command(version: str) -> str:
+    """The command that gets a toolkit release, given as `13` or `13.0.88`."""
+    release = ".".join(version.split(".")[:2])
+    if release.startswith("12"):
+        return f"install CUDA {release} and set the ini key gpuperf_nvcc to its nvcc"
+    return f'pip install "cuda-toolkit[nvrtc,cudart,cccl,crt,nvcc]=={release}.*"'
+
+
+def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    with ThreadPoolExecutor(max(2, _CORES)) as pool:
+        return list(pool.map(function, items))
+
+
+@dataclass(frozen=True)
+class Nvcc:
+    path: Path
+    version: str
+    build: str  # tells this installation from any other, and from itself after an upgrade
+
+    @property
+    def identity(self) -> str:
+        return repr((self.build, [os.environ.get(name) for name in _ENVIRONMENT]))
+
+    def run(self, arguments: Sequence[str], folder: Path) -> str:
+        """Run in `folder` and return the log."""
+        with _PROCESS_SLOTS:
+            done = subprocess.run(
+                [self.path, *arguments],
+                cwd=folder,
+                env={**os.environ, "TMPDIR": str(folder)},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                check=False,
+            )
+        log = done.stdout.decode(errors="replace")
+        if done.returncode == 0:
+            return log
+        if "Failed to preprocess host compiler properties" in log:
+            raise CompilerMissingError(
+                f"nvcc needs a host C++ compiler, and found none that works: apt install g++\n{log.strip()}"
+            )
+        raise CompileError(log.strip() + self._advice(log))
+
+    def _advice(self, log: str) -> str:
+        missing = re.search(r"fatal error: (.+?): No such file", log)
+        if not missing:
+            return ""
+        header = missing[1]
+        for prefix, package in _HEADER_PACKAGES.items():
+            if header.startswith(prefix):
+                release = ".".join(self.version.split(".")[:2])
+                wheel = f" (the wheel nvidia-{prefix})" if f"[{prefix}]" in package else ""
+                return f'\n{header} comes with pip install "{package}=={release}.*"{wheel}.'
+        return f"\nGive the folder that holds {header} in include_dirs= or the ini key gpuperf_include_dirs."
+
+
+def _locate() -> str | None:
+    try:
+        from cuda.pathfinder import find_nvidia_binary_utility
+    except ImportError:
+        return shutil.which("nvcc")
+    return find_nvidia_binary_utility("nvcc") or shutil.which("nvcc")
+
+
+def find_nvcc(configured: str | None) -> Nvcc:
+    """The configured nvcc; else that of the toolkit's wheels, conda or CUDA_HOME; else that on PATH."""
+    found = configured or _locate()
+    install = f"Install pytest-gpuperf[cu13], or the compiler alone: {pin_command('13')}"
+    if found is None:
+        raise CompilerMissingError(f"no CUDA compiler (nvcc) was found. {install}")
+    # nvcc looks for its tools beside the path it was started by, so a link to it must be followed.
+    path = Path(found).resolve()
+    try:
+        banner = subprocess.run([path, "--version"], capture_output=True, text=True, check=False).stdout
+    except OSError as error:
+        raise CompilerMissingError(f"{found} does not run: {error.strerror}. {install}") from None
+    version = re.search(r"\bV(\d+\.\d+\.\d+)", banner)
+    if not version:
+        raise CompilerMissingError(f"{found} is not nvcc: it reports no CUDA version. {install}")
+    tools = (path, path.with_name("ptxas"), path.parent.parent / "nvvm" / "bin" / "cicc")
+    stamps = [(str(tool), tool.stat().st_size, tool.stat().st_mtime_ns) for tool in tools if tool.exists()]
+    return Nvcc(path, version[1], repr((banner, stamps)))

@@ -1,0 +1,92 @@
+"""Turns a `.cu` file and its headers into one text, which is then all that a compile depends on.
+
+nvcc hands its arguments to a shell, and splits them at commas. So users' paths reach it only as
+links with plain names, and their defines only in a file. The text then holds no path of the
+checkout either, so a moved checkout still finds its cache entries.
+"""
+
+import os
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_gpuperf.errors import CompileError, InputError
+from pytest_gpuperf.files import decode, wide_encoding
+from pytest_gpuperf.toolchain.flags import Flags
+from pytest_gpuperf.toolchain.nvcc import Nvcc
+from pytest_gpuperf.workload.kernel import Source
+
+# Gives every byte a character of its own, so a file in any 8-bit encoding passes through unchanged.
+BYTE_TEXT = "latin-1"
+_LINK = "gpuperf-dir-"
+_LINE_MARKER = re.compile(r'^# \d+ "([^<\n].*)"', re.MULTILINE)
+
+Stamp = tuple[int, int, int] | None
+
+
+@dataclass(frozen=True)
+class Preprocessed:
+    text: str
+    folders: tuple[Path, ...]  # what each link stood for
+    stamps: dict[Path, Stamp]
+
+    @property
+    def is_current(self) -> bool:
+        return all(_stamp(path) == stamp for path, stamp in self.stamps.items())
+
+
+def real_paths(log: str, folders: tuple[Path, ...]) -> str:
+    """Put the user's own paths back into a compiler's log."""
+    return re.sub(rf"(?:\./)?{_LINK}(\d+)", lambda link: str(folders[int(link[1])]), log)
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def preprocess(nvcc: Nvcc, source: Source, flags: Flags) -> Preprocessed:
+    files = (*flags.pre_includes, source.path)
+    searched = (*flags.include_dirs, *flags.system_include_dirs)
+    folders = tuple(dict.fromkeys((source.path.parent, *searched, *(file.parent for file in files))))
+    link = {folder: f"{_LINK}{index}" for index, folder in enumerate(folders)}
+    arguments = ["-E", "gpuperf-unit.cu", "-o", "gpuperf-unit.cup", *flags.arguments]
+    arguments += ["-Xcompiler=-imacros,gpuperf-defines.h"]
+    arguments += [f"-I{link[folder]}" for folder in flags.include_dirs]
+    arguments += [f"-isystem={link[folder]}" for folder in flags.system_include_dirs]
+    with tempfile.TemporaryDirectory(prefix="gpuperf-") as temporary:
+        work = Path(temporary)
+        for folder, name in link.items():
+            (work / name).symlink_to(folder)
+        (work / "gpuperf-defines.h").write_bytes(os.fsencode("".join(map(_define, source.defines))))
+        lines = [f'#include "{link[file.parent]}/{file.name}"\n' for file in files]
+        data = source.path.read_bytes()
+        if wide_encoding(data) or re.search(r'["\\\n]', source.path.name):
+            # The host compiler could not read or name this file, so it gets a copy.
+            shown = re.sub(r'["\\\n]', "_", source.path.name)
+            lines[-1] = f'#line 1 "{_LINK}0/{shown}"\n{decode(data)}\n'
+            arguments += [f"-Xcompiler=-iquote,{_LINK}0"]
+        (work / "gpuperf-unit.cu").write_bytes(os.fsencode("".join(lines)))
+        try:
+            log = nvcc.run(arguments, work)
+        except CompileError as error:
+            raise CompileError(real_paths(str(error), folders)) from None
+        text = (work / "gpuperf-unit.cup").read_bytes().decode(BYTE_TEXT)
+    _refuse_wide_headers(real_paths(log, folders))
+    read = {Path(real_paths(os.fsdecode(name.encode(BYTE_TEXT)), folders)) for name in set(_LINE_MARKER.findall(text))}
+    stamps = {path: _stamp(path) for path in (source.path, *read) if path.is_absolute()}
+    return Preprocessed(text, folders, stamps)
+
+
+def _define(text: str) -> str:
+    name, equals, value = text.partition("=")
+    return f"#define {name} {value if equals else 1}\n"
+
+
+def _refuse_wide_headers(log: str) -> None:
+    if wide := re.search(r"^(.+?):\d+:\d+: warning: null character", log, re.MULTILINE):
+        raise InputError(f"the header {wide[1]} is saved as UTF-16, which nvcc cannot include: save it as UTF-8")

@@ -1,0 +1,112 @@
+"""The top-level structure of a PTX module: what it declares, and what each kernel reaches."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from pytest_gpuperf.workload.parameters import Parameter
+
+_NOISE = re.compile(r'//[^\n]*|/\*[\s\S]*?\*/|\.pragma\s+"[^"]*"\s*;|"[^"\n]*"')
+_DECLARATION = re.compile(r"(?:\.(?:visible|extern|weak|common)\s+)*\.(entry|func|global|const|shared)\b")
+_IDENTIFIER = re.compile(r"(?<![.\w$%])[A-Za-z_$%][\w$]*")
+_PUNCTUATION = re.compile(r"[{};]")
+_PARAMETER = re.compile(r"\.param\b.*?\.([bsuf])(\d+)\b[^\[]*(?:\[(\d+)\])?", re.DOTALL)
+# Instructions by which one thread can rely on seeing another's writes.
+_SYNCHRONISING = re.compile(
+    r"(?<![\w$%.])(bar|barrier|mbarrier|membar|fence|atom|red|griddepcontrol|multimem)\."
+    r"|\.(volatile|relaxed|acquire|release|acq_rel|mmio|cv|cg)\b"
+)
+
+
+@dataclass(frozen=True)
+class _Item:
+    kind: str
+    names: tuple[str, ...]
+    start: int
+    end: int
+
+
+class PtxModule:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._plain = _NOISE.sub(lambda noise: " " * len(noise[0]), text)
+        self._items: list[_Item] = []
+        position = 0
+        while match := _DECLARATION.search(self._plain, position):
+            position = self._end(match.end(), is_function=match[1] in ("entry", "func"))
+            self._items.append(_Item(match[1], self._names(match, position), match.start(), position))
+
+    def _end(self, start: int, is_function: bool) -> int:
+        depth = 0
+        for mark in _PUNCTUATION.finditer(self._plain, start):
+            depth += (mark[0] == "{") - (mark[0] == "}")
+            if depth == 0 and (mark[0] == ";" or is_function):
+                return mark.end()
+        return len(self._plain)
+
+    def _names(self, match: re.Match[str], end: int) -> tuple[str, ...]:
+        head = re.split(r"[={;]", self._plain[match.end() : end], maxsplit=1)[0]
+        head = re.sub(r"\([^()]*\)", " ", head)
+        return tuple(_IDENTIFIER.findall(head))
+
+    @property
+    def entries(self) -> list[str]:
+        return list(dict.fromkeys(n for item in self._items if item.kind == "entry" for n in item.names[:1]))
+
+    def _kernel(self, entry: str) -> _Item:
+        return next(item for item in reversed(self._items) if item.kind == "entry" and entry in item.names)
+
+    def _head(self, entry: str) -> str:
+        item = self._kernel(entry)
+        return self._plain[item.start : item.end].partition("{")[0]
+
+    def edited(self, entry: str, edit: Callable[[str], str]) -> "PtxModule":
+        item = self._kernel(entry)
+        return PtxModule(self._text[: item.start] + edit(self._text[item.start : item.end]) + self._text[item.end :])
+
+    def parameters(self, entry: str) -> list[Parameter]:
+        """What PTX tells: sizes, and integer from float, but not signedness or what a pointer points at."""
+        listed = self._head(entry).partition("(")[2].partition(")")[0]
+        parameters = []
+        for index, match in enumerate(filter(None, map(_PARAMETER.search, listed.split(",")))):
+            kind, width, count = match.groups()
+            dtypes = {"b": (), "f": (f"float{width}",)}.get(kind, (f"int{width}", f"uint{width}"))
+            size = int(width) // 8 * int(count or 1)
+            parameters.append(Parameter(f"arg{index}", size, number_dtypes=() if count else dtypes))
+        return parameters
+
+    def limits_resources(self, entry: str) -> bool:
+        """Whether the author bounded the kernel's threads or registers."""
+        return bool(re.search(r"\.(maxntid|reqntid|maxnreg)\b", self._head(entry)))
+
+    def synchronises(self, entry: str) -> bool:
+        reached = self._reached([entry])
+        return any(_SYNCHRONISING.search(self._plain, item.start, item.end) for item in reached)
+
+    def _reached(self, roots: Iterable[str]) -> set[_Item]:
+        reached: set[_Item] = set()
+        names = set(roots)
+        while new := {item for item in self._items if names.intersection(item.names)} - reached:
+            reached |= new
+            names = {name for item in new for name in _IDENTIFIER.findall(self._plain, item.start, item.end)}
+        return reached
+
+    def reduced_to(self, entries: Iterable[str]) -> str:
+        """The module without the kernels, functions and variables that `entries` do not reach.
+
+        So the rest of a file neither costs compile time nor moves these kernels' constants.
+        """
+        if ".debug_info" in self._plain:
+            return self._text  # the debug tables refer to everything
+        aliased = _IDENTIFIER.findall(" ".join(re.findall(r"\.alias\b[^;]*", self._plain)))
+        keep = self._reached([*entries, *aliased])
+        pieces, position = [], 0
+        for item in self._items:
+            if item not in keep:
+                # The line ends stay, so that ptxas reports the lines of the user's file.
+                pieces += [
+                    self._text[position : item.start],
+                    "\n" * self._text.count("\n", item.start, item.end),
+                ]
+                position = item.end
+        return "".join([*pieces, self._text[position:]])

@@ -1,0 +1,108 @@
+"""A file, read far enough to know its kernels' parameters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pytest_gpuperf.toolchain import probe
+from pytest_gpuperf.toolchain.cubin import Cubin
+from pytest_gpuperf.toolchain.definitions import Definition
+from pytest_gpuperf.toolchain.flags import Flags
+from pytest_gpuperf.toolchain.names import CppName, ambiguous_kernel, find_entry, unknown_kernel
+from pytest_gpuperf.toolchain.preprocess import BYTE_TEXT, Preprocessed
+from pytest_gpuperf.toolchain.ptx import PtxModule
+from pytest_gpuperf.workload.parameters import Parameter
+
+
+@dataclass(frozen=True)
+class Signature:
+    entry: str
+    parameters: tuple[Parameter, ...]
+    definitions: tuple[Definition, ...] = ()  # where in the source it may be defined
+
+
+@dataclass(frozen=True)
+class CubinUnit:
+    path: Path
+    kernels: dict[str, Signature]  # by the user's name
+    cubin: bytes
+
+
+@dataclass(frozen=True)
+class PtxUnit:
+    path: Path
+    kernels: dict[str, Signature]
+    flags: Flags
+    ptx: PtxModule
+
+
+@dataclass(frozen=True)
+class SourceUnit(PtxUnit):
+    source: Preprocessed
+    names: dict[str, CppName]
+
+
+Unit = CubinUnit | PtxUnit
+
+
+def full_name(name: str, definitions: Sequence[Definition], path: Path) -> CppName:
+    """Add the namespaces that the user left out."""
+    wanted = CppName.parse(name)
+    existing = {definition.qualified for definition in definitions}
+    matches = {wanted.qualified} & existing or set(filter(wanted.is_in, existing))
+    if len(matches) > 1:
+        raise ambiguous_kernel(name, path, matches)
+    # With no match, the compiler may still know it: through an inline namespace or a using-declaration.
+    if not matches and not any(f"::{known}".endswith(f"::{wanted.base}") for known in existing):
+        raise unknown_kernel(name, path, existing)
+    return replace(wanted, qualified=matches.pop()) if matches else wanted
+
+
+def source_signature(
+    ptx_text: str, ptx: PtxModule, index: int, name: CppName, definitions: Sequence[Definition]
+) -> Signature:
+    entry, types = probe.read_probe(ptx_text, index)
+    qualified = CppName.parse(entry).qualified if entry.startswith("_Z") else name.qualified
+    unnamed = [
+        Parameter.of_type(known.name, known.size_bytes, declared, pointee_bytes)
+        for known, (declared, pointee_bytes) in zip(ptx.parameters(entry), types, strict=True)
+    ]
+    candidates = tuple(d for d in definitions if d.qualified == qualified and _could_declare(d, unnamed))
+    written = candidates[0].parameters if candidates else ()
+    names = {
+        position: declarator.name.text.encode(BYTE_TEXT).decode(errors="replace")
+        for position, declarator in enumerate(written)
+        if declarator.name and not declarator.is_pack
+    }
+    parameters = tuple(replace(p, name=names.get(position, p.name)) for position, p in enumerate(unnamed))
+    return Signature(entry, parameters, candidates)
+
+
+def _could_declare(definition: Definition, parameters: Sequence[Parameter]) -> bool:
+    written = definition.parameters
+    if len(written) != len(parameters) and not any(declarator.is_pack for declarator in written):
+        return False
+    return all(
+        parameter.may_point or "*" not in declarator.words or {"<", "=", "..."} & set(declarator.words)
+        for declarator, parameter in zip(written, parameters, strict=False)
+    )
+
+
+def ptx_signature(ptx: PtxModule, name: str, path: Path) -> Signature:
+    entry = find_entry(name, ptx.entries, path)
+    return Signature(entry, _with_mangled_types(entry, ptx.parameters(entry)))
+
+
+def cubin_signature(cubin: Cubin, name: str, path: Path) -> Signature:
+    entry = find_entry(name, cubin.entries, path)
+    sized = [Parameter(f"arg{index}", size) for index, size in enumerate(cubin.parameter_sizes(entry))]
+    return Signature(entry, _with_mangled_types(entry, sized))
+
+
+def _with_mangled_types(entry: str, parameters: list[Parameter]) -> tuple[Parameter, ...]:
+    """A C++ symbol spells the types. One that is neither pointer nor number may be an enum or an alias."""
+    types = CppName.parse(entry).parameters or ()
+    if len(types) != len(parameters):
+        return tuple(parameters)
+    typed = [Parameter.of_type(p.name, p.size_bytes, t) for p, t in zip(parameters, types, strict=True)]
+    return tuple(t if t.pointee or t.number_dtypes else p for p, t in zip(parameters, typed, strict=True))

@@ -1,0 +1,46 @@
+"""What baselines are kept apart by."""
+
+import re
+from dataclasses import dataclass
+
+NO_GPU = "no-gpu"
+# With no card and no baseline to ask, launches are sized for each architecture's best-known card.
+_USUAL_SM_COUNTS = {"sm_75": 40, "sm_80": 108, "sm_86": 82, "sm_89": 128, "sm_100": 148, "sm_120": 170}
+_H100_SM_COUNT = 132
+# The most shared memory that a block can ask for, in KB. For others, CUDA's own refusal has to do.
+_SHARED_KB = {
+    "sm_75": 64,
+    "sm_80": 163,
+    "sm_86": 99,
+    "sm_87": 163,
+    "sm_89": 99,
+    "sm_90": 227,
+    "sm_100": 227,
+    "sm_120": 99,
+}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    model: str  # as CUDA reports it, which for a MIG slice includes the profile
+    arch: str
+    sm_count: int
+
+    @classmethod
+    def without_gpu(cls, arch: str, sm_count: int | None = None) -> "Hardware":
+        return cls(NO_GPU, arch, sm_count or _USUAL_SM_COUNTS.get(arch, _H100_SM_COUNT))
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.model != NO_GPU
+
+    @property
+    def name(self) -> str:
+        if not self.is_gpu:
+            return f"{NO_GPU}-{self.arch}"
+        words = re.findall(r"[a-z0-9.]+", self.model.lower().removeprefix("nvidia"))
+        return "-".join([*words, f"{self.sm_count}sm"])
+
+    @property
+    def max_shared_bytes(self) -> int | None:
+        return _SHARED_KB[self.arch] * 1024 if self.arch in _SHARED_KB else None
