@@ -1,0 +1,1 @@
+"""Stored builds and their times."""

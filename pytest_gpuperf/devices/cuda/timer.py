@@ -1,0 +1,83 @@
+"""Times arms against each other, with the host out of the measurement."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from cupy.cuda import runtime
+from numpy.typing import NDArray
+
+from pytest_gpuperf.devices.channel import Working
+from pytest_gpuperf.devices.cuda.card import Card
+from pytest_gpuperf.errors import DeviceFaultError
+
+# The host blocks once about a thousand operations wait in a stream; a batch stays well under that.
+BATCH_OPERATIONS = 600
+_MOST_EXPIRED_HOLDS = 5
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    launches: int
+    operations: int  # what `restore` and `run` together put in the stream
+    restore: Callable[[], None]
+    run: Callable[[], None]
+
+
+class Timer:
+    def __init__(self, card: Card, announce: Callable[[Working], None]) -> None:
+        self._card, self._announce = card, announce
+        self._events: list[tuple[int, int]] = []
+
+    def warm_up(self, arms: Sequence[Arm]) -> None:
+        """Run everything once with no hold: CUDA loads code at its first use, and waits for the stream to do so."""
+        for arm in arms:
+            self._announce(Working(f"kernel {arm.name}", arm.launches))
+            self._card.flush_l2()
+            arm.restore()
+            arm.run()
+            self._card.stream.synchronize()
+
+    def sample(self, arms: Sequence[Arm], rounds: int, cache: str) -> NDArray[np.float64]:
+        times_us = np.zeros((rounds, len(arms)))
+        slots = [(round_, arm) for round_ in range(rounds) for arm in random.sample(range(len(arms)), len(arms))]
+        per_sample = max(arm.operations for arm in arms) * (2 if cache == "warm" else 1) + 3
+        size, expired = max(1, BATCH_OPERATIONS // per_sample), 0
+        while slots:
+            batch = slots[:size]
+            measured = self._batch([arms[arm] for _, arm in batch], cache)
+            if not self._card.hold_expired:
+                times_us[tuple(zip(*batch, strict=True))] = measured
+                slots = slots[size:]
+                continue
+            # The card started before all was queued, so it may have waited for the host: take these again.
+            size, expired = max(1, len(batch) // 2), expired + 1
+            if expired > _MOST_EXPIRED_HOLDS:
+                raise DeviceFaultError(
+                    "launches cannot be queued ahead of the GPU, so they cannot be timed. "
+                    "Run without a debugger or profiler that makes them wait."
+                )
+        return times_us
+
+    def _batch(self, arms: Sequence[Arm], cache: str) -> list[float]:
+        while len(self._events) < len(arms):
+            self._events.append((runtime.eventCreate(), runtime.eventCreate()))
+        timed, stream = list(zip(arms, self._events, strict=False)), self._card.stream.ptr
+        self._announce(Working("queueing launches"))
+        with self._card.held():
+            for arm, (start, stop) in timed:
+                arm.restore()
+                if cache == "warm":
+                    arm.run()
+                    arm.restore()
+                else:
+                    self._card.flush_l2()
+                runtime.eventRecord(start, stream)
+                arm.run()
+                runtime.eventRecord(stop, stream)
+        for arm, (_, stop) in timed:
+            self._announce(Working(f"kernel {arm.name}", arm.launches * (2 if cache == "warm" else 1)))
+            runtime.eventSynchronize(stop)
+        return [1e3 * runtime.eventElapsedTime(start, stop) for _, (start, stop) in timed]

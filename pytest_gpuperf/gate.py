@@ -1,0 +1,122 @@
+"""One test's way: build under each pipeline, check numerics, race the stored binaries, give the verdict."""
+
+from dataclasses import dataclass, field
+
+from pytest_gpuperf.baselines.format import Entry
+from pytest_gpuperf.baselines.lookup import Found, Lookup
+from pytest_gpuperf.devices.protocol import Device
+from pytest_gpuperf.errors import CompileError, InputError
+from pytest_gpuperf.pipelines import VENDOR
+from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.stages.build import Build, build_all, check_launchable, plan_builds
+from pytest_gpuperf.stages.check import Checker
+from pytest_gpuperf.stages.expect import expectations
+from pytest_gpuperf.stages.judge import judge
+from pytest_gpuperf.stages.lineup import line_up
+from pytest_gpuperf.stages.record import fresh_entry, should_record
+from pytest_gpuperf.stages.request import Request
+from pytest_gpuperf.stages.summarize import summarize
+from pytest_gpuperf.stages.trial import Evidence, run_trial
+from pytest_gpuperf.stats import Floats
+from pytest_gpuperf.toolchain.compiler import Compiler
+from pytest_gpuperf.verdicts import BuildReport, CallReport, Verdict, worst
+from pytest_gpuperf.workload.arrays import Array, Output
+from pytest_gpuperf.workload.binding import MAIN
+from pytest_gpuperf.workload.hardware import Hardware
+
+_DEFAULT_ARCH = "sm_90"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    report: CallReport
+    outputs: dict[Output, Array | None] = field(default_factory=dict)  # None if nothing could run
+    vendor_times_us: Floats | None = None
+    entries: dict[str, Entry] = field(default_factory=dict)  # what an update leaves stored
+
+
+class Gate:
+    def __init__(self, settings: Settings, lookup: Lookup, device: Device | None) -> None:
+        self.settings, self.lookup, self.device = settings, lookup, device
+        self._compiler = Compiler(settings.nvcc, settings.cache_dir)
+        self.hardware = [device.hardware] if device else self._hardware_to_compile_for()
+
+    def _hardware_to_compile_for(self) -> list[Hardware]:
+        known = sorted(self.lookup.hardware.values(), key=lambda hardware: hardware.is_gpu)
+        against = self.lookup.hardware.get(self.settings.against or "")
+        known = [against] if against else known
+        archs = self.settings.arch or sorted({hardware.arch for hardware in known}) or [_DEFAULT_ARCH]
+        # A launch that is sized to the card must come out as it did for the baseline.
+        return [Hardware.without_gpu(arch, next((h.sm_count for h in known if h.arch == arch), None)) for arch in archs]
+
+    def run(self, request: Request, hardware: Hardware) -> Outcome:
+        try:
+            workload, builds = build_all(request, self.settings, self._compiler, hardware.arch)
+        except CompileError as error:
+            return Outcome(self._not_compiled(request, hardware, error))
+        for build in builds:
+            if build.pipeline == VENDOR:
+                check_launchable(build.program, hardware)
+        expected = expectations(request, workload.outputs, will_run=self.device is not None)
+        found = self._find_baseline(request, builds[0], hardware)
+
+        if self.device is None:
+            evidence, results = Evidence(line_up(builds, found, request, {})), {}
+        else:
+            with self.device.bench(workload.contents, self.settings.timeout_s) as bench:
+                checker = Checker(bench, expected)
+                evidence = run_trial(bench, checker, builds, found, request, self.settings)
+            results = checker.vendor_outputs
+
+        reports, entries = self._conclude(request, hardware, found, evidence)
+        verdict = worst(report.verdict for report in reports if report.gating)
+        return Outcome(
+            CallReport(request.test, request.name, hardware.name, verdict.value, tuple(reports), found.notes),
+            {output: results.get(name) for name, output in workload.outputs.items()},
+            evidence.race.times_us.get(builds[0].program.key) if evidence.race else None,
+            entries,
+        )
+
+    def _find_baseline(self, request: Request, vendor: Build, hardware: Hardware) -> Found:
+        if not self.settings.gating:
+            return Found({}, same_hardware=True)
+        return self.lookup.find(request.test, request.name or "", vendor.program, hardware, self.settings.against)
+
+    def _conclude(
+        self, request: Request, hardware: Hardware, found: Found, evidence: Evidence
+    ) -> tuple[list[BuildReport], dict[str, Entry]]:
+        update, entries = self.settings.update, dict(found.entries)
+        if update and not found.same_hardware:
+            own = self.lookup.store.load(hardware.name, request.test)
+            entries = dict(own.calls.get(request.name or "", {})) if own else {}
+        if update == "all":
+            # Other pipelines' entries stay; those of a variant that was removed go.
+            entries = {name: e for name, e in entries.items() if (name.rpartition("/")[0] or MAIN) in request.variants}
+        reports = []
+        for contestant in evidence.contestants:
+            build = contestant.build
+            judgement = judge(contestant, evidence, request, gating=self.settings.gating)
+            fresh = fresh_entry(build, request.cache, evidence.race, self.device.environment if self.device else {})
+            recorded = should_record(update, judgement.verdict, entries.get(build.name), fresh)
+            if recorded:
+                entries[build.name] = fresh
+            reports.append(summarize(contestant, judgement, evidence, request, self.settings, recorded))
+        return reports, entries
+
+    def _not_compiled(self, request: Request, hardware: Hardware, error: CompileError) -> CallReport:
+        crashed = Verdict.CRASHED.value
+        plans = plan_builds(request, self.settings)
+        builds = tuple(BuildReport(plan.name, crashed, plan.gating, failed=plan.gating) for plan in plans)
+        return CallReport(request.test, request.name, hardware.name, crashed, builds, (str(error),))
+
+    def check_against(self) -> None:
+        """Whether --gpuperf-against names hardware whose binaries can run here."""
+        name, known = self.settings.against, self.lookup.hardware
+        if name is None:
+            return
+        if name not in known:
+            raise InputError(
+                f"{self.lookup.store.root} has no baselines for {name!r}. It has: {', '.join(known) or 'none'}"
+            )
+        if other := next((h.arch for h in self.hardware if h.arch != known[name].arch), None):
+            raise InputError(f"the binaries stored for {name} are for {known[name].arch}, but this run is for {other}")

@@ -1,0 +1,35 @@
+"""The pytest plugin. Every pytest run imports this, so heavy imports wait until the fixture is used."""
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+from pytest_gpuperf.plugin import options
+from pytest_gpuperf.plugin.collection import Collection
+from pytest_gpuperf.plugin.reporting import Reporting
+from pytest_gpuperf.plugin.session import Session
+
+if TYPE_CHECKING:
+    from pytest_gpuperf.plugin.fixture import Gpuperf
+
+_SESSION = pytest.StashKey[Session]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.declare(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    settings = options.read(config)
+    collection = Collection(config, settings)
+    session = config.stash[_SESSION] = Session(config, settings, collection)
+    config.pluginmanager.register(collection, "gpuperf-collection")
+    config.pluginmanager.register(session, "gpuperf-session")
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Reporting(config, session), "gpuperf-reporting")
+
+
+@pytest.fixture
+def gpuperf(request: pytest.FixtureRequest) -> "Gpuperf":
+    """Checks a kernel launch; with --gpuperf, also times it and gates it on its baseline."""
+    return request.config.stash[_SESSION].fixture_for(request)

@@ -1,0 +1,163 @@
+"""Command-line options and ini keys."""
+
+import os
+import shutil
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pytest
+
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.settings import (
+    Settings,
+    parse_archs,
+    parse_choice,
+    parse_defines,
+    parse_pipelines,
+    parse_seconds,
+    parse_threshold,
+)
+
+T = TypeVar("T")
+
+_FLAGS = {
+    "": "run only the tests that use the gpuperf fixture; time them and gate them on their baselines",
+    "prune": "remove the baselines of tests that no longer exist",
+    "strict": "fail on warnings (new, inconclusive, untimed) and on a missing compiler",
+    "changed": "do not time builds whose code is unchanged",
+}
+_VALUES = {
+    "baselines": ("DIR", "where baselines are stored (default: baselines under the root directory)"),
+    "against": ("HARDWARE", "race the binaries stored for other hardware of this architecture"),
+    "threshold": ("FRACTION", "the slowdown that is tolerated (default: 0.02; a percentage works too)"),
+    "device": ("auto|gpu|cpu", "where to run (default: auto, the GPU if there is one)"),
+    "arch": ("sm_90", "what to compile for with no GPU (default: the baselines' architectures, else sm_90)"),
+    "pipelines": ("vendor,optimized", "the pipelines to build; all that are named gate"),
+    "timeout": ("SECONDS", "the longest that one launch may take (default: 30)"),
+    "budget": ("SECONDS", "how long an undecided race is sampled (default: 3)"),
+    "json": ("PATH", "write a JSON report"),
+    "md": ("PATH", "write a Markdown report"),
+}
+PATH_OPTIONS = ("--gpuperf-baselines", "--gpuperf-json", "--gpuperf-md")
+MODE_FLAGS = (
+    "--gpuperf",
+    "--gpuperf-update",
+    "--gpuperf-update=all",
+    "--gpuperf-update=new",
+    "--gpuperf-prune",
+)
+
+
+def _key(name: str) -> str:
+    return f"gpuperf_{name}".rstrip("_")
+
+
+def _flag(name: str) -> str:
+    return f"--gpuperf-{name}".rstrip("-")
+
+
+def declare(parser: pytest.Parser) -> None:
+    group = parser.getgroup("gpuperf", "GPU kernel checks and performance gate")
+    for name, text in _FLAGS.items():
+        group.addoption(_flag(name), dest=_key(name), action="store_true", help=text)
+        parser.addini(_key(name), text, type="bool", default=False)
+    # Two flags, not one with an optional value, which would swallow the path in `--gpuperf-update kernels`.
+    update = partial(group.addoption, dest=_key("update"), action="store_const")
+    update(
+        "--gpuperf-update",
+        "--gpuperf-update=all",
+        const="all",
+        help="record baselines, accepting any slowdown",
+    )
+    update("--gpuperf-update=new", const="new", help="record only the new and the improved")
+    parser.addini(_key("update"), "record baselines: all, or new")
+    for name, (metavar, text) in _VALUES.items():
+        group.addoption(_flag(name), dest=_key(name), metavar=metavar, help=text)
+        parser.addini(_key(name), text)
+    parser.addini(_key("nvcc"), "the nvcc to use")
+    parser.addini(_key("cache_dir"), "where compiled code is kept (default: ~/.cache/pytest-gpuperf)")
+    parser.addini(_key("defines"), "NAME or NAME=VALUE for every kernel, one a line", type="linelist")
+    parser.addini(_key("include_dirs"), "include folders for every kernel, one a line", type="linelist")
+    parser.addini(_key("options"), "nvcc options for every kernel", type="args")
+
+
+class _Reader:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self.ini_dir = config.inipath.parent if config.inipath else config.rootpath
+
+    def ini(self, name: str, parse: Callable[[Any], T]) -> T:
+        try:
+            return parse(self._config.getini(_key(name)))
+        except (TypeError, ValueError) as error:
+            raise pytest.UsageError(f"the ini key {_key(name)}: {error}") from None
+
+    def flag(self, name: str) -> bool:
+        return bool(self._config.getoption(_key(name))) or self.ini(name, bool)
+
+    def value(self, name: str, parse: Callable[[str], T], default: T) -> T:
+        given = self._config.getoption(_key(name), None)
+        if given is None:
+            return self.ini(name, lambda v: parse(",".join(v) if isinstance(v, list) else str(v)) if v else default)
+        try:
+            return parse(given)
+        except InputError as error:
+            raise pytest.UsageError(f"{_flag(name)}: {error}") from None
+
+    def path(self, name: str, *, is_folder: bool) -> Path | None:
+        """From where pytest was started, or for an ini key, from its file."""
+        from_ini = self._config.getoption(_key(name), None) is None
+        start = self.ini_dir if from_ini else self._config.invocation_params.dir
+
+        def parse(text: str) -> Path:
+            path = start / Path(text).expanduser()
+            existing = next(place for place in (path, *path.parents) if os.path.exists(place))  # noqa: PTH110
+            if existing.is_dir() != (is_folder or existing != path):
+                raise InputError(
+                    f"{existing} is a {'folder, not a file' if existing.is_dir() else 'file, not a folder'}"
+                )
+            return path
+
+        return self.value(name, parse, None)
+
+    def program(self, text: str) -> str:
+        found = shutil.which(self.ini_dir / Path(text).expanduser() if "/" in text else text)
+        if found is None:
+            raise InputError(f"{text} is not a program that can be run")
+        return found
+
+
+def _update_mode(text: str) -> str | None:
+    mode = parse_choice(text.lower(), ("all", "new", "true", "false"))
+    return {"true": "all", "false": None}.get(mode, mode)
+
+
+def read(config: pytest.Config) -> Settings:
+    reader = _Reader(config)
+    update, prune = reader.value("update", _update_mode, None), reader.flag("prune")
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+    return Settings(
+        gating=reader.flag("") or bool(update) or prune,
+        update=update,
+        prune=prune,
+        baselines=reader.path("baselines", is_folder=True) or config.rootpath / "baselines",
+        against=reader.value("against", str, None),
+        threshold=reader.value("threshold", parse_threshold, 0.02),
+        strict=reader.flag("strict"),
+        device=reader.value("device", partial(parse_choice, choices=("auto", "gpu", "cpu")), "auto"),
+        arch=reader.value("arch", parse_archs, ()),
+        pipelines=reader.value("pipelines", parse_pipelines, ()),
+        changed=reader.flag("changed"),
+        timeout_s=reader.value("timeout", parse_seconds, 30.0),
+        budget_s=reader.value("budget", parse_seconds, 3.0),
+        json=reader.path("json", is_folder=False),
+        md=reader.path("md", is_folder=False),
+        nvcc=reader.value("nvcc", reader.program, None),
+        cache_dir=reader.path("cache_dir", is_folder=True) or user_cache / "pytest-gpuperf",
+        defines=reader.ini("defines", parse_defines),
+        include_dirs=reader.ini("include_dirs", lambda lines: tuple(reader.ini_dir / line for line in lines)),
+        options=reader.ini("options", tuple),
+        options_dir=reader.ini_dir,
+    )

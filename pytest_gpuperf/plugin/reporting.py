@@ -1,0 +1,99 @@
+"""The end of a run: orphaned baselines, the report files and the terminal summary."""
+
+import os
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from pytest_gpuperf.files import write_atomically
+from pytest_gpuperf.plugin.options import MODE_FLAGS, PATH_OPTIONS
+from pytest_gpuperf.plugin.session import Session
+from pytest_gpuperf.verdicts import CallReport
+
+if TYPE_CHECKING:
+    from pytest_gpuperf.report.summary import RunReport
+
+_RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
+
+
+class Reporting:
+    def __init__(self, config: pytest.Config, session: Session) -> None:
+        self._config, self._session, self._settings = config, session, session.settings
+        self._calls: list[CallReport] = []
+        self._remarks = dict.fromkeys(self._root_warnings())  # each once, in order
+
+    def _shown(self, path: Path) -> str:
+        return os.path.relpath(path, self._config.invocation_params.dir)
+
+    def _root_warnings(self) -> list[str]:
+        """pytest picks its root directory before it knows our options, and takes their values for tests."""
+        start, root = self._config.invocation_params.dir, self._config.rootpath
+        return [
+            f"pytest took {value} for a test path and made {root} the root directory, which test ids and "
+            f"the default baselines folder start from. Write {option}={value} instead."
+            for option, value in pairwise(self._config.invocation_params.args)
+            if option in PATH_OPTIONS and self._config.inipath is None and root != start
+            if (path := (start / value).resolve()).exists() and not path.is_relative_to(start)
+        ]
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if data := getattr(report, "gpuperf", None):
+            self._calls += map(CallReport.from_dict, data["calls"])
+            if data["no_gpu"]:
+                self._remarks[data["no_gpu"]] = None
+
+    def _report(self) -> "RunReport":
+        from pytest_gpuperf.report.summary import RunReport
+
+        arguments = [str(word) for word in self._config.invocation_params.args if word not in MODE_FLAGS]
+        baselines = self._shown(self._settings.baselines)
+        return RunReport(self._calls, self._settings.gating, arguments, baselines, list(self._remarks))
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if self._config.getoption("collectonly"):
+            return
+        try:
+            if self._settings.gating and exitstatus in _RAN_TO_THE_END:
+                self._handle_orphans(ran_all=not (session.shouldfail or session.shouldstop))
+            self._write_files()
+        except OSError as error:
+            self._remarks[f"ERROR: cannot write {error.filename}: {error.strerror}"] = None
+            session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+
+    def _handle_orphans(self, *, ran_all: bool) -> None:
+        lookup = self._session.lookup
+        for path, orphan in lookup.orphans.items():
+            # A renamed test lives on its old baseline until it has one of its own on that hardware.
+            heirs = [test for taken, test in lookup.adopted.items() if taken.name == path.name]
+            if heirs and not lookup.store.path(path.parent.name, heirs[0]).exists():
+                remark = f"{self._shown(path)} now serves {heirs[0]}; --gpuperf-update stores it under that name"
+            elif self._settings.prune and ran_all:
+                path.unlink()
+                remark = f"Removed {self._shown(path)}: {orphan.test} no longer exists"
+            else:
+                remark = f"{orphan.test} no longer exists; --gpuperf-prune removes {self._shown(path)}"
+            self._remarks[remark] = None
+
+    def _write_files(self) -> None:
+        if not (self._settings.json or self._settings.md):
+            return
+        from pytest_gpuperf.report.formats import as_json, as_markdown
+
+        for path, render in ((self._settings.json, as_json), (self._settings.md, as_markdown)):
+            if path:
+                data = render(self._report()).encode(errors="backslashreplace")
+                if path.is_symlink() or (path.exists() and not path.is_file()):
+                    path.write_bytes(data)  # such as /dev/stdout, which must not be replaced
+                else:
+                    write_atomically(path, data)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._calls or self._remarks:
+            from pytest_gpuperf.report.formats import as_terminal
+
+            terminalreporter.section("gpuperf")
+            for line in as_terminal(self._report()):
+                terminalreporter.write_line(line)

@@ -1,0 +1,58 @@
+"""A run's report as terminal lines, JSON and Markdown."""
+
+import json
+import re
+from dataclasses import asdict
+
+from tabulate import tabulate
+
+from pytest_gpuperf.report.summary import RunReport, last_line, toolkit_warnings
+from pytest_gpuperf.report.table import by_hardware, notes, table
+
+JSON_FORMAT = 1
+
+
+def as_terminal(run: RunReport) -> list[str]:
+    lines = []
+    for hardware, calls in by_hardware(run.calls).items():
+        headers, rows, alignments = table(calls)
+        lines += [
+            f"hardware: {hardware}",
+            tabulate(rows, headers, colalign=alignments, disable_numparse=True),
+            "",
+        ]
+        for call in calls:
+            if said := notes(call):
+                lines += [call.label, *(f"  {line}" for line in said), ""]
+    return [*lines, *run.remarks, *toolkit_warnings(run.calls), last_line(run)]
+
+
+def as_json(run: RunReport) -> str:
+    document = {"format": JSON_FORMAT, "tests": [asdict(call) for call in run.calls]}
+    return json.dumps(document, indent=1, allow_nan=False) + "\n"
+
+
+def _escaped(text: str) -> str:
+    """Text that shows as itself, in a table too. An underscore inside a word is not markup."""
+    text = re.sub(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.splitlines()))
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def _fenced(lines: list[str]) -> str:
+    text = "\n".join(lines)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def as_markdown(run: RunReport) -> str:
+    blocks = ["# gpuperf"]
+    for hardware, calls in by_hardware(run.calls).items():
+        headers, rows, alignments = table(calls)
+        cells = [list(map(_escaped, row)) for row in rows]
+        blocks += [
+            f"## {_escaped(hardware)}",
+            tabulate(cells, headers, "pipe", colalign=alignments, disable_numparse=True),
+        ]
+        blocks += [_fenced([call.label, *(f"  {line}" for line in said)]) for call in calls if (said := notes(call))]
+    blocks.append(_fenced([*run.remarks, *toolkit_warnings(run.calls), last_line(run)]))
+    return "\n\n".join(blocks) + "\n"

@@ -1,0 +1,68 @@
+"""What is said of a whole run, and of one failing test."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from pytest_gpuperf.report.table import notes
+from pytest_gpuperf.toolchain.nvcc import pin_command
+from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, CallReport, Verdict
+
+
+@dataclass(frozen=True)
+class RunReport:
+    calls: Sequence[CallReport]
+    gating: bool
+    arguments: Sequence[str]  # of the command line, without those that choose the mode
+    baselines: str
+    remarks: Sequence[str] = field(default_factory=list)
+
+    def command(self, *flags: str) -> str:
+        return shlex.join(["pytest", *flags, *self.arguments])
+
+
+def toolkit_warnings(calls: Sequence[CallReport]) -> list[str]:
+    pairs = {(build.baseline_toolkit, build.toolkit) for call in calls for build in call.builds}
+    return [
+        f"The baselines were built with CUDA {old}, and this run with {new}, which may emit other machine code. "
+        f"To pin the toolkit: {pin_command(old)}"
+        for old, new in sorted((old, new) for old, new in pairs if old and new and old != new)
+    ]
+
+
+def _next_step(run: RunReport) -> str:
+    builds = [build for call in run.calls for build in call.builds]
+    open_ = {build.verdict for build in builds if build.gating and not build.recorded}
+    if any(call.verdict in BROKEN for call in run.calls):
+        return f"Fix the failures, then: {run.command(*['--gpuperf'] * run.gating)}"
+    if not run.gating:
+        return f"To gate these kernels on their baselines: {run.command('--gpuperf')}"
+    if open_ & SLOWER:
+        return f"To accept a slowdown: {run.command('--gpuperf-update')}"
+    if Verdict.INCONCLUSIVE in open_:
+        return f"To sample for longer: {run.command('--gpuperf', '--gpuperf-budget=30')}"
+    if Verdict.UNTIMED in open_:
+        return f"Time the change on a GPU; to accept its code here: {run.command('--gpuperf-update')}"
+    if open_ & {Verdict.NEW, Verdict.IMPROVED}:
+        return f"To record the new and the improved: {run.command('--gpuperf-update=new')}"
+    if recorded := sum(build.recorded for build in builds):
+        return f"Recorded {recorded} build{'s' * (recorded != 1)}. Next: {shlex.join(['git', 'add', run.baselines])}"
+    return f"Nothing to record. After an edit: {run.command('--gpuperf')}"
+
+
+def last_line(run: RunReport) -> str:
+    counts = Counter(call.verdict for call in run.calls)
+    counted = ", ".join(f"{counts[verdict]} {verdict}" for verdict in reversed(Verdict) if counts[verdict])
+    return f"gpuperf: {counted}. {_next_step(run)}" if counts else "gpuperf: no kernel was judged."
+
+
+def failure_message(call: CallReport, rerun: Sequence[str]) -> str:
+    """`rerun` are the arguments that run this test again."""
+    lines = [f"{call.verdict}: {call.label} on {call.hardware}", *notes(call, failed_only=True)]
+    if call.verdict in WARNING:
+        lines.append("--gpuperf-strict makes this warning a failure.")
+    against_baseline = any("min_speedup" not in note for build in call.builds if build.failed for note in build.notes)
+    if call.verdict == Verdict.NEW or (call.verdict not in BROKEN and against_baseline):
+        lines.append(f"To make this the baseline: {shlex.join(['pytest', '--gpuperf-update', *rerun])}")
+    return "\n".join(lines)

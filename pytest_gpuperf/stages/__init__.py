@@ -1,0 +1,1 @@
+"""The steps that the gate takes a test through."""

@@ -1,0 +1,131 @@
+"""Compiles a request's launches under each pipeline."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.pipelines import OPTIMIZED, VENDOR, pipeline_named
+from pytest_gpuperf.pipelines.protocol import Job, Site
+from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.stages.request import Request
+from pytest_gpuperf.toolchain.compiler import Compiler
+from pytest_gpuperf.toolchain.cubin import MAX_THREADS, REQNTID, Cubin
+from pytest_gpuperf.toolchain.flags import anchored
+from pytest_gpuperf.toolchain.nvcc import in_parallel
+from pytest_gpuperf.toolchain.units import CubinUnit
+from pytest_gpuperf.workload.binding import MAIN, Workload, bind
+from pytest_gpuperf.workload.hardware import Hardware
+from pytest_gpuperf.workload.kernel import Launch, Source
+from pytest_gpuperf.workload.program import Program
+
+_BLOCK_REGISTERS = 65536
+_REGISTER_GRANULE, _WARP = 8, 32
+
+
+@dataclass(frozen=True)
+class Plan:
+    variant: str
+    pipeline: str
+    gating: bool
+
+    @property
+    def name(self) -> str:
+        return self.pipeline if self.variant == MAIN else f"{self.variant}/{self.pipeline}"
+
+
+@dataclass(frozen=True)
+class Build(Plan):
+    program: Program
+    fallback: str | None
+    toolkit: str | None  # None if all its cubins were built elsewhere
+
+
+def plan_builds(request: Request, settings: Settings) -> list[Plan]:
+    """The main launches under `vendor` come first."""
+    plans = []
+    for variant in request.variants:
+        asked = [VENDOR, *settings.pipelines]
+        if request.min_speedup and variant == MAIN:
+            asked.append(OPTIMIZED)
+        built = asked if settings.pipelines else [*asked, OPTIMIZED]
+        plans += [Plan(variant, pipeline, pipeline in asked) for pipeline in dict.fromkeys(built)]
+    return plans
+
+
+def _with_project(source: Source, settings: Settings) -> Source:
+    """The kernel's own defines and options come last, and so win; its folders are searched first."""
+    return replace(
+        source,
+        defines=settings.defines + source.defines,
+        include_dirs=source.include_dirs + settings.include_dirs,
+        options=anchored(settings.options, settings.options_dir) + source.options,
+    )
+
+
+def _kernels_by_source(launches: list[Launch]) -> dict[Source, list[str]]:
+    names: dict[Source, list[str]] = defaultdict(list)
+    for launch in launches:
+        if launch.kernel.name not in names[launch.kernel.source]:
+            names[launch.kernel.source].append(launch.kernel.name)
+    return names
+
+
+def build_all(request: Request, settings: Settings, compiler: Compiler, arch: str) -> tuple[Workload, list[Build]]:
+    files = {variant: _kernels_by_source(launches) for variant, launches in request.variants.items()}
+    places = [(variant, source) for variant, sources in files.items() for source in sources]
+    read = in_parallel(lambda at: compiler.read(_with_project(at[1], settings), files[at[0]][at[1]], arch), places)
+    units = dict(zip(places, read, strict=True))
+    workload = bind(
+        {
+            variant: [(x, units[variant, x.kernel.source].kernels[x.kernel.name].parameters) for x in launches]
+            for variant, launches in request.variants.items()
+        }
+    )
+    jobs = {}
+    for variant, launches in request.variants.items():
+        sources = list(files[variant])
+        sites = [
+            Site(sources.index(launch.kernel.source), launch.kernel.name, call)
+            for launch, call in zip(launches, workload.calls[variant], strict=True)
+        ]
+        jobs[variant] = Job(compiler, [units[variant, source] for source in sources], sites, workload.buffers)
+    plans = plan_builds(request, settings)
+    tasks = list(dict.fromkeys((plan.variant, pipeline_named(plan.pipeline)) for plan in plans))
+    products = dict(zip(tasks, in_parallel(lambda task: task[1].build(jobs[task[0]]), tasks), strict=True))
+    builds = []
+    for plan in plans:
+        product = products[plan.variant, pipeline_named(plan.pipeline)]
+        prebuilt = all(isinstance(unit, CubinUnit) for unit in jobs[plan.variant].units)
+        toolkit = None if prebuilt else compiler.nvcc.version
+        builds.append(Build(plan.variant, plan.pipeline, plan.gating, product.program, product.fallback, toolkit))
+    return workload, builds
+
+
+def check_launchable(program: Program, hardware: Hardware) -> None:
+    """CUDA would refuse these launches too, but only with "invalid value", and only on a GPU."""
+    for code in program.codes:
+        cubin, sm = Cubin(code.cubin), int(hardware.arch[3:])
+        if hardware.is_gpu and not (cubin.sm // 10 == sm // 10 and cubin.sm <= sm):
+            raise InputError(
+                f"the cubin of {code.kernel} is for sm_{cubin.sm}, but the GPU is {hardware.arch}: "
+                f"build it with -arch={hardware.arch}"
+            )
+        bound, required = (cubin.block_attribute(code.entry, attribute) for attribute in (MAX_THREADS, REQNTID))
+        per_warp = -(-code.registers // _REGISTER_GRANULE) * _REGISTER_GRANULE * _WARP
+        limits = {f"its {code.registers} registers a thread": _BLOCK_REGISTERS // max(per_warp, 1) * _WARP}
+        limits |= {"its __launch_bounds__": math.prod(bound)} if bound else {}
+        for call in {step.call for step in program.steps if step.code.code_hash == code.code_hash}:
+            if required and call.block != required:
+                raise InputError(f"{code.kernel} was compiled for the block {required}, not {call.block}")
+            for cause, most in limits.items():
+                if math.prod(call.block) > most:
+                    raise InputError(
+                        f"the block {call.block} is too large for {code.kernel}: "
+                        f"it has {math.prod(call.block)} threads, and {cause} allow at most {most}"
+                    )
+            if hardware.max_shared_bytes and code.shared_bytes + call.shared_mem > hardware.max_shared_bytes:
+                raise InputError(
+                    f"{code.kernel} asks for too much shared memory: {call.shared_mem} bytes of shared_mem and "
+                    f"{code.shared_bytes} static, where {hardware.arch} has {hardware.max_shared_bytes} a block"
+                )

@@ -1,0 +1,87 @@
+"""Reads a test's reference and tolerances into one expectation for each output."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from pytest_gpuperf.equivalence import Tolerance
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.stages.request import Request
+from pytest_gpuperf.workload.arrays import Array, Output
+
+
+@dataclass(frozen=True)
+class Expectation:
+    output: Output
+    tolerance: Tolerance
+    reference: Array | None
+
+
+def _by_name(given: Mapping[Any, object], outputs: Mapping[str, Output], what: str) -> dict[str, object]:
+    names: dict[object, str] = {output: name for name, output in outputs.items()}
+    for key in given:
+        if key not in names:
+            raise InputError(
+                f"`{what}` has the key {key!r}, which is not an output of this launch. "
+                f"The keys are the Out and InOut objects themselves, here for: {', '.join(outputs)}"
+            )
+    return {names[key]: value for key, value in given.items()}
+
+
+def _limits(given: object, outputs: Mapping[str, Output], what: str) -> dict[str, float]:
+    values = _by_name(given, outputs, what) if isinstance(given, Mapping) else dict.fromkeys(outputs, given)
+    limits = {}
+    for name, value in values.items():
+        if isinstance(value, Real) and 0 <= float(value) < math.inf:
+            limits[name] = float(value)
+        elif value is not None:
+            raise InputError(f"`{what}` must be a number of 0 or more, or a dict from output to one, not {value!r}")
+    return limits
+
+
+def _fitted(given: object, name: str, output: Output) -> Array:
+    try:
+        array = np.asarray(given)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the reference for `{name}` is not a NumPy array: {error}") from None
+    if array.dtype.hasobject or array.dtype.kind in "SUT":
+        raise InputError(f"the reference for `{name}` must be an array of numbers, not a {type(given).__name__}")
+    if array.dtype.names != output.dtype.names or (array.dtype.kind == "c" and output.dtype.kind != "c"):
+        raise InputError(f"the reference for `{name}` has dtype {array.dtype}, but the output {output.dtype}")
+    if array.ndim == 0:
+        return np.broadcast_to(array, output.shape)
+    # A flat side, or axes of length 1, leave no doubt about which element is which.
+    long_axes = [[size for size in shape if size != 1] for shape in (array.shape, output.shape)]
+    if array.size != math.prod(output.shape) or (min(map(len, long_axes)) > 1 and long_axes[0] != long_axes[1]):
+        raise InputError(f"the reference for `{name}` has shape {array.shape}, but the output {output.shape}")
+    return np.ascontiguousarray(array).reshape(output.shape)
+
+
+def _references(given: object, outputs: Mapping[str, Output]) -> dict[str, Array]:
+    if not isinstance(given, Mapping):
+        if len(outputs) > 1:
+            raise InputError(
+                f"the launch has {len(outputs)} outputs ({', '.join(outputs)}), "
+                "so `reference` must be a dict from each Out or InOut object to its array"
+            )
+        given = dict.fromkeys(outputs.values(), given)
+    return {name: _fitted(array, name, outputs[name]) for name, array in _by_name(given, outputs, "reference").items()}
+
+
+def expectations(request: Request, outputs: Mapping[str, Output], *, will_run: bool) -> dict[str, Expectation]:
+    """A reference that is a function is called only if there will be something to compare it with."""
+    rtol, atol = _limits(request.rtol, outputs, "rtol"), _limits(request.atol, outputs, "atol")
+    references = {}
+    if callable(request.reference):
+        if will_run:
+            references = _references(request.reference(), outputs)
+    elif request.reference is not None:
+        references = _references(request.reference, outputs)
+    return {
+        name: Expectation(output, Tolerance(rtol.get(name), atol.get(name)), references.get(name))
+        for name, output in outputs.items()
+    }

@@ -1,0 +1,40 @@
+"""What an update stores."""
+
+from collections.abc import Mapping
+
+from pytest_gpuperf.baselines.format import Entry, Timing
+from pytest_gpuperf.stages.build import Build
+from pytest_gpuperf.stages.race import Race
+from pytest_gpuperf.verdicts import BROKEN, SLOWER, Verdict
+
+# Stored times only serve a 10% margin, for which this many are plenty.
+_STORED_SAMPLES = 16
+
+
+def fresh_entry(build: Build, cache: str, race: Race | None, environment: Mapping[str, str]) -> Entry:
+    timing = None
+    if race and build.program.key in race.times_us:
+        times_us = race.times_us[build.program.key]
+        spread = times_us[:: max(1, len(times_us) // _STORED_SAMPLES)][-_STORED_SAMPLES:]
+        timing = Timing(tuple(round(float(time), 3) for time in spread), race.method, dict(environment))
+    return Entry(build.program, cache, build.toolkit, timing)
+
+
+def _circumstances(entry: Entry) -> object:
+    program = entry.program
+    return (
+        program.fingerprint,
+        program.checksums,
+        entry.cache,
+        entry.toolkit,
+        entry.timing and entry.timing.method,
+    )
+
+
+def should_record(mode: str | None, verdict: Verdict, stored: Entry | None, fresh: Entry) -> bool:
+    """An entry that still holds is never rewritten, so that a second update changes no byte."""
+    if mode is None or verdict in BROKEN:
+        return False
+    if mode == "new":
+        return verdict in (Verdict.NEW, Verdict.IMPROVED) or (stored is None and verdict not in SLOWER)
+    return stored is None or verdict is Verdict.DRIFTED or _circumstances(stored) != _circumstances(fresh)

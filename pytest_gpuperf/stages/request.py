@@ -1,0 +1,59 @@
+"""What a test asks for in one call of the fixture, checked as far as that needs no compiler."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.workload.binding import MAIN
+from pytest_gpuperf.workload.kernel import Kernel, Launch
+
+Launches = Launch | Sequence[Launch]
+
+
+@dataclass(frozen=True)
+class Request:
+    test: str
+    name: str | None
+    variants: dict[str, list[Launch]]  # MAIN comes first
+    reference: object
+    rtol: object
+    atol: object
+    threshold: float
+    min_speedup: float | None
+    cache: str
+    flops: float | None
+    bytes_moved: float | None
+    alpha: float
+
+
+def _launch_list(given: object, what: str) -> list[Launch]:
+    launches: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    if not launches:
+        raise InputError(f"{what} is an empty list: give at least one launch")
+    for launch in launches:
+        if not isinstance(launch, Launch):
+            advice = ": call it, as in kernel(grid, block, args)" if isinstance(launch, Kernel) else ""
+            raise InputError(f"{what} must be a launch or a list of them, not a {type(launch).__name__}{advice}")
+    return launches
+
+
+def all_variants(main: object, variants: object) -> dict[str, list[Launch]]:
+    if not isinstance(variants, Mapping | None):
+        raise InputError(f"`variants` must be a dict from names to launches, not a {type(variants).__name__}")
+    found = {MAIN: _launch_list(main, "the first argument of gpuperf()")}
+    for name, launches in (variants or {}).items():
+        if not isinstance(name, str) or not name:
+            raise InputError(f"a variant's name must be a string that is not empty, not {name!r}")
+        found[name] = _launch_list(launches, f"the variant {name!r}")
+    return found
+
+
+def positive(value: object, what: str) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"`{what}` must be a positive number, not {value!r}")
+    return float(value)

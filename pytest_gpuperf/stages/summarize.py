@@ -1,0 +1,77 @@
+"""A build's figures and verdict, as the reports take them."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.stages.judge import Judgement
+from pytest_gpuperf.stages.lineup import Contestant
+from pytest_gpuperf.stages.request import Request
+from pytest_gpuperf.stages.trial import Evidence
+from pytest_gpuperf.stats import DISPLAY_ALPHA, median_interval
+from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, BuildReport, KernelReport
+
+
+def _bound(value: float) -> float | None:
+    return value if 0 < value < math.inf else None
+
+
+def summarize(
+    contestant: Contestant,
+    judgement: Judgement,
+    evidence: Evidence,
+    request: Request,
+    settings: Settings,
+    recorded: bool,
+) -> BuildReport:
+    build, program, finding = contestant.build, contestant.build.program, contestant.finding
+    # Recording accepts how a build compares with its old baseline, and nothing else.
+    standing = judgement.lasting if recorded else judgement.verdict
+    report = BuildReport(
+        name=build.name,
+        verdict=judgement.verdict.value,
+        gating=build.gating,
+        failed=build.gating and (standing in BROKEN | SLOWER or (settings.strict and standing in WARNING)),
+        recorded=recorded,
+        code_hash=program.code_hash,
+        registers=program.registers,
+        spill_bytes=program.spill_bytes,
+        spill_store_bytes=program.spill_store_bytes,
+        spill_load_bytes=program.spill_load_bytes,
+        local_bytes=program.local_bytes,
+        kernels=tuple(
+            KernelReport(code.kernel, code.code_hash, code.registers, code.spill_bytes)
+            for code in (step.code for step in program.steps)
+        ),
+        toolkit=build.toolkit,
+        baseline_toolkit=contestant.replay.entry.toolkit if contestant.replay else None,
+        checked_on="gpu" if finding else None,
+        repeatable=finding.repeatable if finding else None,
+        ulps_from_vendor=finding.ulps_from_vendor if finding else None,
+        fallback=build.fallback,
+        notes=judgement.notes,
+    )
+    return _with_times(report, contestant, evidence, request)
+
+
+def _with_times(report: BuildReport, contestant: Contestant, evidence: Evidence, request: Request) -> BuildReport:
+    race = evidence.race
+    if race is None or (times_us := race.times_us.get(contestant.build.program.key)) is None:
+        return report
+    median_us = float(np.median(times_us))
+    report = replace(
+        report,
+        median_us=median_us,
+        rounds=len(times_us),
+        gb_per_s=request.bytes_moved and request.bytes_moved / median_us / 1e3,
+        tflop_per_s=request.flops and request.flops / median_us / 1e6,
+    )
+    if (vendor_us := race.times_us.get(evidence.contestants[0].build.program.key)) is not None:
+        speedup, low, high = median_interval(vendor_us / times_us, DISPLAY_ALPHA)
+        report = replace(report, speedup=speedup, speedup_low=_bound(low), speedup_high=_bound(high))
+    if contestant.against_baseline:
+        answer = race.answers[contestant.against_baseline]
+        report = replace(report, ratio=answer.ratio, ratio_low=_bound(answer.low), ratio_high=_bound(answer.high))
+    return report
