@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from pytest_gpuperf.pipelines.read_only import may_write_through
 from pytest_gpuperf.toolchain.ptx import PtxModule
 from pytest_gpuperf.toolchain.units import Signature
 from pytest_gpuperf.workload.kernel import Dim3
+from pytest_gpuperf.workload.parameters import Parameter
 from pytest_gpuperf.workload.program import Buffer, Call, Role
 
 T = TypeVar("T")
@@ -32,6 +34,10 @@ def _shared(values: Iterable[T]) -> T | None:
 
 
 def facts_of(call: Call, signature: Signature, ptx: PtxModule, buffers: Mapping[str, Buffer]) -> Facts:
+    def only_reads(position: int, parameter: Parameter) -> bool:
+        """`const` can be cast away, so the code must bear it out."""
+        return parameter.points_at_const and not may_write_through(ptx.code(signature.entry), signature.entry, position)
+
     names, synchronises = call.buffer_names, ptx.synchronises(signature.entry)
     constants, aligned, unaliased, read_only = set(), set(), set(), set()
     for position, (argument, parameter) in enumerate(zip(call.arguments, signature.parameters, strict=True)):
@@ -41,7 +47,7 @@ def facts_of(call: Call, signature: Signature, ptx: PtxModule, buffers: Mapping[
             continue
         aligned.add(position)
         alone = names.count(argument.value) == 1
-        if buffers[argument.value].role is Role.INPUT or (alone and parameter.points_at_const):
+        if buffers[argument.value].role is Role.INPUT or (alone and only_reads(position, parameter)):
             read_only.add(position)
         # `__restrict__` promises more than that no other parameter points here: the compiler also
         # takes it that no other thread writes here, and drops a reload after a barrier.

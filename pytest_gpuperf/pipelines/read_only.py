@@ -51,6 +51,13 @@ def _from_pointers(assignments: list[_Assignment], entry: str, pointers: Collect
     return found
 
 
+def may_write_through(body: str, entry: str, position: int) -> bool:
+    """Whether the kernel uses that pointer parameter for any access but a load, or hands it on."""
+    derived = _from_pointers(_assignments(body), entry, {position})
+    accesses = (m[0] for m in _INSTRUCTION.finditer(body) if "[" in m[0] and not m[1].startswith("ld."))
+    return any(derived.intersection(_REGISTER.findall(access)) for access in accesses)
+
+
 def with_read_only_loads(body: str, entry: str, pointers: Collection[int], read_only: Collection[int]) -> str:
     """`pointers` and `read_only` are positions among the parameters of the kernel `entry`."""
     assignments = _assignments(body)

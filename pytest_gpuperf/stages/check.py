@@ -28,7 +28,7 @@ class Checker:
         self.findings: dict[str, Finding] = {}  # by the program's key
         self.vendor_outputs: dict[str, Array] = {}  # empty unless they are right
         # Builds mostly give the same bytes, which then need only one look.
-        self._arrays: dict[int, Array] = {}
+        self._arrays: dict[int, tuple[Array, Array]] = {}
         self._diagnoses: dict[object, Diagnosis] = {}
 
     def check(self, program: Program) -> None:
@@ -66,8 +66,8 @@ class Checker:
 
     def _typed(self, name: str, raw: Array) -> Array:
         output = self._expectations[name].output
-        # The view keeps `raw` alive, so its id is never reused.
-        return self._arrays.setdefault(id(raw), raw.view(output.dtype).reshape(output.shape))
+        # `raw` is kept too, so that its id is never reused.
+        return self._arrays.setdefault(id(raw), (raw, raw.view(output.dtype).reshape(output.shape)))[1]
 
     def _diagnose(self, name: str, runs: list[Array]) -> Diagnosis:
         key = name, *map(id, runs)

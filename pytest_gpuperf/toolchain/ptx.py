@@ -56,9 +56,13 @@ class PtxModule:
     def _kernel(self, entry: str) -> _Item:
         return next(item for item in reversed(self._items) if item.kind == "entry" and entry in item.names)
 
-    def _head(self, entry: str) -> str:
+    def code(self, entry: str) -> str:
+        """The kernel's definition, without comments."""
         item = self._kernel(entry)
-        return self._plain[item.start : item.end].partition("{")[0]
+        return self._plain[item.start : item.end]
+
+    def _head(self, entry: str) -> str:
+        return self.code(entry).partition("{")[0]
 
     def edited(self, entry: str, edit: Callable[[str], str]) -> "PtxModule":
         item = self._kernel(entry)

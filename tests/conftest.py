@@ -1,0 +1,97 @@
+import sys
+
+# pytester forgets the modules that a run inside this process imports, and NumPy's cannot load twice.
+import ml_dtypes  # noqa: F401
+import numpy.random
+import numpy.testing  # noqa: F401
+import pytest
+from support.project import Project, twice_test
+from support.trace_device import TraceDevice
+
+import pytest_gpuperf.plugin.fixture
+import pytest_gpuperf.report.formats  # noqa: F401
+from pytest_gpuperf.devices import gpu as gpu_module
+from pytest_gpuperf.errors import NoGpuError
+from pytest_gpuperf.toolchain.compiler import Compiler
+from pytest_gpuperf.toolchain.nvcc import find_nvcc
+
+find_nvcc(None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache_home(tmp_path_factory):
+    """One compile cache for all tests, apart from the user's."""
+    with pytest.MonkeyPatch.context() as patch:
+        folder = tmp_path_factory.mktemp("cache")
+        patch.setenv("XDG_CACHE_HOME", str(folder))
+        patch.setenv("CUPY_CACHE_DIR", str(folder / "cupy"))
+        yield folder
+
+
+@pytest.fixture
+def compiler(cache_home):
+    return Compiler(None, cache_home / "pytest-gpuperf")
+
+
+@pytest.fixture(scope="session")
+def real_gpu():
+    try:
+        device = gpu_module.open_gpu()
+    except NoGpuError as error:
+        pytest.skip(f"needs a GPU: {error}")
+    yield device
+    device.close()
+
+
+@pytest.fixture(autouse=True)
+def _skip_gpu_tests_without_one(request):
+    if request.node.get_closest_marker("gpu"):
+        request.getfixturevalue("real_gpu")
+
+
+class _Lent:
+    """One worker serves all the runs inside this process."""
+
+    def __init__(self, device):
+        self.hardware, self.environment, self.bench = device.hardware, device.environment, device.bench
+
+    def close(self):
+        pass
+
+
+@pytest.fixture
+def project(pytester, monkeypatch):
+    """It has one kernel and one test of it. It sees no GPU until a fixture below gives it one."""
+
+    def no_gpu():
+        raise NoGpuError("this test hides it")
+
+    monkeypatch.setattr(gpu_module, "open_gpu", no_gpu)
+    # Bytecode is found by size and second, which an edit in a test may not change.
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setenv("COLUMNS", "200")
+    project = Project(pytester)
+    project.kernel()
+    project.tests(twice_test())
+    return project
+
+
+@pytest.fixture
+def traces(project, monkeypatch):
+    device = TraceDevice()
+    monkeypatch.setattr(gpu_module, "open_gpu", lambda: device)
+    return device
+
+
+@pytest.fixture
+def gpu(project, real_gpu, monkeypatch):
+    device = _Lent(real_gpu)
+    monkeypatch.setattr(gpu_module, "open_gpu", lambda: device)
+    return device
+
+
+@pytest.fixture(params=["traces", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs a test on recorded noise, and again on a GPU if there is one."""
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,91 @@
+import pytest
+from support import DATA
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
+
+
+def fault_test(kernel, *, reference=True, scale=1):
+    return f"""
+def test_{kernel}(gpuperf):
+    x = gpuperf.rng.standard_normal(1000, dtype=np.float32) * np.float32({scale})
+    launch = Kernel({str(DATA / "faults.cu")!r}, "{kernel}")(4, 256, (x, Out(1000, np.float32), 1000))
+    gpuperf(launch, reference={"2 * x" if reference else None})
+"""
+
+
+def test_the_right_kernel_passes_bit_identically(project):
+    project.tests(fault_test("right"))
+    optimized = project.run().ends("passed").build("optimized")
+    assert (optimized["checked_on"], optimized["repeatable"], optimized["ulps_from_vendor"]) == ("gpu", True, 0)
+
+
+@pytest.mark.parametrize("reference", [True, False])
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [
+        ("skips_last", "element 999 of `y` was never written"),
+        ("writes_past_end", "a write 0 bytes past the end of `y`"),
+        ("clobbers_input", "`x` changed, first at byte 2; use InOut if that is meant"),
+        ("needs_zeroed_output", "`y` depends on what it held before"),
+    ],
+)
+def test_memory_faults_are_wrong_even_with_no_reference(project, kernel, message, reference):
+    project.tests(fault_test(kernel, reference=reference))
+    run = project.gate().ends("wrong", fails=True)
+    run.says(*message.split(", first at byte 2"))
+    assert run.build("optimized")["verdict"] == "wrong"
+
+
+@pytest.mark.parametrize(("kernel", "scale"), [("drops_low_bits", 1), ("writes_zeros", 1e-9)])
+def test_wrong_values_are_shown_with_their_tolerance(project, kernel, scale):
+    project.tests(fault_test(kernel, scale=scale))
+    project.run().ends("wrong", fails=True).says("worst at index", "got ", "expected ", "an error of", "a tolerance of")
+
+
+def test_a_nan_is_located(project):
+    project.tests(fault_test("one_nan"))
+    project.run().ends("wrong", fails=True).says("NaN at index 500")
+
+
+def test_an_illegal_address_costs_one_test(project):
+    project.tests(fault_test("illegal_address"), fault_test("right"))
+    run = project.gate()
+    assert (run.verdicts, run.outcomes) == (["crashed", "new"], {"failed": 1, "passed": 1})
+    run.says("vendor: crashed", "kernel illegal_address", "illegal memory access")
+
+
+def test_a_stall_costs_one_test(project):
+    project.tests(fault_test("stalls"), fault_test("right"))
+    run = project.gate("--gpuperf-timeout=2")
+    assert (run.verdicts, run.outcomes) == (["crashed", "new"], {"failed": 1, "passed": 1})
+    run.says("timeout of 2 s", "--gpuperf-timeout")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "verdict", "message"),
+    [
+        ("if (i == 0 && atomicAdd(&launches, 1) >= 10) y[0] += 1;", "wrong", "not after timing"),
+        ("if (i == 0 && atomicAdd(&launches, 1) >= 10) y[1ull << 40] = 1;", "crashed", "not while timed"),
+        ("if (i == 0) y[-2] = launches;", "wrong", "4 bytes before the start of `y`"),
+        ("if (i == 0) y[0] += x[n + launches];", "wrong", "outside the arrays"),
+        ("assert(i != 7 + launches);", "crashed", "Assertion `i != 7 + launches` failed"),
+    ],
+)
+def test_late_and_stray_faults_are_found(project, spoil, verdict, message):
+    project.kernel(100, spoil=spoil)
+    source = (project.path / "twice.cu").read_text()
+    project.write("twice.cu", f"#include <cassert>\n__device__ int launches;\n{source}")
+    project.gate().ends(verdict, fails=True).says(message)
+
+
+def test_arrays_that_do_not_fit_fail_that_test_alone(project):
+    huge = """
+def test_huge(gpuperf):
+    x = np.zeros(4, np.float32)
+    kernel = Kernel("twice.cu", "twice")
+    gpuperf([kernel(1, 4, (x, Scratch(1 << 40, np.float32), 4)), kernel(1, 4, (x, Out(4, np.float32), 4))])
+"""
+    project.tests(huge, fault_test("right"))
+    run = project.run()
+    assert run.verdicts == ["invalid", "passed"]
+    run.says("4398.05 GB on the GPU", "GB free")

@@ -1,0 +1,96 @@
+"""A user's project in a temporary folder."""
+
+import json
+import textwrap
+from dataclasses import dataclass
+
+from support.trace_device import twice_source
+
+HEADER = "import numpy as np, pytest\nfrom pytest_gpuperf import InOut, Kernel, Out, Scratch\n"
+
+
+def twice_test(name="test_twice", *, n=4096, block=256, values="", extra="", call="", after=""):
+    return f"""
+def {name}(gpuperf):
+    x = gpuperf.rng.standard_normal({n}, dtype=np.float32){values}
+    y = Out({n}, np.float32)
+    twice = Kernel("twice.cu", "twice")
+    result = gpuperf(twice({n // block}, {block}, (x, y, {n}{extra})), reference=2 * x, {call})
+    {after}
+"""
+
+
+@dataclass
+class Run:
+    status: int
+    output: str
+    tests: list
+    outcomes: dict
+
+    @property
+    def verdicts(self):
+        return [test["verdict"] for test in self.tests]
+
+    @property
+    def verdict(self):
+        assert len(self.tests) == 1, self.output
+        return self.tests[0]["verdict"]
+
+    def build(self, name="vendor", test=0):
+        return next(build for build in self.tests[test]["builds"] if build["name"] == name)
+
+    def says(self, *phrases):
+        missing = [phrase for phrase in phrases if phrase not in self.output]
+        assert not missing, f"{missing} not in:\n{self.output}"
+
+    def ends(self, verdict, *, fails=False):
+        assert (self.verdict, self.status) == (verdict, int(fails)), self.output
+        return self
+
+
+class Project:
+    def __init__(self, pytester):
+        self._pytester, self.path = pytester, pytester.path
+        self.write("pytest.ini", "[pytest]\n")
+
+    def write(self, name, text):
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
+        return path
+
+    def tests(self, *bodies, name="test_it.py"):
+        self.write(name, HEADER + "\n".join(map(textwrap.dedent, bodies)))
+
+    def kernel(self, *args, **kwargs):
+        self.write("twice.cu", twice_source(*args, **kwargs))
+
+    def run(self, *args, subprocess=False):
+        report = self.path / "report.json"
+        report.unlink(missing_ok=True)
+        runner = self._pytester.runpytest_subprocess if subprocess else self._pytester.runpytest_inprocess
+        result = runner("-rA", f"--gpuperf-json={report}", *args)
+        tests = json.loads(report.read_text())["tests"] if report.exists() else []
+        outcomes = result.parseoutcomes() if result.ret in (0, 1) else {}
+        return Run(int(result.ret), "\n".join(result.outlines + result.errlines), tests, outcomes)
+
+    def gate(self, *args, **kwargs):
+        return self.run("--gpuperf", *args, **kwargs)
+
+    def update(self, *args):
+        run = self.run("--gpuperf-update", *args)
+        assert run.status == 0, run.output
+        return run
+
+    @property
+    def baselines(self):
+        return {path: path.read_bytes() for path in sorted(self.path.glob("baselines/*/*"))}
+
+    def edit_baselines(self, edit):
+        """Call `edit` on every stored build."""
+        for path, data in self.baselines.items():
+            document = json.loads(data)
+            for builds in document["calls"].values():
+                for entry in builds.values():
+                    edit(entry)
+            path.write_text(json.dumps(document))

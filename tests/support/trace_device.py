@@ -1,0 +1,82 @@
+"""A device for machines with no GPU, which knows one kind of kernel and replays recorded noise."""
+
+import struct
+from contextlib import contextmanager
+
+import numpy as np
+
+from pytest_gpuperf.devices.protocol import Samples
+from pytest_gpuperf.errors import DeviceFaultError
+from pytest_gpuperf.workload.hardware import Hardware
+from pytest_gpuperf.workload.program import POISONS, Observation, Role
+from support import DATA
+
+TAG = 0x5EED5EED
+US_PER_STEP = 0.01
+
+
+def twice_source(steps=20000, factor=2, *, name="twice", extra="", spoil=""):
+    """y = factor * x, in a time proportional to `steps`. `tag` lets TraceDevice read both from the cubin."""
+    return f"""
+__constant__ int tag_{name}[] = {{{TAG}, {steps}, {factor}}};
+extern "C" __global__ void {name}(const float* x, float* y, int n{extra}) {{
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= n) return;
+  float work = x[i];
+#pragma unroll 1
+  for (int step = 0; step < {steps}; step++) work = work * 0.5f + 0.25f;
+  y[i] = work > tag_{name}[0] ? work : {factor} * x[i];
+  {spoil}
+}}
+"""
+
+
+def _tag(step):
+    cubin = step.code.cubin
+    return struct.unpack_from("<ii", cubin, cubin.index(struct.pack("<i", TAG)) + 4)
+
+
+class TraceDevice:
+    """Runs programs made of `twice_source` kernels."""
+
+    def __init__(self):
+        self.hardware = Hardware("NVIDIA Trace 1", "sm_90", 132)
+        self.environment = {"driver": "unknown"}
+        self.quiet = True
+        self.observed = lambda program, outputs: outputs  # a test's way to spoil results
+        self.sampled = lambda programs: None
+        self.rounds = 0
+        self.use_noise("h100/quiet/gemm/cold/us")
+
+    def use_noise(self, key):
+        twins = np.load(DATA / "timings.npz")[key][:, :, :2].reshape(-1)
+        self._noise, self._taken = twins / np.median(twins), 0
+
+    @contextmanager
+    def bench(self, contents, timeout_s):
+        self._contents = contents
+        yield self
+
+    def observe(self, program):
+        memory = {b.name: self._contents[b.name].view("f") for b in program.buffers if b.role is Role.INPUT}
+        for step in program.steps:
+            source, target = step.call.buffer_names[:2]
+            if step.code.entry.encode() not in step.code.cubin:
+                raise DeviceFaultError(f"kernel {step.code.kernel}: named symbol not found")
+            memory[target] = memory[source] * np.float32(_tag(step)[1])
+        outputs = self.observed(program, {b.name: memory[b.name] for b in program.buffers if b.is_output})
+        return Observation({name: [array.view("u1")] * len(POISONS) for name, array in outputs.items()}, [], {})
+
+    def sample(self, programs, rounds, cache):
+        self.sampled(programs)
+        self.rounds += rounds
+        positions = self._taken + np.arange(rounds * len(programs)).reshape(rounds, -1)
+        self._taken += positions.size
+        typical_us = [US_PER_STEP * sum(_tag(step)[0] for step in program.steps) for program in programs]
+        return Samples(self._noise.take(positions, mode="wrap") * typical_us, "stream")
+
+    def is_quiet(self):
+        return self.quiet
+
+    def close(self):
+        pass
