@@ -51,7 +51,7 @@ class Gate:
 
     def run(self, request: Request, hardware: Hardware) -> Outcome:
         try:
-            workload, builds = build_all(request, self.settings, self._compiler, hardware.arch)
+            workload, builds = build_all(request, self.settings, self._compiler, hardware)
         except CompileError as error:
             return Outcome(self._not_compiled(request, hardware, error))
         for build in builds:

@@ -24,6 +24,7 @@ class Job:
     units: list[Unit]
     sites: list[Site]
     buffers: Mapping[str, Buffer]
+    sm_count: int
 
     def program(self, codes: list[dict[str, Code]]) -> Program:
         """The launches, with the given machine code for each unit."""

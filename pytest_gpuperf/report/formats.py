@@ -7,7 +7,7 @@ from dataclasses import asdict
 from tabulate import tabulate
 
 from pytest_gpuperf.report.summary import RunReport, last_line, toolkit_warnings
-from pytest_gpuperf.report.table import by_hardware, notes, table
+from pytest_gpuperf.report.table import by_hardware, note_blocks, table
 
 JSON_FORMAT = 1
 
@@ -21,9 +21,7 @@ def as_terminal(run: RunReport) -> list[str]:
             tabulate(rows, headers, colalign=alignments, disable_numparse=True),
             "",
         ]
-        for call in calls:
-            if said := notes(call):
-                lines += [call.label, *(f"  {line}" for line in said), ""]
+        lines += [line for block in note_blocks(calls) for line in (*block, "")]
     return [*lines, *run.remarks, *toolkit_warnings(run.calls), last_line(run)]
 
 
@@ -53,6 +51,6 @@ def as_markdown(run: RunReport) -> str:
             f"## {_escaped(hardware)}",
             tabulate(cells, headers, "pipe", colalign=alignments, disable_numparse=True),
         ]
-        blocks += [_fenced([call.label, *(f"  {line}" for line in said)]) for call in calls if (said := notes(call))]
+        blocks += map(_fenced, note_blocks(calls))
     blocks.append(_fenced([*run.remarks, *toolkit_warnings(run.calls), last_line(run)]))
     return "\n\n".join(blocks) + "\n"

@@ -94,3 +94,12 @@ def notes(report: CallReport, *, failed_only: bool = False) -> list[str]:
             lines.append(f"{', '.join(names)}: {verdict}")
             lines += [f"  {line}" for note in said for line in note.splitlines()]
     return lines
+
+
+def note_blocks(reports: Sequence[CallReport]) -> list[list[str]]:
+    """The notes of all tests, each under the tests of which it is said."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for report in reports:
+        if said := notes(report):
+            groups.setdefault(tuple(said), []).append(report.label)
+    return [[*labels, *(f"  {line}" for line in said)] for said, labels in groups.items()]

@@ -15,12 +15,9 @@ from pytest_gpuperf.toolchain.flags import anchored
 from pytest_gpuperf.toolchain.nvcc import in_parallel
 from pytest_gpuperf.toolchain.units import CubinUnit
 from pytest_gpuperf.workload.binding import MAIN, Workload, bind
-from pytest_gpuperf.workload.hardware import Hardware
+from pytest_gpuperf.workload.hardware import SM_REGISTERS, WARP, Hardware, block_registers
 from pytest_gpuperf.workload.kernel import Launch, Source
 from pytest_gpuperf.workload.program import Program
-
-_BLOCK_REGISTERS = 65536
-_REGISTER_GRANULE, _WARP = 8, 32
 
 
 @dataclass(frozen=True)
@@ -71,10 +68,14 @@ def _kernels_by_source(launches: list[Launch]) -> dict[Source, list[str]]:
     return names
 
 
-def build_all(request: Request, settings: Settings, compiler: Compiler, arch: str) -> tuple[Workload, list[Build]]:
+def build_all(
+    request: Request, settings: Settings, compiler: Compiler, hardware: Hardware
+) -> tuple[Workload, list[Build]]:
     files = {variant: _kernels_by_source(launches) for variant, launches in request.variants.items()}
     places = [(variant, source) for variant, sources in files.items() for source in sources]
-    read = in_parallel(lambda at: compiler.read(_with_project(at[1], settings), files[at[0]][at[1]], arch), places)
+    read = in_parallel(
+        lambda at: compiler.read(_with_project(at[1], settings), files[at[0]][at[1]], hardware.arch), places
+    )
     units = dict(zip(places, read, strict=True))
     workload = bind(
         {
@@ -89,7 +90,9 @@ def build_all(request: Request, settings: Settings, compiler: Compiler, arch: st
             Site(sources.index(launch.kernel.source), launch.kernel.name, call)
             for launch, call in zip(launches, workload.calls[variant], strict=True)
         ]
-        jobs[variant] = Job(compiler, [units[variant, source] for source in sources], sites, workload.buffers)
+        jobs[variant] = Job(
+            compiler, [units[variant, source] for source in sources], sites, workload.buffers, hardware.sm_count
+        )
     plans = plan_builds(request, settings)
     tasks = list(dict.fromkeys((plan.variant, pipeline_named(plan.pipeline)) for plan in plans))
     products = dict(zip(tasks, in_parallel(lambda task: task[1].build(jobs[task[0]]), tasks), strict=True))
@@ -112,8 +115,7 @@ def check_launchable(program: Program, hardware: Hardware) -> None:
                 f"build it with -arch={hardware.arch}"
             )
         bound, required = (cubin.block_attribute(code.entry, attribute) for attribute in (MAX_THREADS, REQNTID))
-        per_warp = -(-code.registers // _REGISTER_GRANULE) * _REGISTER_GRANULE * _WARP
-        limits = {f"its {code.registers} registers a thread": _BLOCK_REGISTERS // max(per_warp, 1) * _WARP}
+        limits = {f"its {code.registers} registers a thread": SM_REGISTERS // block_registers(code.registers, 1) * WARP}
         limits |= {"its __launch_bounds__": math.prod(bound)} if bound else {}
         for call in {step.call for step in program.steps if step.code.code_hash == code.code_hash}:
             if required and call.block != required:

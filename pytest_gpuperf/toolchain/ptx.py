@@ -1,7 +1,7 @@
 """The top-level structure of a PTX module: what it declares, and what each kernel reaches."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pytest_gpuperf.workload.parameters import Parameter
@@ -64,9 +64,14 @@ class PtxModule:
     def _head(self, entry: str) -> str:
         return self.code(entry).partition("{")[0]
 
-    def edited(self, entry: str, edit: Callable[[str], str]) -> "PtxModule":
+    def text(self, entry: str) -> str:
+        """The kernel's definition, as it is written."""
         item = self._kernel(entry)
-        return PtxModule(self._text[: item.start] + edit(self._text[item.start : item.end]) + self._text[item.end :])
+        return self._text[item.start : item.end]
+
+    def with_kernel(self, entry: str, text: str) -> "PtxModule":
+        item = self._kernel(entry)
+        return PtxModule(self._text[: item.start] + text + self._text[item.end :])
 
     def parameters(self, entry: str) -> list[Parameter]:
         """What PTX tells: sizes, and integer from float, but not signedness or what a pointer points at."""

@@ -1,9 +1,11 @@
 """What baselines are kept apart by."""
 
+import math
 import re
 from dataclasses import dataclass
 
 NO_GPU = "no-gpu"
+SM_REGISTERS, WARP = 65536, 32
 # With no card and no baseline to ask, launches are sized for each architecture's best-known card.
 _USUAL_SM_COUNTS = {"sm_75": 40, "sm_80": 108, "sm_86": 82, "sm_89": 128, "sm_100": 148, "sm_120": 170}
 _H100_SM_COUNT = 132
@@ -18,6 +20,11 @@ _SHARED_KB = {
     "sm_100": 227,
     "sm_120": 99,
 }
+
+
+def block_registers(per_thread: int, threads: int) -> int:
+    """Registers are handed out to whole warps, eight a thread at a time."""
+    return math.ceil(max(per_thread, 1) / 8) * 8 * math.ceil(threads / WARP) * WARP
 
 
 @dataclass(frozen=True)

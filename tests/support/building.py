@@ -6,13 +6,14 @@ from pathlib import Path
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.stages.build import build_all
 from pytest_gpuperf.stages.request import Request, all_variants
+from pytest_gpuperf.workload.hardware import Hardware
 
 
 def builds_of(compiler, launches, *, pipelines=("vendor", "specialize"), arch="sm_90"):
     settings = dict.fromkeys(field.name for field in fields(Settings))
     settings |= {"pipelines": pipelines, "defines": (), "include_dirs": (), "options": (), "options_dir": Path()}
     request = dict.fromkeys(field.name for field in fields(Request)) | {"variants": all_variants(launches, None)}
-    _, builds = build_all(Request(**request), Settings(**settings), compiler, arch)
+    _, builds = build_all(Request(**request), Settings(**settings), compiler, Hardware.without_gpu(arch))
     return {build.name: build for build in builds}
 
 
