@@ -91,7 +91,7 @@ class _Reader:
     def ini(self, name: str, parse: Callable[[Any], T]) -> T:
         try:
             return parse(self._config.getini(_key(name)))
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, pytest.UsageError) as error:
             raise pytest.UsageError(f"the ini key {_key(name)}: {error}") from None
 
     def flag(self, name: str) -> bool:

@@ -15,7 +15,7 @@ _STRUCTURE = re.compile(
     | \bnamespace\b(?P<namespace>(?:[\w\s:]|^\#.*$|\(\(.*?\)\))*)\{{ | (?P<open>\{{) | (?P<close>\}})""",
     re.MULTILINE | re.VERBOSE,
 )
-_TOKEN = re.compile(rf"{_SKIPPED} | (?P<token>[\w$\x80-\xff]+|::|\.\.\.|\S)", re.MULTILINE | re.VERBOSE)
+_TOKEN = re.compile(rf"{_SKIPPED} | (?P<token>[\w$\\\x80-\xff]+|::|\.\.\.|\S)", re.MULTILINE | re.VERBOSE)
 _NOT_A_NAME = {"__attribute__", "__declspec", "decltype", "__decltype", "alignas", "noexcept", "requires"}
 _QUALIFIERS = {"const", "volatile", "__restrict__", "__restrict", "struct", "class", "enum", "typename"}
 _TYPE_WORDS = {"void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned"}
@@ -29,7 +29,13 @@ class Token:
 
     @property
     def is_word(self) -> bool:
-        return bool(re.match(r"[A-Za-z_$\x80-\xff]", self.text))
+        return bool(re.match(r"[A-Za-z_$\\\x80-\xff]", self.text))
+
+    @property
+    def readable(self) -> str:
+        """The preprocessor leaves a letter outside ASCII as UTF-8 bytes, or as an escape."""
+        text = self.text.encode("latin-1").decode(errors="replace")
+        return re.sub(r"\\U(\w{8})", lambda escape: chr(int(escape[1], 16)), text)
 
 
 @dataclass(frozen=True)
@@ -125,7 +131,7 @@ def _definition(text: str, start: int, scope: list[str]) -> Definition | None:
             before.pop()
         if not before or before[-1] in _NOT_A_NAME:
             continue
-        names = [before.pop()]
+        names = [Token(before.pop(), 0).readable]
         while len(before) > 1 and before[-1] == "::" and before[-2] != "void":
             names.insert(0, before[-2])
             del before[-2:]

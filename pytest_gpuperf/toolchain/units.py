@@ -9,7 +9,7 @@ from pytest_gpuperf.toolchain.cubin import Cubin
 from pytest_gpuperf.toolchain.definitions import Definition
 from pytest_gpuperf.toolchain.flags import Flags
 from pytest_gpuperf.toolchain.names import CppName, ambiguous_kernel, find_entry, unknown_kernel
-from pytest_gpuperf.toolchain.preprocess import BYTE_TEXT, Preprocessed
+from pytest_gpuperf.toolchain.preprocess import Preprocessed
 from pytest_gpuperf.toolchain.ptx import PtxModule
 from pytest_gpuperf.workload.parameters import Parameter
 
@@ -70,7 +70,7 @@ def source_signature(
     candidates = tuple(d for d in definitions if d.qualified == qualified and _could_declare(d, unnamed))
     written = candidates[0].parameters if candidates else ()
     names = {
-        position: declarator.name.text.encode(BYTE_TEXT).decode(errors="replace")
+        position: declarator.name.readable
         for position, declarator in enumerate(written)
         if declarator.name and not declarator.is_pack
     }

@@ -1,0 +1,157 @@
+import codecs
+import json
+import os
+import subprocess
+
+import pytest
+from support import DATA
+from support.project import twice_test
+
+from pytest_gpuperf.baselines.format import dumps, loads
+from pytest_gpuperf.baselines.store import file_name
+
+TWO_TESTS = twice_test("test_one"), twice_test("test_two", n=2048)
+
+
+def test_a_second_update_changes_no_byte(project, device):
+    project.update()
+    before = project.baselines
+    project.update().ends("unchanged")
+    assert project.baselines == before != {}
+
+
+def test_only_an_update_writes(project, traces):
+    project.gate().ends("new")
+    assert not (project.path / "baselines").exists()
+
+
+def test_updating_one_test_leaves_the_others(project, device):
+    project.tests(*TWO_TESTS)
+    project.update()
+    before = project.baselines
+    project.kernel(22000)
+    project.update("-k", "one", "--gpuperf-prune")
+    assert [before[path] == data for path, data in project.baselines.items()] == [False, True]
+
+
+def test_a_wrong_result_is_never_stored(project, device):
+    project.update()
+    before = project.baselines
+    project.kernel(factor=3)
+    project.run("--gpuperf-update").ends("wrong", fails=True)
+    project.tests(twice_test(after="assert (result[y] == 2 * x).all()").replace("reference=2 * x,", ""))
+    run = project.run("--gpuperf-update")
+    assert (run.outcomes, run.build()["recorded"]) == ({"failed": 1}, False)
+    assert project.baselines == before
+
+
+def test_two_branches_that_update_different_tests_merge(project, traces):
+    def git(*words):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+        subprocess.run(["git", *identity, *words], check=True, capture_output=True)
+
+    project.tests(*TWO_TESTS)
+    project.update()
+    git("init", "-b", "base"), git("add", "baselines"), git("commit", "-m", "base")
+    project.kernel(22000)
+    for test in ("one", "two"):
+        git("checkout", "-b", test, "base")
+        project.update("-k", test)
+        git("commit", "-am", test)
+    git("merge", "--no-edit", "one")
+    assert project.gate().verdicts == ["unchanged"] * 2
+
+
+def test_named_calls_have_baselines_of_their_own_and_dropped_ones_go(project, traces):
+    second = "gpuperf(twice(8, 256, (x[:2048], Out(2048, 'f4'), 2048)), name='half')"
+    project.tests(twice_test(after=second))
+    project.update()
+    assert [(test["name"], test["verdict"]) for test in project.gate().tests] == [
+        (None, "unchanged"),
+        ("half", "unchanged"),
+    ]
+    project.tests(twice_test())
+    project.update()
+    assert [list(json.loads(data)["calls"]) for data in project.baselines.values()] == [[""]]
+
+
+def test_orphans_are_listed_and_only_pruning_removes_them(project, traces):
+    project.tests(*TWO_TESTS)
+    project.tests(twice_test("test_three", n=1024), name="test_other.py")
+    project.update()
+    project.tests(TWO_TESTS[0])
+    (project.path / "test_other.py").unlink()
+    project.update().says("test_it.py::test_two no longer exists", "test_other.py::test_three no longer exists")
+    assert len(project.baselines) == 3
+    project.run("--gpuperf-prune").says("Removed")
+    assert len(project.baselines) == 1
+
+
+@pytest.mark.parametrize(
+    ("other_file", "args"),
+    [
+        (None, ["test_it.py::test_one"]),
+        (None, ["--deselect", "test_other.py"]),
+        ("syntax error", ["--continue-on-collection-errors"]),
+        ("import pytest\npytest.importorskip('missing')", []),
+    ],
+)
+def test_pruning_spares_tests_that_were_only_not_run(project, other_file, args):
+    project.tests(*TWO_TESTS)
+    project.tests(twice_test("test_three", n=1024), name="test_other.py")
+    project.update()
+    if other_file:
+        project.write("test_other.py", other_file)
+    project.run("--gpuperf-prune", *args)
+    assert len(project.baselines) == 3
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[:100], "damaged"),
+        (lambda data: b"", "damaged"),
+        (lambda data: b"<<<<<<< ours\n" + data, "conflict markers"),
+        (lambda data: data.replace(b'"format": 1', b'"format": 2'), "Upgrade"),
+        (lambda data: data.replace(b'"launches"', b'"other"'), "lacks 'launches'"),
+    ],
+)
+def test_a_damaged_baseline_fails_its_test_and_stays_as_it_is(project, damage, message):
+    project.update()
+    ((path, data),) = project.baselines.items()
+    path.write_bytes(damage(data))
+    project.run("--gpuperf-update").ends("invalid", fails=True).says(path.name, message)
+    assert path.read_bytes() == damage(data)
+
+
+def test_a_baseline_with_crlf_and_a_bom_reads_as_clean(project):
+    project.update()
+    ((path, data),) = project.baselines.items()
+    path.write_bytes(codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n"))
+    project.gate().ends("unchanged")
+
+
+def test_a_write_that_fails_leaves_the_old_baseline_whole(project, monkeypatch):
+    def disk_full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    project.update()
+    before = project.baselines
+    project.kernel(21000)
+    monkeypatch.setattr(os, "fsync", disk_full)
+    project.run("--gpuperf-update").says("cannot write the baseline", "No space left")
+    assert project.baselines == before
+
+
+def test_every_test_id_gets_a_safe_file_name_of_its_own():
+    ids = ["t.py::t[a/b]", "t.py::t[../..]", "t.py::t[A]", "t.py::t[a]", "t.py::t[é]", "t.py::t[" + "x" * 400 + "]"]
+    names = [file_name(test) for test in ids]
+    assert len({name.lower() for name in names}) == len(ids)
+    assert all(name.isascii() and "/" not in name and len(name) < 120 for name in names)
+
+
+def test_a_format_1_baseline_opens_whole():
+    data = (DATA / "baseline-format-1.json").read_bytes()
+    baseline = loads(data)
+    assert len(baseline.calls[""]["vendor"].timing.samples_us) == 16
+    assert json.loads(dumps(baseline))["calls"] == json.loads(data)["calls"]

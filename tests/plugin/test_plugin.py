@@ -1,0 +1,86 @@
+import json
+
+import pytest
+from support.project import twice_test
+
+from pytest_gpuperf.plugin import options
+
+
+def test_a_run_that_does_not_use_the_fixture_imports_nothing_heavy(project):
+    project.write(
+        "test_it.py",
+        """
+        import atexit, sys
+        HEAVY = {"numpy", "scipy", "cupy", "tabulate", "elftools", "pynvml", "cuda"}
+        def test_light():
+            atexit.register(lambda: print("imported:", sorted(HEAVY.intersection(sys.modules))))
+        """,
+    )
+    assert "imported: []" in project._pytester.runpytest_subprocess().outlines
+
+
+def test_the_gate_runs_only_the_tests_that_use_the_fixture(project):
+    project.tests(twice_test(), "def test_other(): assert False")
+    assert project.gate().outcomes == {"passed": 1, "deselected": 1}
+
+
+def test_with_no_option_numerics_are_checked_and_nothing_is_timed(project, device):
+    project.tests(twice_test(after="assert (result[y] == 2 * x).all()"))
+    assert project.run().ends("passed").build()["median_us"] is None
+    project.kernel(factor=3)
+    project.run().ends("wrong", fails=True)
+
+
+def test_update_does_not_swallow_the_path_after_it(project):
+    project.tests(twice_test(), name="test_other.py")
+    assert [test["id"] for test in project.update("test_other.py").tests] == ["test_other.py::test_twice"]
+
+
+@pytest.mark.parametrize(("text", "fraction"), [("0.02", 0.02), ("2.5%", 0.025), ("2,5 %", 0.025), ("0", 0)])
+def test_thresholds_parse_as_people_write_them(pytester, text, fraction):
+    assert options.read(pytester.parseconfig("--gpuperf-threshold", text)).threshold == fraction
+
+
+def test_each_option_is_also_an_ini_key_and_the_command_line_wins(pytester, monkeypatch):
+    pytester.makepyprojecttoml("""
+        [tool.pytest.ini_options]
+        gpuperf = true
+        gpuperf_update = "new"
+        gpuperf_threshold = 0.05
+        gpuperf_pipelines = ["vendor", "specialize"]
+        gpuperf_baselines = "my baselines"
+        gpuperf_timeout = 7
+    """)
+    monkeypatch.chdir(pytester.mkdir("sub"))
+    settings = options.read(pytester.parseconfig("--gpuperf-timeout=9"))
+    assert (settings.gating, settings.update, settings.threshold, settings.timeout_s) == (True, "new", 0.05, 9)
+    assert (settings.pipelines, settings.baselines) == (("vendor", "specialize"), pytester.path / "my baselines")
+
+
+def test_a_reference_function_is_not_called_when_nothing_can_run(project):
+    project.tests(twice_test().replace("2 * x", "lambda: 1 / 0"))
+    project.gate().ends("new")
+
+
+def test_tolerances_can_be_given_for_each_output(project, traces):
+    project.tests(twice_test(call="rtol={y: 0.02}, atol=0").replace("2 * x", "lambda: {y: 2.02 * x}"))
+    project.run().ends("passed")
+    project.tests(twice_test(call="rtol={y: 0.005}, atol=0").replace("2 * x", "lambda: {y: 2.02 * x}"))
+    project.run().ends("wrong", fails=True)
+
+
+def test_gpu_samples_reach_pytest_benchmark(project, device):
+    build = project.gate("--benchmark-json=samples.json", "--benchmark-save=gpu").ends("new").build()
+    stats = json.loads((project.path / "samples.json").read_text())["benchmarks"][0]["stats"]
+    assert (stats["median"] * 1e6, stats["rounds"]) == (pytest.approx(build["median_us"]), build["rounds"])
+    assert len(list(project.path.glob(".benchmarks/*/*_gpu.json"))) == 1
+
+
+def test_it_works_without_pytest_benchmark(project, traces):
+    project.gate("-p", "no:benchmark").ends("new")
+
+
+def test_reports_arrive_from_xdist_workers(project):
+    project.tests(twice_test(), twice_test("test_more", n=2048))
+    project.update()
+    assert project.gate("-n", "2", "--gpuperf-device=cpu", subprocess=True).verdicts == ["unchanged"] * 2
