@@ -74,7 +74,7 @@ def test_a_grid_that_is_small_or_does_not_divide_stays(compiler, tmp_path, grid)
 def test_merged_blocks_give_the_same_bits(project, gpu, case):
     project.write("k.cu", source(MERGED[case]))
     project.tests(f"""
-        @pytest.mark.parametrize(("types", "dtype"), [("float,float", "f"), ("half,float", "e"), ("double,double", "d")])
+        @pytest.mark.parametrize("types, dtype", [("float,float", "f"), ("half,float", "e"), ("double,double", "d")])
         def test_product(gpuperf, types, dtype):
             a, b = (gpuperf.rng.standard_normal(shape).astype(dtype) for shape in ({BATCH, M, K}, {K, N}))
             c = Out({BATCH, M, N}, dtype)
