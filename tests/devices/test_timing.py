@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
@@ -15,6 +17,12 @@ if "pytest_gpuperf.devices.cuda.worker" in sys.orig_argv:
         time.sleep(0.003)
         launch(self)
     Launcher.__call__ = slowly
+"""
+NO_FIXED_ADDRESSES = """
+import sys
+if "pytest_gpuperf.devices.cuda.worker" in sys.orig_argv:
+    from cuda.bindings import driver
+    driver.cuMemAddressReserve = lambda *arguments: (driver.CUresult.CUDA_ERROR_NOT_SUPPORTED, None)
 """
 
 
@@ -81,3 +89,20 @@ def test_a_const_pointer_that_is_written_through_is_not_taken_for_read_only(proj
             gpuperf(Kernel("liar.cu", "liar")(1, 128, (InOut(np.zeros(1, "f4")), Out(128, "f4"))))
     """)
     assert project.gate("--gpuperf-pipelines=vendor,specialize").ends("new").build("specialize")["fallback"] is None
+
+
+def test_buffers_get_the_same_addresses_in_every_process(project):
+    project.write("where.cu", "__global__ void where(size_t* y) { *y = (size_t)y; }")
+    project.tests("""
+        def test_where(gpuperf):
+            y = Out(1, "u8")
+            print("address", gpuperf(Kernel("where.cu", "where")(1, 1, (y,)))[y][0])
+    """)
+    here, elsewhere = (re.search(r"address (\d+)", project.run(subprocess=new).output)[1] for new in (False, True))
+    assert here == elsewhere
+
+
+def test_a_card_that_cannot_choose_addresses_still_runs(project):
+    project.write("plain/sitecustomize.py", NO_FIXED_ADDRESSES)
+    project.write("conftest.py", f"import sys; sys.path.insert(0, {str(project.path / 'plain')!r})")
+    assert project.gate(subprocess=True).ends("new").build()["checked_on"] == "gpu"

@@ -10,6 +10,7 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
+from pytest_gpuperf.devices.cuda.allocator import make_allocator
 from pytest_gpuperf.devices.cuda.nvml import read_environment
 
 # Far longer than the host needs to queue a batch, and short enough to be only a pause if it is hit.
@@ -31,6 +32,7 @@ class Card:
         self._result = runtime.malloc(8)
         self._flush_bytes = 2 * self._properties["l2CacheSize"]
         self._flush = runtime.malloc(self._flush_bytes)
+        self.allocator = make_allocator()
 
     def describe(self) -> dict[str, object]:
         properties = self._properties

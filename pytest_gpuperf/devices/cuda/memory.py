@@ -4,13 +4,13 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
+from pytest_gpuperf.devices.cuda.allocator import OutOfMemoryError
 from pytest_gpuperf.devices.cuda.card import Card
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.workload.program import ALIGNMENT_BYTES, Buffer, Role, StrayWrite
 
 # Wide enough for an index that is off by a whole row of most matrices.
 GUARD_BYTES = 256 * ALIGNMENT_BYTES
-_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 
 
 class DeviceBuffer:
@@ -23,7 +23,7 @@ class DeviceBuffer:
         # What must be put back before each run is kept on the card too, after the second guard band.
         has_original = content is not None and buffer.role is not Role.INPUT
         guarded = -(-self._size // ALIGNMENT_BYTES) * ALIGNMENT_BYTES + 2 * GUARD_BYTES
-        self._base = _allocate(guarded + self._size * has_original, buffer)
+        self._base = _allocate(card, guarded + self._size * has_original, buffer)
         self.address = self._base + GUARD_BYTES
         self._original = self._base + guarded if has_original else None
         if content is not None:
@@ -72,16 +72,11 @@ class DeviceBuffer:
     def read(self) -> NDArray[np.uint8]:
         return self._card.download(self.address, self._size)
 
-    def free(self) -> None:
-        runtime.free(self._base)
 
-
-def _allocate(size: int, buffer: Buffer) -> int:
+def _allocate(card: Card, size: int, buffer: Buffer) -> int:
     try:
-        return int(runtime.malloc(size))
-    except runtime.CUDARuntimeError as error:
-        if error.status != _OUT_OF_MEMORY:
-            raise
+        return card.allocator.allocate(size)
+    except OutOfMemoryError:
         free, total = runtime.memGetInfo()
         raise InputError(
             f"`{buffer.name}` needs {size / 1e9:.2f} GB on the GPU, which has {free / 1e9:.2f} GB free "

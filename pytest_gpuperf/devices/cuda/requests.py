@@ -35,10 +35,10 @@ class Requests:
         self._contents = contents
 
     def clear(self) -> None:
+        self._card.stream.synchronize()
         for program in self._programs.values():
             program.unload()
-        for buffer in self._buffers.values():
-            buffer.free()
+        self._card.allocator.free_all()
         self._contents, self._buffers, self._programs, self._warmed = {}, {}, {}, None
 
     def _load(self, program: Program) -> LoadedProgram:

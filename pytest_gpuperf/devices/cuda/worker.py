@@ -40,7 +40,7 @@ def main() -> None:
         except InputError as error:
             reply = Failed(str(error), is_fault=False)
         except ImportError as error:
-            reply = Failed(f"CuPy does not import ({error}): install pytest-gpuperf[cu13]", is_fault=True)
+            reply = Failed(f"{error}: install pytest-gpuperf[cu13]", is_fault=True)
         except Exception as error:
             reply = Failed(str(error) or repr(error), is_fault=True)
         libc.fflush(None)  # what kernels printed
