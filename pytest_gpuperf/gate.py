@@ -97,7 +97,8 @@ class Gate:
             build = contestant.build
             judgement = judge(contestant, evidence, request, gating=self.settings.gating)
             fresh = fresh_entry(build, request.cache, evidence.race, self.device.environment if self.device else {})
-            recorded = should_record(update, judgement.verdict, entries.get(build.name), fresh)
+            stored = entries.get(build.name)
+            recorded = should_record(update, judgement.verdict, stored, fresh, was_judged=found.same_hardware)
             if recorded:
                 entries[build.name] = fresh
             reports.append(summarize(contestant, judgement, evidence, request, self.settings, recorded))

@@ -49,6 +49,7 @@ class BuildReport:
     gating: bool = True
     failed: bool = False
     recorded: bool = False
+    acceptable: bool = False  # whether an update would make it pass
     code_hash: str | None = None
     registers: int | None = None
     spill_bytes: int | None = None

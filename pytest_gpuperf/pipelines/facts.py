@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from pytest_gpuperf.pipelines.read_only import may_write_through
+from pytest_gpuperf.pipelines.protocol import Job
+from pytest_gpuperf.pipelines.read_only import may_hand_on, may_write_through
 from pytest_gpuperf.toolchain.ptx import PtxModule
-from pytest_gpuperf.toolchain.units import Signature
+from pytest_gpuperf.toolchain.units import CubinUnit, Signature
 from pytest_gpuperf.workload.kernel import Dim3
 from pytest_gpuperf.workload.parameters import Parameter
 from pytest_gpuperf.workload.program import Buffer, Call, Role
@@ -33,7 +34,23 @@ def _shared(values: Iterable[T]) -> T | None:
     return distinct.pop() if len(distinct) == 1 else None
 
 
-def facts_of(call: Call, signature: Signature, ptx: PtxModule, buffers: Mapping[str, Buffer]) -> Facts:
+def reachable_indirectly(job: Job) -> set[str]:
+    """The buffers whose address one launch may leave in memory for another, as in a table of pointers."""
+    found = set()
+    for site in set(job.sites) if len(job.sites) > 1 else ():
+        unit = job.units[site.unit]
+        entry = unit.kernels[site.kernel].entry
+        for position, argument in enumerate(site.call.arguments):
+            if isinstance(argument.value, str) and (
+                isinstance(unit, CubinUnit) or may_hand_on(unit.ptx.code(entry), entry, position)
+            ):
+                found.add(argument.value)
+    return found
+
+
+def facts_of(
+    call: Call, signature: Signature, ptx: PtxModule, buffers: Mapping[str, Buffer], indirect: set[str]
+) -> Facts:
     def only_reads(position: int, parameter: Parameter) -> bool:
         """`const` can be cast away, so the code must bear it out."""
         return parameter.points_at_const and not may_write_through(ptx.code(signature.entry), signature.entry, position)
@@ -46,7 +63,7 @@ def facts_of(call: Call, signature: Signature, ptx: PtxModule, buffers: Mapping[
                 constants.add((position, argument.value))
             continue
         aligned.add(position)
-        alone = names.count(argument.value) == 1
+        alone = names.count(argument.value) == 1 and argument.value not in indirect
         if buffers[argument.value].role is Role.INPUT or (alone and only_reads(position, parameter)):
             read_only.add(position)
         # `__restrict__` promises more than that no other parameter points here: the compiler also

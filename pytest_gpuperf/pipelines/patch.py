@@ -10,13 +10,17 @@ from pytest_gpuperf.pipelines.facts import Facts
 from pytest_gpuperf.toolchain.definitions import Definition
 from pytest_gpuperf.workload.program import ALIGNMENT_BYTES
 
-# Copying bits suits every scalar type, and still compiles in a template's other instantiations.
-_HELPER = """\
-template <class T, class Bits>
-static __attribute__((device)) inline __attribute__((always_inline)) T __gpuperf_constant(T value, Bits bits) {
+_INLINE = "static __attribute__((device)) inline __attribute__((always_inline))"
+# Both also compile in a template's other instantiations, where the parameter has another type.
+_HELPERS = f"""\
+template <class T, class Bits> {_INLINE} T __gpuperf_constant(T value, Bits bits) {{
   if (sizeof(T) == sizeof(Bits)) __builtin_memcpy((void*)&value, &bits, sizeof(Bits));
   return value;
-}
+}}
+template <class T> {_INLINE} T __gpuperf_aligned(T other) {{ return other; }}
+template <class T> {_INLINE} T* __gpuperf_aligned(T* pointer) {{
+  return (T*)__builtin_assume_aligned((const void*)pointer, {ALIGNMENT_BYTES});
+}}
 """
 _BITS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 8: "unsigned long long"}
 
@@ -45,7 +49,7 @@ def _edits(definition: Definition, facts: Facts) -> Iterator[Edit]:
             bits = int.from_bytes(constants[position], "little")
             value = f"__gpuperf_constant({given}, ({_BITS[len(constants[position])]}){bits:#x}ull)"
         elif position in facts.aligned:
-            value = f"(decltype(+{given}))__builtin_assume_aligned((const void*){given}, {ALIGNMENT_BYTES})"
+            value = f"__gpuperf_aligned({given})"
         elif position not in facts.unaliased:
             continue
         if position in facts.unaliased and not {"__restrict__", "__restrict"} & set(declarator.words):
@@ -60,7 +64,7 @@ def _edits(definition: Definition, facts: Facts) -> Iterator[Edit]:
 
 
 def patched(text: str, facts: Mapping[Definition, Facts]) -> str:
-    pieces, position = [_HELPER], 0
+    pieces, position = [_HELPERS], 0
     for start, length, replacement in sorted(e for item in facts.items() for e in _edits(*item)):
         pieces += [text[position:start], replacement]
         position = start + length

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 _INSTRUCTION = re.compile(r"(?<![\w.$%])([a-z]\w*(?:\.[\w:]+)+)\s+((?:\{[^};]*\}|[^,;{}])+)(?:,([^;]*))?;")
-_REGISTER = re.compile(r"%\w+")
+_REGISTER = re.compile(r"(?<![\w.$])[%A-Za-z_$][\w$]*")  # in inline assembly, a name needs no %
 _PLAIN_LOAD = re.compile(r"\bld\.global(?=(?:\.v\d)?\.[bsuf]\d+\s[^;\[]*\[(%\w+))")
 
 
@@ -51,11 +51,22 @@ def _from_pointers(assignments: list[_Assignment], entry: str, pointers: Collect
     return found
 
 
+def _accesses(body: str, entry: str, position: int) -> tuple[list[str], set[str]]:
+    """The memory instructions other than loads, and the registers derived from that pointer parameter."""
+    instructions = [m[0] for m in _INSTRUCTION.finditer(body) if "[" in m[0] and not m[1].startswith("ld.")]
+    return instructions, _from_pointers(_assignments(body), entry, {position})
+
+
 def may_write_through(body: str, entry: str, position: int) -> bool:
     """Whether the kernel uses that pointer parameter for any access but a load, or hands it on."""
-    derived = _from_pointers(_assignments(body), entry, {position})
-    accesses = (m[0] for m in _INSTRUCTION.finditer(body) if "[" in m[0] and not m[1].startswith("ld."))
-    return any(derived.intersection(_REGISTER.findall(access)) for access in accesses)
+    instructions, derived = _accesses(body, entry, position)
+    return not derived.isdisjoint(_REGISTER.findall("".join(instructions)))
+
+
+def may_hand_on(body: str, entry: str, position: int) -> bool:
+    """Whether the kernel stores that pointer itself, or passes it to a function that could."""
+    instructions, derived = _accesses(body, entry, position)
+    return not derived.isdisjoint(_REGISTER.findall(re.sub(r"\[.*?\]", "", "".join(instructions))))
 
 
 def with_read_only_loads(body: str, entry: str, pointers: Collection[int], read_only: Collection[int]) -> str:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from pytest_gpuperf.errors import CompileError, InputError
-from pytest_gpuperf.pipelines.facts import Facts, common_facts, facts_of
+from pytest_gpuperf.pipelines.facts import Facts, common_facts, facts_of, reachable_indirectly
 from pytest_gpuperf.pipelines.merge import Merger
 from pytest_gpuperf.pipelines.patch import patched
 from pytest_gpuperf.pipelines.protocol import Job, Product
@@ -89,13 +89,13 @@ class Specialize:
 
     def _facts(self, job: Job, index: int, unit: SourceUnit) -> dict[Definition, Facts]:
         """By definition, not by kernel: a template's instantiations share theirs."""
-        launches = defaultdict(list)
+        launches, indirect = defaultdict(list), reachable_indirectly(job)
         for site in dict.fromkeys(site for site in job.sites if site.unit == index):
             signature = unit.kernels[site.kernel]
             if not signature.definitions:
                 raise _NotApplicableError(f"the definition of {site.kernel} was not recognised in the source")
             for definition in signature.definitions:
-                launches[definition].append(facts_of(site.call, signature, unit.ptx, job.buffers))
+                launches[definition].append(facts_of(site.call, signature, unit.ptx, job.buffers, indirect))
         # Launch bounds would override the user's register limit.
         capped = any("maxrregcount" in option for option in unit.flags.others)
         return {definition: self._chosen(common_facts(facts), capped) for definition, facts in launches.items()}

@@ -1,6 +1,8 @@
 """Selects the tests that use the fixture, and learns which tests no longer exist."""
 
+import os
 from collections.abc import Generator
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +18,7 @@ class Collection:
         self._config, self._gating = config, settings.gating
         self._children: dict[str, set[str]] = {}  # of each file and class that was collected whole
         self.selected = 0
+        self.outside_root = False  # ids then depend on the command line, and do not lead to files
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(
@@ -37,6 +40,10 @@ class Collection:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.selected = sum(map(_uses_fixture, session.items))
+        paths = [self._config.invocation_params.dir / word.partition("::")[0] for word in self._config.args]
+        self.outside_root = any(
+            not Path(os.path.normpath(path)).is_relative_to(self._config.rootpath) for path in paths
+        )
 
     @property
     def seen(self) -> set[str]:
@@ -44,6 +51,8 @@ class Collection:
 
     def is_gone(self, test: str) -> bool:
         """True only where that is certain: a test that was just not looked at still exists."""
+        if self.outside_root:
+            return False
         place = test.partition("::")[0]
         if not (self._config.rootpath / place).exists():
             return True

@@ -63,12 +63,21 @@ class Reporting:
             session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     def _handle_orphans(self, *, ran_all: bool) -> None:
+        if self._session.collection.outside_root:
+            remark = (
+                f"The tests lie outside pytest's root directory, {self._config.rootpath}, so their ids depend on "
+                "the command line, and no baseline is adopted or pruned. Choose a root above them with --rootdir."
+            )
+            self._remarks[remark] = None
         lookup = self._session.lookup
+        # A test that failed before its baseline was looked for may be a renamed one.
+        unknown = [call.id for call in self._calls if call.id not in lookup.looked_up]
+        heirs = lookup.heirs()
         for path, orphan in lookup.orphans.items():
-            # A renamed test lives on its old baseline until it has one of its own on that hardware.
-            heirs = [test for taken, test in lookup.adopted.items() if taken.name == path.name]
-            if heirs and not lookup.store.path(path.parent.name, heirs[0]).exists():
-                remark = f"{self._shown(path)} now serves {heirs[0]}; --gpuperf-update stores it under that name"
+            if path in heirs:
+                remark = f"{self._shown(path)} now serves {heirs[path]}, until an update on that hardware"
+            elif self._settings.prune and unknown:
+                remark = f"Nothing was pruned: {unknown[0]} failed before it could claim a baseline"
             elif self._settings.prune and ran_all:
                 path.unlink()
                 remark = f"Removed {self._shown(path)}: {orphan.test} no longer exists"

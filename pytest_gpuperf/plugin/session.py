@@ -23,15 +23,16 @@ _LEDGER: "pytest.StashKey[Ledger]" = pytest.StashKey()
 
 class Session:
     def __init__(self, config: pytest.Config, settings: Settings, collection: Collection) -> None:
-        self._config, self.settings, self._collection = config, settings, collection
+        self._config, self.settings, self.collection = config, settings, collection
         self._no_gpu_reason = "--gpuperf-device=cpu was given"
+        self._has_failed = False  # the running test, as a subtest can without raising
 
     @cached_property
     def lookup(self) -> "Lookup":
         from pytest_gpuperf.baselines.lookup import Lookup
         from pytest_gpuperf.baselines.store import Store
 
-        return Lookup(Store(self.settings.baselines), self._collection.seen, self._collection.is_gone)
+        return Lookup(Store(self.settings.baselines), self.collection.seen, self.collection.is_gone)
 
     def _open_device(self) -> "Device | None":
         from pytest_gpuperf.devices import gpu
@@ -70,7 +71,7 @@ class Session:
             else f"No GPU, so numerics were not checked and nothing was timed: {self._no_gpu_reason}"
         )
         ledger = request.node.stash[_LEDGER] = Ledger(request.node.nodeid, gate, no_gpu)
-        return Gpuperf(request, gate, ledger, max(1, self._collection.selected))
+        return Gpuperf(request, gate, ledger, max(1, self.collection.selected))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
@@ -80,7 +81,7 @@ class Session:
         distributes = self._config.pluginmanager.has_plugin("dsession")
         if distributes and self.settings.prune:
             raise pytest.UsageError("--gpuperf-prune must see every test itself: run it with -n 0")
-        if (self._collection.selected or distributes) and (self.settings.device == "gpu" or self.settings.against):
+        if (self.collection.selected or distributes) and (self.settings.device == "gpu" or self.settings.against):
             _ = self.gate
 
     @pytest.hookimpl(wrapper=True)
@@ -93,15 +94,15 @@ class Session:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        ledger = item.stash.get(_LEDGER, None)
+        ledger, self._has_failed = item.stash.get(_LEDGER, None), False
         try:
             try:
                 yield
             except pytest.skip.Exception:
-                if ledger and ledger.skipped_for_output:
+                if ledger and ledger.skipped_for_output and not self._has_failed:
                     ledger.store(is_complete=False)
                 raise
-            if ledger:
+            if ledger and not self._has_failed:
                 ledger.store(is_complete=True)
         except GpuperfError as error:
             failure = self._plain_failure(item, error)
@@ -110,6 +111,9 @@ class Session:
                 raise pytest.skip.Exception(f"Only compiled. {ledger.no_gpu}", _use_item_location=True)
             return
         raise failure
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._has_failed |= report.failed
 
     def _plain_failure(self, item: pytest.Item, error: GpuperfError) -> BaseException:
         """A user's mistake shows its message, and no traceback of ours."""

@@ -34,7 +34,7 @@ def toolkit_warnings(calls: Sequence[CallReport]) -> list[str]:
 def _next_step(run: RunReport) -> str:
     builds = [build for call in run.calls for build in call.builds]
     open_ = {build.verdict for build in builds if build.gating and not build.recorded}
-    if any(call.verdict in BROKEN for call in run.calls):
+    if any(call.verdict in BROKEN for call in run.calls) or any(b.failed and not b.acceptable for b in builds):
         return f"Fix the failures, then: {run.command(*['--gpuperf'] * run.gating)}"
     if not run.gating:
         return f"To gate these kernels on their baselines: {run.command('--gpuperf')}"
@@ -62,7 +62,6 @@ def failure_message(call: CallReport, rerun: Sequence[str]) -> str:
     lines = [f"{call.verdict}: {call.label} on {call.hardware}", *notes(call, failed_only=True)]
     if call.verdict in WARNING:
         lines.append("--gpuperf-strict makes this warning a failure.")
-    against_baseline = any("min_speedup" not in note for build in call.builds if build.failed for note in build.notes)
-    if call.verdict == Verdict.NEW or (call.verdict not in BROKEN and against_baseline):
+    if all(build.acceptable for build in call.builds if build.failed):
         lines.append(f"To make this the baseline: {shlex.join(['pytest', '--gpuperf-update', *rerun])}")
     return "\n".join(lines)

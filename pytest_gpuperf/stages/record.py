@@ -31,10 +31,13 @@ def _circumstances(entry: Entry) -> object:
     )
 
 
-def should_record(mode: str | None, verdict: Verdict, stored: Entry | None, fresh: Entry) -> bool:
-    """An entry that still holds is never rewritten, so that a second update changes no byte."""
+def should_record(mode: str | None, verdict: Verdict, stored: Entry | None, fresh: Entry, *, was_judged: bool) -> bool:
+    """An entry that still holds is never rewritten, so that a second update changes no byte.
+
+    `was_judged` is false if the verdict is against other hardware's baseline, and so not against `stored`.
+    """
     if mode is None or verdict in BROKEN:
         return False
     if mode == "new":
-        return verdict in (Verdict.NEW, Verdict.IMPROVED) or (stored is None and verdict not in SLOWER)
+        return verdict not in SLOWER if stored is None else was_judged and verdict in (Verdict.NEW, Verdict.IMPROVED)
     return stored is None or verdict is Verdict.DRIFTED or _circumstances(stored) != _circumstances(fresh)

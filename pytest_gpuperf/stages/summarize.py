@@ -11,7 +11,7 @@ from pytest_gpuperf.stages.lineup import Contestant
 from pytest_gpuperf.stages.request import Request
 from pytest_gpuperf.stages.trial import Evidence
 from pytest_gpuperf.stats import DISPLAY_ALPHA, median_interval
-from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, BuildReport, KernelReport
+from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, BuildReport, KernelReport, Verdict
 
 
 def _bound(value: float) -> float | None:
@@ -35,6 +35,7 @@ def summarize(
         gating=build.gating,
         failed=build.gating and (standing in BROKEN | SLOWER or (settings.strict and standing in WARNING)),
         recorded=recorded,
+        acceptable=judgement.lasting is Verdict.UNCHANGED,
         code_hash=program.code_hash,
         registers=program.registers,
         spill_bytes=program.spill_bytes,

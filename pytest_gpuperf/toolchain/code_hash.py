@@ -7,6 +7,7 @@ Where an instruction is not recognised it is hashed as it is, so an error can on
 """
 
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from pytest_gpuperf.toolchain import cubin as elf
@@ -147,10 +148,13 @@ def _forget_asserts(words: list[int], slots: dict[int, Relocation | None]) -> No
             words[at] &= ~_IMMEDIATE
 
 
-def code_hash(cubin: Cubin, entry: str) -> str:
-    describer = _Describer(cubin)
-    return short_hash(
-        (
+def code_hashes(cubin: Cubin, entries: Iterable[str]) -> dict[str, str]:
+    """For kernels that are launched together, which also differ by the variables that they share."""
+    hashes = {}
+    first_use: dict[int, tuple[int, int]] = {}
+    for position, entry in enumerate(dict.fromkeys(entries)):
+        describer = _Describer(cubin)
+        description = (
             cubin.sm,
             describer.symbol(cubin.symbol(entry)),
             describer.whole(f".nv.constant2.{entry}"),  # the compiler's own constants
@@ -161,4 +165,7 @@ def code_hash(cubin: Cubin, entry: str) -> str:
             cubin.parameter_sizes(entry),
             [cubin.attribute(entry, attribute) for attribute in _LAUNCH_ATTRIBUTES],
         )
-    )
+        shared = [(number, first_use[symbol]) for symbol, number in describer.seen.items() if symbol in first_use]
+        first_use = {symbol: (position, number) for symbol, number in describer.seen.items()} | first_use
+        hashes[entry] = short_hash((*description, *shared))
+    return hashes

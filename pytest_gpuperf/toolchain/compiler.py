@@ -12,7 +12,7 @@ from pytest_gpuperf.errors import CompileError, InputError
 from pytest_gpuperf.files import decode
 from pytest_gpuperf.toolchain import probe, units
 from pytest_gpuperf.toolchain.cache import cached
-from pytest_gpuperf.toolchain.code_hash import code_hash
+from pytest_gpuperf.toolchain.code_hash import code_hashes
 from pytest_gpuperf.toolchain.cubin import Cubin
 from pytest_gpuperf.toolchain.definitions import Definition, find_definitions
 from pytest_gpuperf.toolchain.flags import Flags, sort_flags
@@ -100,12 +100,13 @@ class Compiler:
                 shown = str(unit.path) if unit.path.suffix.lower() == ".ptx" else "its PTX"
                 raise _does_not_compile(unit.path, str(error).replace("unit.ptx", shown)) from None
         cubin = _open_cubin(data, unit.path)
+        hashes = code_hashes(cubin, (signature.entry for signature in unit.kernels.values()))
         return {
             name: Code(
                 name,
                 signature.entry,
                 data,
-                code_hash(cubin, signature.entry),
+                hashes[signature.entry],
                 cubin.registers(signature.entry),
                 *_spills(log, signature.entry),
                 cubin.local_bytes(signature.entry),

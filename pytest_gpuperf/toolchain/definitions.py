@@ -43,12 +43,19 @@ class Declarator:
     """One parameter as it is written."""
 
     name: Token | None
-    words: tuple[str, ...]
+    words: tuple[str, ...]  # without template arguments, attributes' arguments or a default value
     array_bound: tuple[Token, ...] = ()  # the first brackets of `float x[][4]`
 
     @property
     def is_pack(self) -> bool:
         return "..." in self.words
+
+    @property
+    def is_pointer(self) -> bool | None:
+        """None where a type's name hides it."""
+        if "*" in self.words or self.array_bound:
+            return True
+        return False if _TYPE_WORDS.intersection(self.words) else None
 
 
 @dataclass(frozen=True)
@@ -93,22 +100,24 @@ def _outer(tokens: list[Token]) -> Iterator[int]:
 
 
 def _declarator(tokens: list[Token]) -> Declarator:
-    words = tuple(token.text for token in tokens)
+    words: list[str] = []
     name, has_type = None, False
     for index in _outer(tokens):
-        token, before = tokens[index], words[index - 1] if index else ""
+        token = tokens[index]
         if token.text == "=":
             break
         if token.text == "[" and has_type:
-            return Declarator(name, words, tuple(tokens[index : _after_group(tokens, index)]))
-        if token.text == "(" and words[index + 1] == "*":
-            inner = [t for t in tokens[index : _after_group(tokens, index)] if t.is_word]
-            return Declarator(next((t for t in inner if t.text not in _QUALIFIERS), None), words)
+            return Declarator(name, tuple(words), tuple(tokens[index : _after_group(tokens, index)]))
+        if token.text == "(" and tokens[index + 1].text == "*" and words[-1:] != ["decltype"]:
+            inner = tokens[index : _after_group(tokens, index)]
+            name = next((t for t in inner if t.is_word and t.text not in _QUALIFIERS), None)
+            return Declarator(name, (*words, *(t.text for t in inner)))
         if token.is_word and token.text not in _QUALIFIERS | {"__attribute__"}:
-            if has_type and token.text not in _TYPE_WORDS and before != "::":
+            if has_type and token.text not in _TYPE_WORDS and words[-1] != "::":
                 name = token
             has_type = True
-    return Declarator(name, words)
+        words.append(token.text)
+    return Declarator(name, tuple(words))
 
 
 def _parameters(tokens: list[Token]) -> tuple[Declarator, ...]:

@@ -83,6 +83,7 @@ class CppName:
 
 def _squeezed(text: str) -> str:
     """Spellings of one type or template argument list, made alike."""
+    text = re.sub(r"\b(half2?|nv_bfloat162?)\b", r"__\1", text)
     text = re.sub(r"\bconst\s+([\w: ]+?)\s*\*", r"\1 const*", text)
     return re.sub(r"(?<=\d)[ul]+\b|\s", "", text)
 

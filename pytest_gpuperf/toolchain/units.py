@@ -83,7 +83,7 @@ def _could_declare(definition: Definition, parameters: Sequence[Parameter]) -> b
     if len(written) != len(parameters) and not any(declarator.is_pack for declarator in written):
         return False
     return all(
-        parameter.may_point or "*" not in declarator.words or {"<", "=", "..."} & set(declarator.words)
+        declarator.is_pack or declarator.is_pointer in (None, parameter.may_point)
         for declarator, parameter in zip(written, parameters, strict=False)
     )
 

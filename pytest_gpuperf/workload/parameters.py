@@ -52,7 +52,8 @@ class Parameter:
 
     @classmethod
     def of_type(cls, name: str, size_bytes: int, declared: str, pointee_bytes: int = 0) -> "Parameter":
-        return cls(name, size_bytes, declared, _SCALARS.get(declared, ()), pointee_bytes)
+        is_void = re.fullmatch(r"void( const| volatile)*\*", declared)  # which the compiler gives a size of 1
+        return cls(name, size_bytes, declared, _SCALARS.get(declared, ()), 0 if is_void else pointee_bytes)
 
     @property
     def pointee(self) -> str | None:
@@ -76,6 +77,10 @@ class Parameter:
 
 def _element_dtypes(pointee: str) -> tuple[str, ...]:
     plain = re.sub(r"( const| volatile)+$", "", pointee)
+    if number := re.fullmatch(r"(?:\w+::)+complex<(float|double)>", plain):
+        plain = f"{number[1]}2"
+    if fp8 := re.fullmatch(r"__nv_fp8(?:x[24])?_(e4m3|e5m2)", plain):
+        return {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}[fp8[1]], "uint8"
     if vector := re.fullmatch(r"([a-z]+|__half|__nv_bfloat16)[1-4](_\d+a)?", plain):
         return _SCALARS.get(_VECTOR_LANES.get(vector[1], vector[1]), ()) + _COMPLEX.get(plain, ())
     return _SCALARS.get(plain, ())

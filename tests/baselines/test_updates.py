@@ -9,6 +9,7 @@ from support.project import twice_test
 
 from pytest_gpuperf.baselines.format import dumps, loads
 from pytest_gpuperf.baselines.store import file_name
+from pytest_gpuperf.workload.hardware import Hardware
 
 TWO_TESTS = twice_test("test_one"), twice_test("test_two", n=2048)
 
@@ -155,3 +156,48 @@ def test_a_format_1_baseline_opens_whole():
     baseline = loads(data)
     assert len(baseline.calls[""]["vendor"].timing.samples_us) == 16
     assert json.loads(dumps(baseline))["calls"] == json.loads(data)["calls"]
+
+
+def test_a_renamed_tests_baseline_for_other_hardware_survives_pruning(project, traces):
+    project.update(), project.update("--gpuperf-device=cpu")
+    project.tests(twice_test("test_renamed"))
+    project.write("twice.cu", "does not compile")
+    project.run("--gpuperf-prune").says("Nothing was pruned")
+    project.kernel()
+    project.update("--gpuperf-device=cpu")
+    project.run("--gpuperf-prune", "--gpuperf-device=cpu").says("Removed baselines/no-gpu", "now serves")
+    project.kernel(30000)
+    project.gate().ends("regressed", fails=True)
+
+
+def test_nothing_is_pruned_when_the_tests_lie_outside_the_root_directory(project):
+    project.write("config/pytest.ini", "[pytest]")
+    project.tests(twice_test("test_three", n=1024), name="test_other.py")
+    project.update("-c", "config/pytest.ini", "--gpuperf-baselines=baselines", ".")
+    run = project.run("-c", "config/pytest.ini", "--gpuperf-baselines=baselines", "--gpuperf-prune", "test_it.py")
+    run.says("outside pytest's root directory")
+    assert len(project.baselines) == 2
+
+
+def test_beating_another_cards_binary_does_not_replace_this_cards_baseline(project, traces):
+    project.kernel(40000)
+    project.update()
+    traces.hardware = Hardware("NVIDIA Trace 2", "sm_90", 132)
+    project.kernel(20000)
+    project.update()
+    project.kernel(30000)
+    project.run("--gpuperf-update=new", "--gpuperf-against=trace-1-132sm").ends("improved")
+    project.gate().ends("regressed", fails=True)
+
+
+def test_a_call_that_gains_a_name_is_new_and_says_which_names_are_stored(project):
+    project.update()
+    project.tests(twice_test(call="name='first'"))
+    project.gate().ends("new").says("no call with name='first', only with None")
+
+
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="subtests came with pytest 9")
+def test_a_failed_subtest_stores_nothing(project):
+    project.tests(twice_test(after="with subtests.test(): assert False").replace("(gpuperf)", "(gpuperf, subtests)"))
+    assert project.run("--gpuperf-update").status == 1
+    assert not project.baselines

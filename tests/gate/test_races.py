@@ -113,7 +113,7 @@ def test_on_other_values_the_stored_binary_is_raced_and_drift_is_not_judged(proj
 
 def test_a_promised_speedup_that_is_missed_fails_even_in_an_update(project, device):
     project.tests(twice_test(call="min_speedup=3"))
-    project.run("--gpuperf-update").ends("regressed", fails=True).says("is short of min_speedup=3")
+    project.run("--gpuperf-update").ends("regressed", fails=True).says("short of min_speedup=3", "Fix the failures")
     assert not project.baselines
     project.tests(twice_test(call="min_speedup=0.5"))
     assert project.gate().ends("new").build("optimized")["gating"]

@@ -7,7 +7,7 @@ from support import DATA
 from support.building import builds_of
 
 from pytest_gpuperf import InOut, Kernel, Out, Scratch
-from pytest_gpuperf.pipelines.read_only import with_read_only_loads
+from pytest_gpuperf.pipelines.read_only import may_write_through, with_read_only_loads
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.nvcc import Nvcc
 
@@ -37,6 +37,17 @@ def specialized_ptx(compiler, monkeypatch):
         ("k", "__global__ void k(const float*, float*, int);\n__global__ void k(const float* x, float* y, int n) BODY"),
         ("k", "static void __global__ k(const float* const __restrict__ x, float y[],\n const int n = 3) BODY"),
         ("k", "using P = float*;\n#define K(name) __global__ void name(P x, P y, unsigned n) BODY\nK(k) K(other)"),
+        ("k", "__global__ void k(const float* x, float* y, decltype(*(int*)0 + 1) n) BODY"),
+        (
+            "k(const float*, float*, int)",
+            "__global__ void k(int a, float* b, int c) {}\n__global__ void k(const float* x, float* y, int n) BODY",
+        ),
+        (
+            "k<const float*>",
+            "struct Ones { __device__ float operator[](int) const { return 1; } };\n"
+            "template <class In> __global__ void k(In x, float* y, int n) BODY\n"
+            "int main() { k<<<1, 1>>>(Ones(), 0, 0); }",
+        ),
         (
             "k<float>",
             "template <class T> __global__ void k(const T* a, T* b, int c) {}\n"
@@ -123,3 +134,26 @@ def test_independent_files_compile_at_the_same_time(compiler, tmp_path, monkeypa
         (tmp_path / name).write_text("__global__ void k(int* y) { *y = 1; }")
         launches.append(Kernel(tmp_path / name, "k")(1, 1, (array,)))
     assert len(builds_of(compiler, launches)["vendor"].program.steps) == 2
+
+
+def test_a_buffer_whose_address_another_launch_stored_is_not_promised_to_be_apart(specialized_ptx, tmp_path):
+    (tmp_path / "k.cu").write_text("""
+        __global__ void setup(float** table, float* y) { table[0] = y; }
+        __global__ void use(float** table, float* y, float* z) { y[0] = 1; table[0][0] = 2; z[0] = y[0]; }
+    """)
+    table, y, z = Scratch(1, "u8"), Out(1, "f4"), Out(1, "f4")
+    setup, use = Kernel(tmp_path / "k.cu", "setup"), Kernel(tmp_path / "k.cu", "use")
+    assert re.search(r"ld\.global\.[fu]32", specialized_ptx([setup(1, 1, (table, y)), use(1, 1, (table, y, z))]))
+
+
+@pytest.mark.parametrize(
+    ("code", "writes"),
+    [
+        ("ld.global.f32 %f1, [%rd1];", False),
+        ("add.s64 %rd2, %rd1, 4;\nst.global.f32 [%rd2], %f1;", True),
+        ("{.reg .u64 t; cvta.to.global.u64 t,%rd1; st.global.f32 [t],%f1;}", True),
+        ("st.param.b64 [param0], %rd1;", True),
+    ],
+)
+def test_writes_through_a_const_pointer_are_seen(code, writes):
+    assert may_write_through(f"ld.param.u64 %rd1, [k_param_0];\n{code}", "k", 0) == writes

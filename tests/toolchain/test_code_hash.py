@@ -92,3 +92,16 @@ def test_the_vendor_build_is_what_a_plain_nvcc_command_gives(compiler, tmp_path,
     path.write_text(f'#include "{REPOSITORY / "kernels" / file}"' if file else SOURCE)
     staged = vendor_code(compiler, Kernel(path, name))
     assert staged.code_hash == vendor_code(compiler, Kernel(nvcc_output(compiler, path, "cubin"), name)).code_hash
+
+
+def test_which_variables_two_launches_share_counts(compiler, tmp_path):
+    def reading(variable):
+        (tmp_path / "k.cu").write_text(f"""
+            __device__ float a[8], b[8];
+            __global__ void put() {{ a[threadIdx.x] = 1; }}
+            __global__ void get(float* y) {{ *y = {variable}[threadIdx.x]; }}
+        """)
+        unit = compiler.read(Kernel(tmp_path / "k.cu", "put").source, ["put", "get"], "sm_90")
+        return compiler.assemble(unit)["get"].code_hash
+
+    assert reading("a") != reading("b")

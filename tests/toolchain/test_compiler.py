@@ -179,3 +179,10 @@ def test_compiled_files_tell_what_they_can(compiler, source, kind):
     assert [p.size_bytes for p in kernels["large"].parameters] == [4800, 8]
     with pytest.raises(GpuperfError, match=r"Name one of: over\(float\*\), over\(int\*, int\)"):
         vendor_code(compiler, Kernel(path, "over"))
+
+
+def test_a_compiled_template_is_found_by_the_name_that_the_source_uses(compiler, source):
+    source.write_text(
+        "#include <cuda_fp16.h>\ntemplate <class T> __global__ void k(T* y) {}\nvoid* p = (void*)k<half>;"
+    )
+    assert "__half" in vendor_code(compiler, Kernel(nvcc_output(compiler, source, "ptx"), "k<half>")).entry

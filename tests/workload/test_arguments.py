@@ -69,6 +69,8 @@ def test_a_type_that_the_file_does_not_tell_is_never_guessed():
         ("__half2 const*", 4, "f2", bfloat16),
         ("__nv_bfloat16*", 2, bfloat16, "f2"),
         ("float (*) [4]", 16, "f4", "f2"),
+        ("cuda::std::__4::complex<float> const*", 8, "c8", "f8"),
+        ("__nv_fp8_e4m3*", 1, "float8_e4m3fn", "float8_e5m2"),
         ("Particle*", 12, "f4,f4,i4", "f4,f4"),
     ],
 )
@@ -106,3 +108,9 @@ def test_strides_byte_order_and_padding_do_not_reach_the_device():
 def test_a_bad_description_is_refused_at_once(make, message):
     with pytest.raises(GpuperfError, match=message):
         make()
+
+
+@pytest.mark.parametrize("declared", ["void*", "void const*"])
+def test_a_void_pointer_takes_any_dtype(declared):
+    assert parameter(declared, pointee_bytes=1).pointee_bytes == 0
+    check_array(parameter(declared, pointee_bytes=1), np.dtype("f8"))
