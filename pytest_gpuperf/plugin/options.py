@@ -75,7 +75,10 @@ def declare(parser: pytest.Parser) -> None:
     parser.addini(_key("update"), "record baselines: all, or new")
     for name, (metavar, text) in _VALUES.items():
         group.addoption(_flag(name), dest=_key(name), metavar=metavar, help=text)
-        parser.addini(_key(name), text, type="args" if name in ("arch", "pipelines") else "string")
+        if name in ("arch", "pipelines"):
+            parser.addini(_key(name), text, type="args")
+        else:
+            parser.addini(_key(name), text)
     parser.addini(_key("nvcc"), "the nvcc to use")
     parser.addini(_key("cache_dir"), "where compiled code is kept (default: ~/.cache/pytest-gpuperf)")
     parser.addini(_key("defines"), "NAME or NAME=VALUE for every kernel, one a line", type="linelist")
