@@ -97,6 +97,7 @@ def parse_archs(text: str) -> tuple[str, ...]:
 
 
 def parse_defines(texts: Iterable[str]) -> tuple[str, ...]:
+    __tracebackhide__ = True
     defines = tuple(texts)
     for text in defines:
         if not re.fullmatch(r"[A-Za-z_]\w*(\([\w ,.]*\))?(=[^\r\n]*)?", text):

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from pytest_gpuperf.errors import InputError
 
+__tracebackhide__ = True  # as in kernel.py
+
 Array = NDArray[Any]
 ShapeLike = SupportsIndex | Iterable[SupportsIndex]
 

@@ -12,6 +12,9 @@ from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.settings import parse_defines
 from pytest_gpuperf.workload.arrays import ShapeLike, whole_numbers
 
+# What is described at import time fails during collection, where pytest shows frames unless told not to.
+__tracebackhide__ = True
+
 Dim3 = tuple[int, int, int]
 StrPath = str | os.PathLike[str]
 

@@ -104,3 +104,13 @@ def test_a_bad_option_value_is_a_usage_error(project, option, message):
     run = project.gate(option)
     assert run.status == pytest.ExitCode.USAGE_ERROR
     run.says(message)
+
+
+@pytest.mark.parametrize(
+    "statement", ["Kernel('k.cu', 'k')(1, 2048, ())", "Kernel('k.cu', 'k', defines=['1'])", "Out(-1, 'f4')"]
+)
+def test_a_mistake_at_import_time_shows_only_the_users_line(project, statement):
+    project.tests(statement)
+    run = project.gate()
+    run.says(statement, "InputError")
+    assert "pytest_gpuperf/" not in run.output
