@@ -16,7 +16,7 @@ _LONGEST_STEM = 100
 
 def file_name(test: str) -> str:
     """Readable and safe anywhere. The hash keeps apart the ids that read alike."""
-    words = re.findall(r"[A-Za-z0-9_]+", test.replace(".py::", "::").rpartition("/")[2] or "test")
+    words = re.findall(r"[A-Za-z0-9_]+", test.replace(".py::", "::").rpartition("/")[2])
     digest = hashlib.sha256(test.encode(errors="backslashreplace")).hexdigest()[:10]
     return f"{'-'.join(words)[:_LONGEST_STEM] or 'test'}-{digest}.json"
 

@@ -69,12 +69,12 @@ class Specialize:
 
     def _build_unit(self, job: Job, index: int) -> _Built:
         unit = job.units[index]
+        vendor = job.compiler.assemble(unit)
         try:
             if not isinstance(unit, SourceUnit):
                 raise _NotApplicableError("there is no C++ source to specialize")
             facts = self._facts(job, index, unit)
             rewritten = job.compiler.rewritten(unit, patched(unit.source.text, facts))
-            vendor = job.compiler.assemble(unit)
             forms = {
                 name: self._forms(rewritten, signature, facts[signature.definitions[0]], vendor[name], job.sm_count)
                 for name, signature in rewritten.kernels.items()
@@ -85,7 +85,7 @@ class Specialize:
         except (CompileError, InputError) as error:
             first_error = re.search(r"^.*\b(error|fatal)\b.*$", str(error), re.MULTILINE)
             reason = f"the specialized copy does not compile: {first_error[0] if first_error else error}"
-        return _Built(job.compiler.assemble(unit), {}, f"{unit.path.name}: {reason}")
+        return _Built(vendor, {}, f"{unit.path.name}: {reason}")
 
     def _facts(self, job: Job, index: int, unit: SourceUnit) -> dict[Definition, Facts]:
         """By definition, not by kernel: a template's instantiations share theirs."""

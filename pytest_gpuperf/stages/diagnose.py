@@ -19,10 +19,6 @@ class Diagnosis:
     ulps_from_vendor: int | None
 
 
-def index_text(flat: int, shape: tuple[int, ...]) -> str:
-    return str(flat if len(shape) < 2 else tuple(map(int, np.unravel_index(flat, shape))))
-
-
 def _distinct(runs: Sequence[Array]) -> list[Array]:
     return list({id(run): run for run in runs}.values())
 
@@ -60,7 +56,8 @@ class _Subject:
     is_poisoned: bool
 
     def _at(self, flat: int) -> str:
-        return index_text(flat, self.runs[0].shape)
+        shape = self.runs[0].shape
+        return str(flat if len(shape) < 2 else tuple(map(int, np.unravel_index(flat, shape))))
 
     def problems(self, expected: Array | None, source: str) -> Iterator[str]:
         """The cause before the symptom: an element never written is also a wrong one."""

@@ -22,7 +22,8 @@ _LAUNCH_ATTRIBUTES = (
     elf.MAX_CLUSTER_RANK,
 )
 _TABLE, _TABLE_BANK, _SLOT_BYTES = ".nv.constant4", 4, 8
-# The encodings below were checked against nvdisasm for these. On others, every slot counts.
+# The encodings below are sm_90's. Tests hold them to architectures from sm_75 to sm_120; outside this
+# range, every slot counts.
 _DECODED_SM = range(75, 122)
 
 # Instructions take 128 bits. The low 64 hold: opcode 0-11, destination 16-23, first source 24-31,
