@@ -72,11 +72,15 @@ def _chunks(first: Array, second: Array, where: Mask) -> Iterator[tuple[int, Arr
 
 
 def _scale(expected: Array, where: Mask) -> float:
-    values = expected.reshape(-1) if where is None else expected[where]
+    values, mask = expected.reshape(-1), None if where is None else where.reshape(-1)
     if values.size > _SCALE_SAMPLE:
         # Evenly spaced picks could all fall in one column.
-        picks = values[np.random.default_rng(0).integers(values.size, size=_SCALE_SAMPLE)]
-        values = picks if picks.any() else values[values != 0]
+        at = np.random.default_rng(0).integers(values.size, size=_SCALE_SAMPLE)
+        picks = values[at if mask is None else at[mask[at]]]
+        # A mask that hides most of the output leaves too few.
+        if picks.any() and len(picks) >= _SCALE_SAMPLE // 16:
+            values, mask = picks, None
+    values = values[values != 0 if mask is None else mask]
     magnitudes = np.abs(values.astype(np.float64))
     magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
     return float(np.quantile(magnitudes, _SCALE_QUANTILE, method="lower")) if magnitudes.size else 0.0
@@ -92,6 +96,8 @@ def find_mismatch(actual: Array, expected: Array, tolerance: Tolerance, where: M
         worst: tuple[float, int, float, float] | None = None
         count = 0
         for start, got, wanted, mask in _chunks(actual, expected, where):
+            if got.dtype == wanted.dtype and np.array_equal(got, wanted):
+                continue
             error, allowed, outside = _outside(got, wanted, rtol, atol)
             failing = np.flatnonzero(outside if mask is None else outside & mask)
             if not failing.size:

@@ -2,7 +2,9 @@
 
 import codecs
 import os
+import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 # UTF-32 comes first: its little-endian mark begins with UTF-16's.
@@ -12,6 +14,8 @@ _WIDE_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# No write that is still going on has been silent for this long.
+_ABANDONED_AFTER_S = 60
 
 
 def wide_encoding(data: bytes) -> str | None:
@@ -36,3 +40,11 @@ def write_atomically(path: Path, data: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_abandoned(folder: Path) -> None:
+    """What `write_atomically` left in `folder` when its process was killed."""
+    for partial in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
+        with suppress(OSError):
+            if time.time() - partial.stat().st_mtime > _ABANDONED_AFTER_S:
+                partial.unlink()

@@ -1,25 +1,26 @@
 """One test's way: build under each pipeline, check numerics, race the stored binaries, give the verdict."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from pytest_gpuperf.baselines.format import Entry
 from pytest_gpuperf.baselines.lookup import Found, Lookup
 from pytest_gpuperf.devices.protocol import Device
-from pytest_gpuperf.errors import CompileError, InputError
+from pytest_gpuperf.errors import CompileError, DeviceFaultError, InputError
 from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.stages.build import Build, build_all, check_launchable, plan_builds
 from pytest_gpuperf.stages.check import Checker
 from pytest_gpuperf.stages.expect import expectations
-from pytest_gpuperf.stages.judge import judge
+from pytest_gpuperf.stages.judge import judge, unrecorded
 from pytest_gpuperf.stages.lineup import line_up
 from pytest_gpuperf.stages.record import fresh_entry, should_record
 from pytest_gpuperf.stages.request import Request
-from pytest_gpuperf.stages.summarize import summarize
-from pytest_gpuperf.stages.trial import Evidence, run_trial
+from pytest_gpuperf.stages.summarize import summarize, with_changes
+from pytest_gpuperf.stages.trial import Evidence, Trial
 from pytest_gpuperf.stats import Floats
 from pytest_gpuperf.toolchain.compiler import Compiler
-from pytest_gpuperf.verdicts import BuildReport, CallReport, Verdict, worst
+from pytest_gpuperf.verdicts import BuildReport, CallReport, Peaks, Verdict, worst
 from pytest_gpuperf.workload.arrays import Array, Output
 from pytest_gpuperf.workload.binding import MAIN
 from pytest_gpuperf.workload.hardware import Hardware
@@ -39,6 +40,7 @@ class Gate:
     def __init__(self, settings: Settings, lookup: Lookup, device: Device | None) -> None:
         self.settings, self.lookup, self.device = settings, lookup, device
         self._compiler = Compiler(settings.nvcc, settings.cache_dir)
+        self._peaks: Peaks | None = None
         self.hardware = [device.hardware] if device else self._hardware_to_compile_for()
 
     def _hardware_to_compile_for(self) -> list[Hardware]:
@@ -50,32 +52,48 @@ class Gate:
         return [Hardware.without_gpu(arch, next((h.sm_count for h in known if h.arch == arch), None)) for arch in archs]
 
     def run(self, request: Request, hardware: Hardware) -> Outcome:
+        device, settings = self.device, self.settings
+        memory_bytes = device.memory_bytes if device else None
         try:
-            workload, builds = build_all(request, self.settings, self._compiler, hardware)
+            workload, builds = build_all(request, settings, self._compiler, hardware, memory_bytes)
         except CompileError as error:
             return Outcome(self._not_compiled(request, hardware, error))
         for build in builds:
             if build.pipeline == VENDOR:
                 check_launchable(build.program, hardware)
-        expected = expectations(request, workload.outputs, will_run=self.device is not None)
+        expected = expectations(request, workload.outputs, will_run=device is not None)
         found = self._find_baseline(request, builds[0], hardware)
 
-        if self.device is None:
+        if device is None:
             evidence, results = Evidence(line_up(builds, found, request, {})), {}
         else:
-            with self.device.bench(workload.contents, self.settings.timeout_s) as bench:
+            with device.bench(workload.contents, settings.timeout_s) as bench:
                 checker = Checker(bench, expected)
-                evidence = run_trial(bench, checker, builds, found, request, self.settings)
+                evidence = Trial(bench, checker, request, settings, device.environment).run(builds, found)
+                if settings.html and evidence.race and not self._peaks:
+                    with suppress(DeviceFaultError):  # the report then has no roofline, and says so
+                        self._peaks = bench.peaks()
             results = checker.vendor_outputs
 
         reports, entries = self._conclude(request, hardware, found, evidence)
-        verdict = worst(report.verdict for report in reports if report.gating)
-        return Outcome(
-            CallReport(request.test, request.name, hardware.name, verdict.value, tuple(reports), found.notes),
-            {output: results.get(name) for name, output in workload.outputs.items()},
-            evidence.race.times_us.get(builds[0].program.key) if evidence.race else None,
-            entries,
+        vendor = builds[0].program
+        report = CallReport(
+            request.test,
+            request.name,
+            hardware.name,
+            worst(report.verdict for report in reports if report.gating).value,
+            tuple(reports),
+            found.notes,
+            gpu=device.uuid if device else None,
+            timed_at=evidence.timed_at,
+            disturbances=evidence.disturbances,
+            flops=request.flops,
+            bytes_moved=request.bytes_moved,
+            array_bytes=vendor.array_bytes,
+            peaks=self._peaks,
         )
+        outputs = {output: results.get(name) for name, output in workload.outputs.items()}
+        return Outcome(report, outputs, evidence.race.times_us.get(vendor.key) if evidence.race else None, entries)
 
     def _find_baseline(self, request: Request, vendor: Build, hardware: Hardware) -> Found:
         if not self.settings.gating:
@@ -86,22 +104,25 @@ class Gate:
         self, request: Request, hardware: Hardware, found: Found, evidence: Evidence
     ) -> tuple[list[BuildReport], dict[str, Entry]]:
         update, entries = self.settings.update, dict(found.entries)
-        if update and not found.same_hardware:
+        if update and (evidence.disturbances or not found.same_hardware):
             own = self.lookup.store.load(hardware.name, request.test)
             entries = dict(own.calls.get(request.name or "", {})) if own else {}
-        if update == "all":
+        if update == "all" and not evidence.disturbances:
             # Other pipelines' entries stay; those of a variant that was removed go.
             entries = {name: e for name, e in entries.items() if (name.rpartition("/")[0] or MAIN) in request.variants}
         reports = []
         for contestant in evidence.contestants:
             build = contestant.build
             judgement = judge(contestant, evidence, request, gating=self.settings.gating)
-            fresh = fresh_entry(build, request.cache, evidence.race, self.device.environment if self.device else {})
+            fresh = fresh_entry(build, request.cache, evidence, self.device.environment if self.device else {})
             stored = entries.get(build.name)
             recorded = should_record(update, judgement.verdict, stored, fresh, was_judged=found.same_hardware)
+            if withheld := recorded and bool(evidence.disturbances):
+                judgement, recorded = unrecorded(judgement, contestant, evidence), False
             if recorded:
                 entries[build.name] = fresh
-            reports.append(summarize(contestant, judgement, evidence, request, self.settings, recorded))
+            report = summarize(contestant, judgement, evidence, request, self.settings, recorded)
+            reports.append(with_changes(replace(report, withheld=withheld), contestant, hardware.arch, self.settings))
         return reports, entries
 
     def _not_compiled(self, request: Request, hardware: Hardware, error: CompileError) -> CallReport:

@@ -29,8 +29,12 @@ class Settings:
     budget_s: float
     json: Path | None
     md: Path | None
+    html: Path | None
+    sass: bool
+    sanitize: bool
     nvcc: str | None
     cache_dir: Path
+    lock_dir: Path | None
     defines: tuple[str, ...]
     include_dirs: tuple[Path, ...]
     options: tuple[str, ...]

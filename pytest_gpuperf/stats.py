@@ -4,6 +4,9 @@ Each round gives a ratio, candidate over baseline. If the median ratio is at mos
 lands above that limit with a chance of at most a half. The evidence against this is a likelihood
 ratio averaged over all larger chances. By Ville's inequality it ever reaches 1 / alpha with a chance
 of at most alpha, however often one looks, and whatever the shape of the noise.
+
+The larger chances are weighted by Beta(1, 1/2), cut to (1/2, 1). That leans towards 1, because a real
+slowdown on a quiet card loses nearly every round.
 """
 
 import math
@@ -12,7 +15,6 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
 
 from pytest_gpuperf.errors import InputError
 
@@ -22,9 +24,6 @@ Floats = NDArray[np.float64]
 RUN_ALPHA = 0.01
 # Each side of the intervals that are only shown, and decide nothing.
 DISPLAY_ALPHA = 0.025
-# The larger chances are weighted by Beta(1, 1/2), cut to (1/2, 1). It leans towards 1, because a
-# real slowdown on a quiet card loses nearly every round.
-_PRIOR = (1.0, 0.5)
 # Once a candidate has passed, it may take this many times as many rounds to show an improvement.
 _IMPROVEMENT_PATIENCE = 2
 
@@ -42,22 +41,27 @@ class Comparison:
     settled: bool
 
 
-def _log_weight(above: ArrayLike, below: ArrayLike) -> Floats:
-    a, b = np.add(above, _PRIOR[0]), np.add(below, _PRIOR[1])
-    return np.asarray(special.betaln(a, b) + np.log(special.betaincc(a, b, 0.5)))
-
-
 @lru_cache(maxsize=64)
 def _boundary(alpha: float, size: int) -> NDArray[np.int64]:
-    rounds = np.arange(1, size + 1)
-    too_few, enough = rounds // 2, rounds + 1
-    while (open_ := enough - too_few > 1).any():
-        middle = (too_few + enough) // 2
-        evidence = rounds * math.log(2) + _log_weight(middle, rounds - middle) - _log_weight(0, 0)
-        decisive = evidence >= -math.log(alpha)
-        enough = np.where(open_ & decisive, middle, enough)
-        too_few = np.where(open_ & ~decisive, middle, too_few)
-    return enough
+    """Walks along the most losses that still leave enough evidence.
+
+    The evidence is an incomplete beta function, and integration by parts gives it from the round before.
+    Evaluating it afresh for each round would take longer than a short race does.
+    """
+    needed, evidence, wins, losses = [], 1.0, 0, 0
+    for rounds in range(1, size + 1):
+        after_loss = ((2 * losses + 1) * evidence - 0.5) / (rounds + 0.5)
+        if after_loss >= 1 / alpha:
+            evidence, losses = after_loss, losses + 1
+        else:
+            evidence, wins = ((2 * wins + 2) * evidence + 0.5) / (rounds + 0.5), wins + 1
+        needed.append(wins if evidence >= 1 / alpha else rounds + 1)
+    return np.array(needed)
+
+
+def fewest_rounds(alpha: float) -> int:
+    """How many rounds decide a comparison in which all of them fall on one side."""
+    return int(np.argmax(_boundary(alpha, 128) <= np.arange(1, 129))) + 1
 
 
 def _wins_needed(alpha: float, rounds: int) -> NDArray[np.int64]:

@@ -1,7 +1,7 @@
 """The verdicts, and the records that carry them to the reports."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -49,6 +49,7 @@ class BuildReport:
     gating: bool = True
     failed: bool = False
     recorded: bool = False
+    withheld: bool = False  # an update would have stored it, had the card been quiet
     acceptable: bool = False  # whether an update would make it pass
     code_hash: str | None = None
     registers: int | None = None
@@ -74,6 +75,21 @@ class BuildReport:
     ulps_from_vendor: int | None = None
     fallback: str | None = None
     notes: tuple[str, ...] = ()
+    method: str | None = None
+    samples_us: tuple[float, ...] = ()
+    baseline_samples_us: tuple[float, ...] = ()
+    sanitized: tuple[str, ...] = ()
+    sass_diff: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """The best that a card was seen to do."""
+
+    copy_gb_per_s: float
+    float32_tflop_per_s: float
+    float64_tflop_per_s: float
+    tensor_tflop_per_s: float
 
 
 @dataclass(frozen=True)
@@ -86,10 +102,20 @@ class CallReport:
     verdict: str
     builds: tuple[BuildReport, ...]
     notes: tuple[str, ...] = ()
+    gpu: str | None = None  # its UUID
+    timed_at: tuple[float, float] | None = None
+    disturbances: tuple[str, ...] = ()
+    flops: float | None = None
+    bytes_moved: float | None = None
+    array_bytes: int | None = None
+    peaks: Peaks | None = None
 
     @property
     def label(self) -> str:
         return f"{self.id} ({self.name})" if self.name else self.id
+
+    def unrecorded(self) -> "CallReport":
+        return replace(self, builds=tuple(replace(build, recorded=False) for build in self.builds))
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "CallReport":
@@ -98,4 +124,4 @@ class CallReport:
             BuildReport(**{**build, "kernels": tuple(KernelReport(**kernel) for kernel in build["kernels"])})
             for build in data["builds"]
         )
-        return cls(**{**data, "builds": builds})
+        return cls(**{**data, "builds": builds, "peaks": data["peaks"] and Peaks(**data["peaks"])})

@@ -1,5 +1,7 @@
 import sys
 
+import hypothesis
+
 # pytester forgets the modules that a run inside this process imports, and NumPy's cannot load twice.
 import ml_dtypes  # noqa: F401
 import numpy.random
@@ -7,15 +9,21 @@ import numpy.testing  # noqa: F401
 import pytest
 from support.project import Project, twice_test
 from support.trace_device import TraceDevice
+from support.trace_worker import CONFTEST
 
 import pytest_gpuperf.plugin.fixture
-import pytest_gpuperf.report.formats  # noqa: F401
+import pytest_gpuperf.report.formats
+import pytest_gpuperf.report.html  # noqa: F401
 from pytest_gpuperf.devices import gpu as gpu_module
+from pytest_gpuperf.devices import process
 from pytest_gpuperf.errors import NoGpuError
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.nvcc import find_nvcc
 
 find_nvcc(None)
+# The same examples in every run.
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -53,7 +61,10 @@ class _Lent:
     """One worker serves all the runs inside this process."""
 
     def __init__(self, device):
-        self.hardware, self.environment, self.bench = device.hardware, device.environment, device.bench
+        self._device = device
+
+    def __getattr__(self, name):
+        return getattr(self._device, name)
 
     def close(self):
         pass
@@ -63,10 +74,11 @@ class _Lent:
 def project(pytester, monkeypatch):
     """It has one kernel and one test of it. It sees no GPU until a fixture below gives it one."""
 
-    def no_gpu():
+    def no_gpu(*arguments):
         raise NoGpuError("this test hides it")
 
     monkeypatch.setattr(gpu_module, "open_gpu", no_gpu)
+    monkeypatch.setattr(process, "start_worker", no_gpu)
     # Bytecode is found by size and second, which an edit in a test may not change.
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
@@ -81,14 +93,14 @@ def project(pytester, monkeypatch):
 @pytest.fixture
 def traces(project, monkeypatch):
     device = TraceDevice()
-    monkeypatch.setattr(gpu_module, "open_gpu", lambda: device)
+    monkeypatch.setattr(gpu_module, "open_gpu", lambda *arguments: device)
     return device
 
 
 @pytest.fixture
 def gpu(project, real_gpu, monkeypatch):
     device = _Lent(real_gpu)
-    monkeypatch.setattr(gpu_module, "open_gpu", lambda: device)
+    monkeypatch.setattr(gpu_module, "open_gpu", lambda *arguments: device)
     return device
 
 
@@ -96,3 +108,17 @@ def gpu(project, real_gpu, monkeypatch):
 def device(request):
     """Runs a test on recorded noise, and again on a GPU if there is one."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["stand-in", pytest.param("gpu", marks=pytest.mark.gpu)])
+def worker(request, project):
+    """For runs in a process of their own: a worker that replays recorded noise, and again a GPU's."""
+    if request.param == "stand-in":
+        request.getfixturevalue("trace_worker")
+    return request.param
+
+
+@pytest.fixture
+def trace_worker(project):
+    project.write("conftest.py", CONFTEST)
+    project.write("pytest.ini", "[pytest]\ngpuperf_lock_dir = locks\n")

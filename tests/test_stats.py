@@ -2,9 +2,12 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special
 from support import DATA
 
-from pytest_gpuperf import GpuperfError, compare_samples
+from pytest_gpuperf import GpuperfError, compare_samples, stats
 from pytest_gpuperf.stats import RUN_ALPHA, _wins_needed, call_alpha
 
 with np.load(DATA / "timings.npz") as recorded:
@@ -84,3 +87,56 @@ def test_too_few_samples_are_inconclusive(rounds):
 def test_bad_samples_are_refused(baseline, candidate, options, message):
     with pytest.raises(GpuperfError, match=message):
         compare_samples(baseline, candidate, **options)
+
+
+def evidence(wins, losses):
+    """The mixture likelihood ratio, straight from its definition."""
+
+    def log_weight(a, b):
+        return special.betaln(a + 1, b + 0.5) + np.log(special.betaincc(a + 1, b + 0.5, 0.5))
+
+    return np.exp((wins + losses) * np.log(2) + log_weight(wins, losses) - log_weight(0, 0))
+
+
+ALPHAS = st.floats(-12, -1).map(lambda power: 10**power)
+TIMES = st.floats(0.1, 1e6)
+RACES = st.lists(st.tuples(TIMES, st.floats(0.8, 1.3)), max_size=200).map(
+    lambda pairs: ([time for time, _ in pairs], [time * ratio for time, ratio in pairs])
+)
+
+
+@given(ALPHAS, st.integers(1, 30_000))
+def test_the_boundary_is_the_fewest_wins_that_give_enough_evidence(alpha, rounds):
+    needed = int(stats._wins_needed(alpha, rounds)[-1])
+    assert evidence(needed - 1, rounds - needed + 1) < 1.000001 / alpha
+    assert needed > rounds or evidence(needed, rounds - needed) > 0.999999 / alpha
+
+
+@given(ALPHAS)
+def test_the_exact_chance_of_a_false_alarm_is_below_alpha_however_long_one_looks(alpha):
+    running, alarmed = np.array([1.0]), 0.0  # the chance of each number of slow rounds, for a fair coin
+    for needed in stats._wins_needed(alpha, 1000):
+        running = np.convolve(running, [0.5, 0.5])
+        alarmed, running = alarmed + running[needed:].sum(), running[:needed]
+    assert alarmed <= alpha
+
+
+@given(RACES, RACES, ALPHAS)
+def test_later_samples_never_change_a_settled_verdict(race, more, alpha):
+    result = compare_samples(*race, alpha=alpha)
+    assert not result.settled or result == compare_samples(race[0] + more[0], race[1] + more[1], alpha=alpha)
+
+
+@given(RACES, ALPHAS, st.floats(0, 0.2))
+def test_the_interval_holds_the_ratio_and_agrees_with_the_verdict(race, alpha, threshold):
+    result = compare_samples(*race, alpha=alpha, threshold=threshold)
+    assert not race[0] or result.low <= result.ratio <= result.high
+    assert result.verdict != "regressed" or result.low > 1 + threshold
+    assert result.verdict != "improved" or result.high < 1 / (1 + threshold)
+    assert result.verdict != "inconclusive" or result.low <= 1 + threshold < result.high
+
+
+@given(RACES, st.integers(-20, 20))
+def test_the_unit_of_time_does_not_matter(race, power):
+    scaled = [np.array(times) * 2.0**power for times in race]
+    assert repr(compare_samples(*scaled)) == repr(compare_samples(*race))

@@ -1,21 +1,18 @@
 """A test's baseline, and the JSON file that holds it. docs/baselines.md describes the format."""
 
-import base64
-import hashlib
 import json
-import lzma
+import math
+import re
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
-from pytest_gpuperf.files import decode
+from pytest_gpuperf.baselines import document as file
+from pytest_gpuperf.baselines.document import FORMAT, REMEDY, UnreadableError, binary_id
 from pytest_gpuperf.workload.hardware import Hardware
 from pytest_gpuperf.workload.kernel import Dim3
 from pytest_gpuperf.workload.program import Argument, Buffer, Call, Code, Program, Role, Step
 
 T = TypeVar("T")
-
-FORMAT = 1
-_LARGEST_CUBIN_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -45,14 +42,10 @@ class Baseline:
     calls: Calls
 
 
-def _binary_id(cubin: bytes) -> str:
-    return hashlib.sha256(cubin).hexdigest()[:16]
-
-
 def _step_data(step: Step) -> dict[str, Any]:
     code = asdict(step.code)
     return {
-        "binary": _binary_id(code.pop("cubin")),
+        "binary": binary_id(code.pop("cubin")),
         **code,
         "grid": step.call.grid,
         "block": step.call.block,
@@ -88,14 +81,20 @@ def dumps(baseline: Baseline) -> bytes:
             call: {build: _entry_data(entry) for build, entry in builds.items()}
             for call, builds in baseline.calls.items()
         },
-        "binaries": {_binary_id(cubin): base64.b64encode(lzma.compress(cubin)).decode() for cubin in cubins},
+        "binaries": file.pack(cubins),
     }
-    return json.dumps(document, indent=1, sort_keys=True).encode() + b"\n"
+    data = json.dumps(document, indent=1, sort_keys=True).encode() + b"\n"
+    if len(data) > file.LARGEST_FILE_BYTES or sum(map(len, cubins)) > file.LARGEST_BINARIES_BYTES:
+        raise ValueError(
+            f"it would pass the limits of {file.LARGEST_FILE_BYTES >> 20} MB for a file and "
+            f"{file.LARGEST_BINARIES_BYTES >> 20} MB for its binaries; split the test"
+        )
+    return data
 
 
 def _get(data: dict[str, Any], key: str, kind: type[T]) -> T:
     value = data[key]
-    if not isinstance(value, kind):
+    if type(value) is not kind or (isinstance(value, int) and not 0 <= value < 2**63):
         raise TypeError(f"{key} is {value!r:.40}")
     return value
 
@@ -104,23 +103,24 @@ def _optional(data: dict[str, Any], key: str, kind: type[T]) -> T | None:
     return None if data[key] is None else _get(data, key, kind)
 
 
+def _sizes(data: dict[str, Any], key: str) -> tuple[int, ...]:
+    return tuple(_get({key: size}, key, int) for size in _get(data, key, list))
+
+
 def _dim3(data: dict[str, Any], key: str) -> Dim3:
-    x, y, z = map(int, data[key])
+    x, y, z = _sizes(data, key)
+    if not x * y * z:
+        raise ValueError(f"{key} is empty")
     return x, y, z
 
 
-def _cubin(name: str, text: str) -> bytes:
-    cubin = lzma.LZMADecompressor().decompress(base64.b64decode(text), _LARGEST_CUBIN_BYTES)
-    if _binary_id(cubin) != name:
-        raise ValueError(f"the binary {name} is damaged")
-    return cubin
-
-
 def _step(data: dict[str, Any], cubins: dict[str, bytes]) -> Step:
+    if (binary := _get(data, "binary", str)) not in cubins:
+        raise UnreadableError(f"its binary {binary:.40} is missing. {REMEDY}")
     code = Code(
         _get(data, "kernel", str),
         _get(data, "entry", str),
-        cubins[data["binary"]],
+        cubins[binary],
         _get(data, "code_hash", str),
         _get(data, "registers", int),
         _optional(data, "spill_store_bytes", int),
@@ -139,7 +139,7 @@ def _buffer(data: dict[str, Any]) -> Buffer:
     return Buffer(
         _get(data, "name", str),
         Role(data["role"]),
-        tuple(map(int, data["shape"])),
+        _sizes(data, "shape"),
         _get(data, "dtype", str),
         _get(data, "size_bytes", int),
         None if data["fill"] is None else bytes.fromhex(data["fill"]),
@@ -148,10 +148,11 @@ def _buffer(data: dict[str, Any]) -> Buffer:
 
 
 def _timing(data: dict[str, Any]) -> Timing:
-    samples = tuple(map(float, data["samples_us"]))
-    if not samples or not all(0 < sample < float("inf") for sample in samples):
+    samples = tuple(map(float, _get(data, "samples_us", list)))
+    if not samples or not all(0 < sample < math.inf for sample in samples):
         raise ValueError("samples_us must hold positive times")
-    return Timing(samples, _get(data, "method", str), _get(data, "environment", dict))
+    environment = {name: str(value) for name, value in _get(data, "environment", dict).items()}
+    return Timing(samples, _get(data, "method", str), environment)
 
 
 def _entry(data: dict[str, Any], cubins: dict[str, bytes]) -> Entry:
@@ -164,26 +165,23 @@ def _entry(data: dict[str, Any], cubins: dict[str, bytes]) -> Entry:
 
 
 def loads(data: bytes) -> Baseline:
-    """Raises ValueError, saying what is wrong and what to do."""
-    text = decode(data)
-    remedy = "Restore it from version control, or delete it and record again with --gpuperf-update."
-    if "\n<<<<<<< " in f"\n{text}":
-        raise ValueError("it has merge conflict markers. Keep one side whole, then run --gpuperf-update.")
+    """Raises UnreadableError, saying what is wrong and what to do."""
+    document = file.parse(data)
     try:
-        document = json.loads(text)
-        version = _get(document, "format", int)
-        if version == FORMAT:
-            return _baseline(document)
+        return _baseline(document)
+    except UnreadableError:
+        raise
     except KeyError as error:
-        raise ValueError(f"it lacks {error}. {remedy}") from None
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError, lzma.LZMAError) as error:
-        raise ValueError(f"it is damaged ({error}). {remedy}") from None
-    raise ValueError(f"it has format {version}, and this release reads format {FORMAT}. Upgrade pytest-gpuperf.")
+        raise UnreadableError(f"it lacks {error!s:.60}. {REMEDY}") from None
+    except (ValueError, TypeError, AttributeError, OverflowError) as error:
+        raise UnreadableError(f"it is damaged ({error!s:.100}). {REMEDY}") from None
 
 
 def _baseline(document: dict[str, Any]) -> Baseline:
-    cubins = {name: _cubin(name, text) for name, text in document["binaries"].items()}
+    cubins = file.unpack(_get(document, "binaries", dict))
     card = document["hardware"]
+    if not re.fullmatch(r"sm_[0-9]{2,3}", _get(card, "arch", str)):
+        raise ValueError(f"arch is {card['arch']!r:.40}")
     return Baseline(
         _get(document, "test", str),
         Hardware(_get(card, "model", str), _get(card, "arch", str), _get(card, "sm_count", int)),

@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_gpuperf.baselines.format import Baseline, Entry
 from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.workload.hardware import Hardware
-from pytest_gpuperf.workload.program import Program, Role
+from pytest_gpuperf.workload.program import Program, Role, short_hash
 
 
 @dataclass(frozen=True)
@@ -18,20 +18,20 @@ class Found:
     notes: tuple[str, ...] = ()
 
 
-def _identity(program: Program) -> object:
+def _identity(program: Program) -> str:
     arrays = [(buffer.layout, buffer.checksum) for buffer in program.buffers if buffer.role is not Role.SCRATCH]
-    return tuple(code.kernel for code in program.codes), tuple(arrays)
+    return short_hash(([code.kernel for code in program.codes], arrays))
 
 
-def _identities(baseline: Baseline) -> set[object]:
+def _identities(baseline: Baseline) -> set[str]:
     return {_identity(builds["vendor"].program) for builds in baseline.calls.values() if "vendor" in builds}
 
 
 class Lookup:
-    def __init__(self, store: Store, collected: Collection[str], is_gone: Callable[[str], bool]) -> None:
+    def __init__(self, store: Store, collected: Callable[[], Collection[str]], is_gone: Callable[[str], bool]) -> None:
         self.store, self._collected, self._is_gone = store, collected, is_gone
         self._adopted: set[Path] = set()
-        self.looked_up: dict[str, set[object]] = {}  # what each test of this run launches
+        self.looked_up: dict[str, set[str]] = {}  # what each test of this run launches
 
     @cached_property
     def hardware(self) -> dict[str, Hardware]:
@@ -40,7 +40,19 @@ class Lookup:
     @cached_property
     def orphans(self) -> dict[Path, Baseline]:
         """The baselines of tests that no longer exist."""
-        return {path: found for path, found in self.store.other_than(self._collected) if self._is_gone(found.test)}
+        others = self.store.other_than(self._collected())
+        gone = (path for path in others if (test := self.store.test_of(path)) is not None and self._is_gone(test))
+        return dict(self.store.readable(gone))
+
+    @cached_property
+    def _adoptable(self) -> dict[tuple[str, str, str], list[Path]]:
+        """The orphans by folder, call and identity."""
+        index: dict[tuple[str, str, str], list[Path]] = {}
+        for path, orphan in self.orphans.items():
+            for call, builds in orphan.calls.items():
+                if "vendor" in builds:
+                    index.setdefault((path.parent.name, call, _identity(builds["vendor"].program)), []).append(path)
+        return index
 
     def find(self, test: str, call: str, program: Program, hardware: Hardware, against: str | None) -> Found:
         self.looked_up.setdefault(test, set()).add(_identity(program))
@@ -63,25 +75,33 @@ class Lookup:
 
     def heirs(self) -> dict[Path, str]:
         """The orphans that a renamed test needs, having no baseline of its own on their hardware yet."""
-        living = {test: set(identities) for test, identities in self.looked_up.items()}
-        for path, baseline in self.store.other_than(()) if self.orphans else ():
-            if path not in self.orphans:
-                living.setdefault(baseline.test, set()).update(_identities(baseline))
+        if not self.orphans:
+            return {}
+        living = [(test, identity) for test, identities in self.looked_up.items() for identity in identities]
+        for _, baseline in self.store.readable(path for path in self.store.paths() if path not in self.orphans):
+            living += [(baseline.test, identity) for identity in _identities(baseline)]
+        needy = {
+            (folder, identity): test
+            for folder in {path.parent.name for path in self.orphans}
+            for test, identity in living
+            if not self.store.has(self.store.path(folder, test))
+        }
         return {
-            path: test
-            for path, orphan in self.orphans.items()
-            for test, identities in living.items()
-            if identities & _identities(orphan) and not self.store.path(path.parent.name, test).exists()
+            path: needy[folder, identity]
+            for (folder, _, identity), paths in self._adoptable.items()
+            if (folder, identity) in needy
+            for path in paths
         }
 
     def _adopt(self, folder: str, test: str, call: str, program: Program) -> Baseline | None:
         """A renamed test left a baseline with the same kernels and inputs."""
         fitting = [
-            (vendor.program.fingerprint != program.fingerprint, path in self._adopted, path)
-            for path, orphan in self.orphans.items()
-            if path.parent.name == folder
-            and (vendor := orphan.calls.get(call, {}).get("vendor"))
-            and _identity(vendor.program) == _identity(program)
+            (
+                self.orphans[path].calls[call]["vendor"].program.fingerprint != program.fingerprint,
+                path in self._adopted,
+                path,
+            )
+            for path in self._adoptable.get((folder, call, _identity(program)), ())
         ]
         if not fitting:
             return None
@@ -90,7 +110,9 @@ class Lookup:
         return self.orphans[path]
 
     def _elsewhere(self, test: str, hardware: Hardware) -> tuple[str, ...]:
-        others = [name for name in self.hardware if name != hardware.name and self.store.path(name, test).exists()]
+        others = [
+            name for name in self.hardware if name != hardware.name and self.store.has(self.store.path(name, test))
+        ]
         if not others:
             return ()
         note = (

@@ -1,11 +1,14 @@
 """The baselines folder: a folder for each hardware, and in it a file for each test."""
 
 import hashlib
+import os
 import re
-from collections.abc import Collection, Iterator
+import stat
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from pytest_gpuperf.baselines import document
 from pytest_gpuperf.baselines.format import Baseline, dumps, loads
 from pytest_gpuperf.errors import BaselineError
 from pytest_gpuperf.files import write_atomically
@@ -21,46 +24,114 @@ def file_name(test: str) -> str:
     return f"{'-'.join(words)[:_LONGEST_STEM] or 'test'}-{digest}.json"
 
 
-def _read(path: Path) -> Baseline:
-    try:
-        return loads(path.read_bytes())
-    except OSError as error:
-        raise BaselineError(f"cannot read the baseline {path}: {error.strerror}") from None
-    except ValueError as error:
-        raise BaselineError(f"cannot read the baseline {path}: {error}") from None
-
-
 class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
 
+    def paths(self) -> list[Path]:
+        return sorted(self.root.glob("*/*.json"))
+
+    def has(self, path: Path) -> bool:
+        return os.path.lexists(path)  # a link that leads nowhere is no reason to record over it
+
+    def _bytes(self, path: Path) -> bytes:
+        try:
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise document.UnreadableError(f"it is not a plain file. {document.REMEDY}")
+            if status.st_size > document.LARGEST_FILE_BYTES:
+                raise document.too_large(status.st_size)
+            return path.read_bytes()
+        except OSError as error:
+            raise document.UnreadableError(f"{error.strerror}. {document.REMEDY}") from None
+
+    def _write(self, path: Path, data: bytes) -> None:
+        write_atomically(path, data)
+
     def path(self, hardware: str, test: str) -> Path:
         return self.root / hardware / file_name(test)
 
+    def read(self, path: Path) -> Baseline:
+        try:
+            return loads(self._bytes(path))
+        except document.UnreadableError as error:
+            raise BaselineError(f"cannot read the baseline {path}: {error}") from None
+
     def load(self, hardware: str, test: str) -> Baseline | None:
         path = self.path(hardware, test)
-        return _read(path) if path.exists() else None
+        return self.read(path) if self.has(path) else None
 
     def save(self, baseline: Baseline) -> None:
         path = self.path(baseline.hardware.name, baseline.test)
         try:
-            write_atomically(path, dumps(baseline))
-        except OSError as error:
-            raise BaselineError(f"cannot write the baseline {path}: {error.strerror}") from None
+            self._write(path, dumps(baseline))
+        except (OSError, ValueError) as error:
+            reason = error.strerror if isinstance(error, OSError) else error
+            raise BaselineError(f"cannot write the baseline {path}: {reason}. The file is as it was.") from None
 
-    def _readable(self, paths: Iterator[Path]) -> Iterator[tuple[Path, Baseline]]:
+    def readable(self, paths: Iterable[Path]) -> Iterator[tuple[Path, Baseline]]:
         """A damaged file is its own test's failure, not every run's."""
-        for path in sorted(paths):
+        for path in paths:
             with suppress(BaselineError):
-                yield path, _read(path)
+                yield path, self.read(path)
+
+    def test_of(self, path: Path) -> str | None:
+        """Much quicker than reading it whole."""
+        try:
+            test = document.parse(self._bytes(path)).get("test")
+        except document.UnreadableError:
+            return None
+        return test if isinstance(test, str) else None
 
     def hardware(self) -> dict[str, Hardware]:
         """What has baselines, by folder."""
-        folders = sorted(self.root.glob("*/"))
-        firsts = {folder.name: next(self._readable(folder.glob("*.json")), None) for folder in folders}
-        return {name: first[1].hardware for name, first in firsts.items() if first}
+        found: dict[str, Hardware] = {}
+        for path, baseline in self.readable(path for path in self.paths() if path.parent.name not in found):
+            found[path.parent.name] = baseline.hardware
+        return found
 
-    def other_than(self, tests: Collection[str]) -> Iterator[tuple[Path, Baseline]]:
-        """The baselines of all other tests, on any hardware."""
+    def other_than(self, tests: Collection[str]) -> list[Path]:
+        """The files of all other tests, on any hardware."""
         names = set(map(file_name, tests))
-        return self._readable(path for path in self.root.glob("*/*.json") if path.name not in names)
+        return [path for path in self.paths() if path.name not in names]
+
+    def files(self) -> dict[str, bytes | str]:
+        """What a Snapshot is made of."""
+        files: dict[str, bytes | str] = {}
+        for path in self.paths():
+            name = path.relative_to(self.root).as_posix()
+            try:
+                files[name] = self._bytes(path)
+            except document.UnreadableError as error:
+                files[name] = str(error)
+        return files
+
+
+class Snapshot(Store):
+    """A folder that is elsewhere: on the machine that started the run, or in a git revision."""
+
+    def __init__(self, root: Path, files: Mapping[str, bytes | str]) -> None:
+        """`files` has each one's bytes, or why they could not be read."""
+        super().__init__(root)
+        self._files = {root / name: content for name, content in files.items()}
+        self._written: list[bytes] = []
+
+    def paths(self) -> list[Path]:
+        return sorted(self._files)
+
+    def has(self, path: Path) -> bool:
+        return path in self._files
+
+    def _bytes(self, path: Path) -> bytes:
+        content = self._files[path]
+        if isinstance(content, str):
+            raise document.UnreadableError(content)
+        return content
+
+    def _write(self, path: Path, data: bytes) -> None:
+        self._files[path] = data
+        self._written.append(data)
+
+    def take_written(self) -> list[bytes]:
+        written, self._written = self._written, []
+        return written

@@ -6,7 +6,9 @@ import struct
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+# Arrays cross in pieces, through this much shared memory, so the worker never holds a copy of one.
+WINDOW_BYTES = 8 << 20
+_LENGTH = struct.Struct("<Q")
 
 
 @dataclass(frozen=True)
@@ -30,26 +32,18 @@ class Channel:
         self._socket = connection
 
     def send(self, message: object) -> None:
-        # Arrays travel beside the pickle, so they are never copied into it.
-        arrays: list[pickle.PickleBuffer] = []
-        head = pickle.dumps(message, protocol=5, buffer_callback=arrays.append)
-        pieces = [memoryview(head), *(array.raw() for array in arrays)]
+        data = pickle.dumps(message, protocol=5)
         self._socket.settimeout(None)
-        self._socket.sendall(struct.pack(f"<{len(pieces) + 1}Q", len(pieces), *map(len, pieces)) + head)
-        for piece in pieces[1:]:
-            self._socket.sendall(piece)
+        self._socket.sendall(_LENGTH.pack(len(data)) + data)
 
     def receive(self, timeout_s: float | None = None) -> Any:
         self._socket.settimeout(timeout_s)
-        (count,) = struct.unpack("<Q", self._read(8))
-        self._socket.settimeout(None)
-        head, *arrays = map(self._read, struct.unpack(f"<{count}Q", self._read(8 * count)))
-        return pickle.loads(head, buffers=arrays)
+        return pickle.loads(self._read(*_LENGTH.unpack(self._read(_LENGTH.size))))
 
     def _read(self, size: int) -> memoryview:
-        whole = rest = np.empty(size, np.uint8).data
+        whole = rest = memoryview(bytearray(size))
         while len(rest):
-            received = self._socket.recv_into(rest, 0, socket.MSG_WAITALL)
+            received = self._socket.recv_into(rest)
             if not received:
                 raise EOFError
             rest = rest[received:]

@@ -1,158 +1,98 @@
 """A GPU, as the test process sees it: through a worker process that a fault or a stall can take down."""
 
-import ctypes
-import fcntl
-import os
-import socket
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_gpuperf.devices.channel import Channel, Failed, Working
-from pytest_gpuperf.devices.protocol import Bench, Device, Samples
+from pytest_gpuperf.devices import process
+from pytest_gpuperf.devices.lock import CardLock
+from pytest_gpuperf.devices.protocol import Bench, Conditions, Device, Sampling, Sanitized
+from pytest_gpuperf.devices.sanitizer import sanitize
+from pytest_gpuperf.devices.transfer import Bytes, Transfer
 from pytest_gpuperf.errors import DeviceFaultError, InputError, NoGpuError
+from pytest_gpuperf.verdicts import Peaks
 from pytest_gpuperf.workload.hardware import Hardware
-from pytest_gpuperf.workload.program import Observation, Program
+from pytest_gpuperf.workload.program import POISONS, Observation, Program
 
-WORKER_MODULE = "pytest_gpuperf.devices.cuda.worker"
-# For work that is not the user's kernel: starting CUDA, moving arrays, loading modules.
-_HOUSEKEEPING_TIMEOUT_S = 300.0
-_MOST_OUTPUT_BYTES = 4000
+# Leaving the card is device work too, but a run must end within 2 s of Ctrl-C.
+_LEAVING_PATIENCE_S = 0.75
 
 
-def open_gpu() -> Device:
-    """The first visible GPU. Raises NoGpuError with the reason."""
+def open_gpu(slot: int = 0, lock_dir: Path | None = None, started: process.Worker | None = None) -> Device:
+    """The visible GPUs are dealt out in turn to slots 0, 1, ... Raises NoGpuError with the reason."""
+    worker = started or process.start_worker()
     try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError as error:
-        raise NoGpuError(f"the NVIDIA driver does not load ({error})") from None
-    return Gpu()
-
-
-class _Worker:
-    """A fresh interpreter, not a fork: the test process may have started CUDA already."""
-
-    def __init__(self) -> None:
-        ours, theirs = socket.socketpair()
-        self._channel = Channel(ours)
-        self._log = tempfile.TemporaryFile(mode="a+b")  # noqa: SIM115
-        self._log_read = 0
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", WORKER_MODULE, str(theirs.fileno())],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
-                start_new_session=True,  # Ctrl-C is for pytest, which then stops the worker
-            )
-        self.is_alive = True
-
-    def ask(self, request: str, *arguments: object, timeout_s: float = _HOUSEKEEPING_TIMEOUT_S) -> Any:
-        """`timeout_s` bounds each launch."""
-        doing = Working("preparing the GPU")
-        try:
-            self._channel.send((request, arguments))
-            while isinstance(
-                reply := self._channel.receive(timeout_s * doing.launches or _HOUSEKEEPING_TIMEOUT_S), Working
-            ):
-                doing = reply
-        except TimeoutError:
-            problem = (
-                f"it did not finish within the timeout of {timeout_s:g} s; if it needs longer, raise --gpuperf-timeout"
-                if doing.launches
-                else f"the worker process gave no answer for {_HOUSEKEEPING_TIMEOUT_S:g} s"
-            )
-        except (EOFError, OSError):
-            problem = f"the worker process ended with status {self._process.wait()}"
-        except BaseException:
-            self.stop()  # its answer would be taken for that of the next request
-            raise
-        else:
-            if not isinstance(reply, Failed):
-                return reply
-            if not reply.is_fault:
-                raise InputError(reply.message)
-            problem = reply.message
-        printed = self.printed()
-        self.stop()
-        raise DeviceFaultError(f"{doing.what}: {problem}\n{printed}".strip())
-
-    def printed(self) -> str:
-        """The start of what kernels printed since the last call, failed asserts included."""
-        start, self._log_read = self._log_read, os.fstat(self._log.fileno()).st_size
-        return os.pread(self._log.fileno(), _MOST_OUTPUT_BYTES, start).decode(errors="replace")
-
-    def stop(self) -> None:
-        self.is_alive = False
-        self._process.kill()
-        self._process.wait()
-        self._channel.close()
-        self._log.close()
+        return Gpu(worker, slot, lock_dir)
+    except BaseException as error:
+        worker.stop()
+        raise NoGpuError(str(error)) if isinstance(error, DeviceFaultError) else error from None
 
 
 class Gpu:
-    def __init__(self) -> None:
-        self._worker = _Worker()
-        try:
-            card = self._worker.ask("describe")
-        except DeviceFaultError as error:
-            raise NoGpuError(str(error)) from None
+    def __init__(self, worker: process.Worker, slot: int, lock_dir: Path | None) -> None:
+        self._worker = worker
+        card = worker.ask("describe", slot)
+        self.index: int = card["index"]
         self.hardware = Hardware(card["model"], card["arch"], card["sm_count"])
+        self.uuid: str = card["uuid"]
+        self.memory_bytes: int = card["memory_bytes"]
         self.environment: dict[str, str] = card["environment"]
-        self._lock_path = Path(tempfile.gettempdir()) / f"pytest-gpuperf-{card['uuid']}.lock"
+        self._lock = CardLock(self.uuid, lock_dir)
+        with self._lock.held():
+            worker.ask("open", self.index)
 
-    def worker(self) -> _Worker:
+    def worker(self) -> process.Worker:
+        """Only while the lock is held."""
         if not self._worker.is_alive:
-            self._worker = _Worker()
+            self._worker = process.Worker()
+            self._worker.ask("open", self.index)
         return self._worker
 
     @contextmanager
-    def bench(self, contents: Mapping[str, NDArray[np.uint8]], timeout_s: float) -> Iterator[Bench]:
-        with _locked(self._lock_path):
+    def bench(self, contents: Mapping[str, Bytes], timeout_s: float) -> Iterator[Bench]:
+        with self._lock.held():
             try:
                 yield _GpuBench(self, contents, timeout_s)
+            except KeyboardInterrupt:
+                self._worker.stop()
+                raise
             finally:
                 if self._worker.is_alive:
                     with suppress(DeviceFaultError):
                         self._worker.ask("clear")
 
     def close(self) -> None:
-        self._worker.stop()
-
-
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """Runs that share a card take turns on it."""
-    # Opened for reading only, and created apart, so that another user's lock file serves too.
-    with suppress(FileExistsError):
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o644))
-        path.chmod(0o644)
-    with path.open("rb") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+        if self._worker.is_alive:
+            with suppress(InputError), self._lock.held(_LEAVING_PATIENCE_S):
+                self._worker.stop()
 
 
 class _GpuBench:
-    def __init__(self, gpu: Gpu, contents: Mapping[str, NDArray[np.uint8]], timeout_s: float) -> None:
-        self._gpu, self._contents, self._timeout_s = gpu, dict(contents), timeout_s
-        self._filled: _Worker | None = None
-        self._outputs: dict[object, NDArray[np.uint8]] = {}
+    def __init__(self, gpu: Gpu, contents: Mapping[str, Bytes], timeout_s: float) -> None:
+        self._gpu, self._contents, self._timeout_s = gpu, contents, timeout_s
+        self._transfer: Transfer | None = None
+        # By name and checksum. Bytes that the caller still holds are not fetched again.
+        self._outputs: WeakValueDictionary[tuple[str, int], Bytes] = WeakValueDictionary()
         self._has_printed = False
+
+    def _placed(self, programs: Sequence[Program]) -> Transfer:
+        worker = self._gpu.worker()
+        if self._transfer is None or self._transfer.worker is not worker:
+            self._transfer = Transfer(worker, self._contents)
+        self._transfer.place(programs)
+        return self._transfer
+
+    def _make_room(self) -> None:
+        self._gpu.worker().ask("clear")
+        self._transfer = None
 
     def _ask(self, request: str, *arguments: object) -> Any:
         worker = self._gpu.worker()
-        if worker is not self._filled:
-            worker.ask("fill", self._contents)
-            self._filled = worker
         reply = worker.ask(request, *arguments, timeout_s=self._timeout_s)
         printed = worker.printed()
         if not self._has_printed:
@@ -161,14 +101,34 @@ class _GpuBench:
         return reply
 
     def observe(self, program: Program) -> Observation:
-        keys, new_outputs, stray_writes, changed_inputs = self._ask("observe", program, set(self._outputs))
-        self._outputs |= new_outputs
-        outputs = {name: [self._outputs[key] for key in runs] for name, runs in keys.items()}
-        return Observation(outputs, stray_writes, changed_inputs)
+        transfer = self._placed([program])
+        outputs = [buffer for buffer in program.buffers if buffer.is_output]
+        seen = Observation({buffer.name: [] for buffer in outputs}, [], {})
+        for poison in POISONS:
+            checksums, stray_writes, changed_inputs = self._ask("run_poisoned", program, poison)
+            seen.stray_writes.extend(stray_writes)
+            seen.changed_inputs.update({name: transfer.repair(name) for name in changed_inputs})
+            for buffer in outputs:
+                key = buffer.name, checksums[buffer.name]
+                if (data := self._outputs.get(key)) is None:
+                    data = self._outputs[key] = transfer.download(buffer)
+                seen.outputs[buffer.name].append(data)
+        return seen
 
-    def sample(self, programs: Sequence[Program], rounds: int, cache: str) -> Samples:
-        samples: Samples = self._ask("sample", list(programs), rounds, cache)
-        return samples
+    def sanitize(self, programs: Sequence[Program]) -> list[list[Sanitized]]:
+        self._make_room()
+        return sanitize(programs, self._contents, self._gpu.index, self._timeout_s)
 
-    def is_quiet(self) -> bool:
-        return bool(self._ask("is_quiet"))
+    def sample(self, programs: Sequence[Program], rounds: int, sampling: Sampling) -> NDArray[np.float64]:
+        self._placed(programs)
+        times_us: NDArray[np.float64] = self._ask("sample", list(programs), rounds, sampling)
+        return times_us
+
+    def conditions(self) -> Conditions:
+        conditions: Conditions = self._ask("conditions")
+        return conditions
+
+    def peaks(self) -> Peaks:
+        self._make_room()
+        peaks: Peaks = self._ask("peaks")
+        return peaks

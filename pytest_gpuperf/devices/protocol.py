@@ -2,20 +2,51 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_gpuperf.verdicts import Peaks
 from pytest_gpuperf.workload.hardware import Hardware
 from pytest_gpuperf.workload.program import Observation, Program
 
 
+class Method(StrEnum):
+    """What one sample is. Baselines store these names."""
+
+    STREAM = "stream"  # one run between two events
+    GRAPH = "graph"  # the same, launched as a graph
+    AVERAGED = "averaged"  # the mean of several runs in a row, each between two events
+    REPEATED = "repeated"  # many runs in one graph between two events, over their number
+
+
 @dataclass(frozen=True)
-class Samples:
-    times_us: NDArray[np.float64]  # by round, then program
-    method: str
+class Sampling:
+    method: Method
+    cache: str
+    runs: Mapping[str, int] = field(default_factory=dict)  # in a sample, by the program's key; else one
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """The state of the card while it was sampled."""
+
+    disturbances: tuple[str, ...] = ()
+    sm_clock_mhz: int | None = None
+    power_capped: bool = False  # no disturbance by itself, as a kernel's own load can cause it
+
+
+@dataclass(frozen=True)
+class Sanitized:
+    """What one of compute-sanitizer's tools made of a program."""
+
+    tool: str
+    ran: bool
+    errors: int
+    text: str  # its findings, or why it did not run
 
 
 class Bench(Protocol):
@@ -26,14 +57,21 @@ class Bench(Protocol):
 
     def observe(self, program: Program) -> Observation: ...
 
-    def sample(self, programs: Sequence[Program], rounds: int, cache: str) -> Samples: ...
+    def sanitize(self, programs: Sequence[Program]) -> list[list[Sanitized]]: ...
 
-    def is_quiet(self) -> bool:
-        """False if other work is seen on the card."""
+    def sample(self, programs: Sequence[Program], rounds: int, sampling: Sampling) -> NDArray[np.float64]:
+        """Microseconds for one run, by round and then program."""
+
+    def conditions(self) -> Conditions:
+        """Since the last call. Looking for other processes' work takes some time."""
+
+    def peaks(self) -> Peaks: ...
 
 
 class Device(Protocol):
     hardware: Hardware
+    uuid: str
+    memory_bytes: int
     environment: dict[str, str]  # recorded with timings, such as the driver's version
 
     def bench(self, contents: Mapping[str, NDArray[np.uint8]], timeout_s: float) -> AbstractContextManager[Bench]: ...

@@ -13,7 +13,7 @@ from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.read_only import with_read_only_loads
 from pytest_gpuperf.pipelines.statements import independent_body
 from pytest_gpuperf.toolchain.definitions import Definition
-from pytest_gpuperf.toolchain.nvcc import in_parallel
+from pytest_gpuperf.toolchain.tools import in_parallel
 from pytest_gpuperf.toolchain.units import PtxUnit, Signature, SourceUnit
 from pytest_gpuperf.workload.hardware import SM_REGISTERS, block_registers
 from pytest_gpuperf.workload.kernel import Dim3

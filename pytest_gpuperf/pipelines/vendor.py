@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pytest_gpuperf.pipelines.protocol import Job, Product
-from pytest_gpuperf.toolchain.nvcc import in_parallel
+from pytest_gpuperf.toolchain.tools import in_parallel
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_gpuperf.plugin import options
+from pytest_gpuperf.plugin import distribution, options
 from pytest_gpuperf.plugin.collection import Collection
 from pytest_gpuperf.plugin.reporting import Reporting
 from pytest_gpuperf.plugin.session import Session
@@ -25,8 +25,12 @@ def pytest_configure(config: pytest.Config) -> None:
     session = config.stash[_SESSION] = Session(config, settings, collection)
     config.pluginmanager.register(collection, "gpuperf-collection")
     config.pluginmanager.register(session, "gpuperf-session")
-    if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Reporting(config, session), "gpuperf-reporting")
+    if distribution.is_worker(config):
+        config.pluginmanager.register(distribution.Worker(config, session), "gpuperf-worker")
+    else:
+        controller = distribution.Controller(config, session)
+        config.pluginmanager.register(controller, "gpuperf-controller")
+        config.pluginmanager.register(Reporting(config, session, controller), "gpuperf-reporting")
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pytest_gpuperf.plugin.distribution import is_worker
 from pytest_gpuperf.stats import Floats
 
 # With none of these, it would only print a second table.
@@ -12,7 +13,7 @@ def share_samples(request: pytest.FixtureRequest, times_us: Floats, hardware: st
     """It holds one series a test, and none under pytest-xdist."""
     config = request.config
     wanted = any(config.getoption(f"benchmark_{name}", None) for name in _WANTS_SAMPLES)
-    unavailable = config.getoption("benchmark_skip", False) or hasattr(config, "workerinput")
+    unavailable = config.getoption("benchmark_skip", False) or is_worker(config)
     if not wanted or unavailable or "benchmark" in request.fixturenames:
         return
     remaining, now_s = iter(times_us), 0.0

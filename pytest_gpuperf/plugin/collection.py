@@ -2,11 +2,16 @@
 
 import os
 from collections.abc import Generator
+from functools import cached_property
 from pathlib import Path
 
 import pytest
 
 from pytest_gpuperf.settings import Settings
+
+# As collected: pytest-xdist's --dist=loadgroup adds the group to a node id afterwards.
+TEST_ID = pytest.StashKey[str]()
+POSITION = pytest.StashKey[int]()
 
 
 def _uses_fixture(item: pytest.Item) -> bool:
@@ -16,9 +21,9 @@ def _uses_fixture(item: pytest.Item) -> bool:
 class Collection:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config, self._gating = config, settings.gating
-        self._children: dict[str, set[str]] = {}  # of each file and class that was collected whole
+        self.children: dict[str, set[str]] = {}  # of each file and class that was collected whole
         self.selected = 0
-        self.outside_root = False  # ids then depend on the command line, and do not lead to files
+        self._ids_differ = False
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(
@@ -29,8 +34,11 @@ class Collection:
         report = yield
         in_file = any(isinstance(node, pytest.File) for node in collector.listchain())
         if self._gating and in_file and report.passed and not self._config.getoption("lf", False):
-            self._children[collector.nodeid] = {node.nodeid for node in report.result}
+            self.children[collector.nodeid] = {node.nodeid for node in report.result}
         return report
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        item.stash[TEST_ID] = item.nodeid
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if self._gating and (others := [item for item in items if not _uses_fixture(item)]):
@@ -40,14 +48,23 @@ class Collection:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.selected = sum(map(_uses_fixture, session.items))
-        paths = [self._config.invocation_params.dir / word.partition("::")[0] for word in self._config.args]
-        self.outside_root = any(
-            not Path(os.path.normpath(path)).is_relative_to(self._config.rootpath) for path in paths
-        )
+        for position, item in enumerate(session.items):
+            item.stash[POSITION] = position
 
-    @property
+    def add_from_worker(self, children: dict[str, set[str]]) -> None:
+        for place, tests in children.items():
+            self.children.setdefault(place, set()).update(tests)
+            self._ids_differ |= not (self._config.rootpath / place.partition("::")[0]).exists()
+
+    @cached_property
+    def outside_root(self) -> bool:
+        """Ids then depend on the command line, and do not lead to files."""
+        paths = [self._config.invocation_params.dir / word.partition("::")[0] for word in self._config.args]
+        root = self._config.rootpath
+        return self._ids_differ or any(not Path(os.path.normpath(path)).is_relative_to(root) for path in paths)
+
     def seen(self) -> set[str]:
-        return set().union(*self._children.values())
+        return set().union(*self.children.values())
 
     def is_gone(self, test: str) -> bool:
         """True only where that is certain: a test that was just not looked at still exists."""
@@ -56,8 +73,8 @@ class Collection:
         place = test.partition("::")[0]
         if not (self._config.rootpath / place).exists():
             return True
-        while place in self._children:
-            children = self._children[place]
+        while place in self.children:
+            children = self.children[place]
             holder = next((child for child in children if test.startswith(f"{child}::")), None)
             if holder is None:
                 return test not in children

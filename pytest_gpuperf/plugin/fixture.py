@@ -83,7 +83,7 @@ class Gpuperf:
         if cache not in ("cold", "warm"):
             raise InputError(f"`cache` must be 'cold' or 'warm', not {cache!r}")
         request = Request(
-            self._request.node.nodeid,
+            self._ledger.test,
             name,
             all_variants(launches, variants),
             reference,
@@ -122,4 +122,4 @@ class Gpuperf:
         path = os.path.relpath(node.path, config.invocation_params.dir)
         options = ("baselines", "pipelines", "device", "arch")
         given = [f"--gpuperf-{name}={value}" for name in options if (value := config.getoption(f"gpuperf_{name}"))]
-        return [*given, f"{path}::{node.nodeid.partition('::')[2]}"]
+        return [*given, f"{path}::{self._ledger.test.partition('::')[2]}"]

@@ -27,6 +27,8 @@ _FLAGS = {
     "prune": "remove the baselines of tests that no longer exist",
     "strict": "fail on warnings (new, inconclusive, untimed) and on a missing compiler",
     "changed": "do not time builds whose code is unchanged",
+    "sass": "show how the machine code of each changed build differs from its baseline's",
+    "sanitize": "also run each build under compute-sanitizer's memcheck and racecheck",
 }
 _VALUES = {
     "baselines": ("DIR", "where baselines are stored (default: baselines under the root directory)"),
@@ -39,8 +41,9 @@ _VALUES = {
     "budget": ("SECONDS", "how long an undecided race is sampled (default: 3)"),
     "json": ("PATH", "write a JSON report"),
     "md": ("PATH", "write a Markdown report"),
+    "html": ("PATH", "write an HTML report with charts"),
 }
-PATH_OPTIONS = ("--gpuperf-baselines", "--gpuperf-json", "--gpuperf-md")
+PATH_OPTIONS = ("--gpuperf-baselines", "--gpuperf-json", "--gpuperf-md", "--gpuperf-html")
 MODE_FLAGS = (
     "--gpuperf",
     "--gpuperf-update",
@@ -81,6 +84,7 @@ def declare(parser: pytest.Parser) -> None:
             parser.addini(_key(name), text)
     parser.addini(_key("nvcc"), "the nvcc to use")
     parser.addini(_key("cache_dir"), "where compiled code is kept (default: ~/.cache/pytest-gpuperf)")
+    parser.addini(_key("lock_dir"), "where runs that share a GPU keep its lock (default: /tmp)")
     parser.addini(_key("defines"), "NAME or NAME=VALUE for every kernel, one a line", type="linelist")
     parser.addini(_key("include_dirs"), "include folders for every kernel, one a line", type="linelist")
     parser.addini(_key("options"), "nvcc options for every kernel", type="args")
@@ -157,8 +161,12 @@ def read(config: pytest.Config) -> Settings:
         budget_s=reader.value("budget", parse_seconds, 3.0),
         json=reader.path("json", is_folder=False),
         md=reader.path("md", is_folder=False),
+        html=reader.path("html", is_folder=False),
+        sass=reader.flag("sass"),
+        sanitize=reader.flag("sanitize"),
         nvcc=reader.value("nvcc", reader.program, None),
         cache_dir=reader.path("cache_dir", is_folder=True) or user_cache / "pytest-gpuperf",
+        lock_dir=reader.path("lock_dir", is_folder=True),
         defines=reader.ini("defines", parse_defines),
         include_dirs=reader.ini("include_dirs", lambda lines: tuple(reader.ini_dir / line for line in lines)),
         options=reader.ini("options", tuple),

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_gpuperf.files import write_atomically
+from pytest_gpuperf.errors import BaselineError
+from pytest_gpuperf.files import remove_abandoned, write_atomically
+from pytest_gpuperf.plugin.distribution import Controller
 from pytest_gpuperf.plugin.options import MODE_FLAGS, PATH_OPTIONS
 from pytest_gpuperf.plugin.session import Session
 from pytest_gpuperf.verdicts import CallReport
@@ -19,9 +21,11 @@ _RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.Exit
 
 
 class Reporting:
-    def __init__(self, config: pytest.Config, session: Session) -> None:
+    def __init__(self, config: pytest.Config, session: Session, controller: Controller) -> None:
         self._config, self._session, self._settings = config, session, session.settings
-        self._calls: list[CallReport] = []
+        self._controller = controller
+        self._arrived: list[tuple[int, CallReport]] = []
+        self._write_failed = False
         self._remarks = dict.fromkeys(self._root_warnings())  # each once, in order
 
     def _shown(self, path: Path) -> str:
@@ -40,26 +44,54 @@ class Reporting:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if data := getattr(report, "gpuperf", None):
-            self._calls += map(CallReport.from_dict, data["calls"])
+            calls = list(map(CallReport.from_dict, data["calls"]))
+            if data["baselines"] and not self._store(data["baselines"]):
+                calls = [call.unrecorded() for call in calls]
+            self._arrived += [(data["position"], call) for call in calls]
             if data["no_gpu"]:
                 self._remarks[data["no_gpu"]] = None
+
+    def _store(self, baselines: list[str]) -> bool:
+        """Those that a worker on another machine has recorded."""
+        from pytest_gpuperf.baselines.format import loads
+
+        try:
+            for text in baselines:
+                self._session.lookup.store.save(loads(text.encode()))
+        except (BaselineError, ValueError) as error:
+            self._remarks[f"ERROR: {error}"], self._write_failed = None, True
+            return False
+        return True
+
+    @property
+    def _calls(self) -> list[CallReport]:
+        """In the order of the tests, whichever worker ended first."""
+        return [call for _, call in sorted(self._arrived, key=lambda pair: pair[0])]
 
     def _report(self) -> "RunReport":
         from pytest_gpuperf.report.summary import RunReport
 
         arguments = [str(word) for word in self._config.invocation_params.args if word not in MODE_FLAGS]
         baselines = self._shown(self._settings.baselines)
-        return RunReport(self._calls, self._settings.gating, arguments, baselines, list(self._remarks))
+        return RunReport(
+            self._calls, self._settings.gating, arguments, baselines, list(self._remarks), self._settings.sass
+        )
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self._config.getoption("collectonly"):
             return
         try:
             if self._settings.gating and exitstatus in _RAN_TO_THE_END:
-                self._handle_orphans(ran_all=not (session.shouldfail or session.shouldstop))
+                self._handle_orphans(
+                    ran_all=not (session.shouldfail or session.shouldstop or self._controller.lost_a_worker)
+                )
+            if self._settings.update:
+                for folder in self._settings.baselines.glob("*/"):
+                    remove_abandoned(folder)
             self._write_files()
         except OSError as error:
-            self._remarks[f"ERROR: cannot write {error.filename}: {error.strerror}"] = None
+            self._remarks[f"ERROR: cannot write {error.filename}: {error.strerror}"], self._write_failed = None, True
+        if self._write_failed:
             session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     def _handle_orphans(self, *, ran_all: bool) -> None:
@@ -86,11 +118,13 @@ class Reporting:
             self._remarks[remark] = None
 
     def _write_files(self) -> None:
-        if not (self._settings.json or self._settings.md):
+        settings = self._settings
+        if not (settings.json or settings.md or settings.html):
             return
         from pytest_gpuperf.report.formats import as_json, as_markdown
+        from pytest_gpuperf.report.html import as_html
 
-        for path, render in ((self._settings.json, as_json), (self._settings.md, as_markdown)):
+        for path, render in ((settings.json, as_json), (settings.md, as_markdown), (settings.html, as_html)):
             if path:
                 data = render(self._report()).encode(errors="backslashreplace")
                 if path.is_symlink() or (path.exists() and not path.is_file()):
@@ -100,7 +134,7 @@ class Reporting:
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._calls or self._remarks:
+        if self._arrived or self._remarks:
             from pytest_gpuperf.report.formats import as_terminal
 
             terminalreporter.section("gpuperf")

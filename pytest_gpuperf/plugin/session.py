@@ -1,18 +1,22 @@
 """What the tests of one run share, and what happens around each of them."""
 
 from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_gpuperf.errors import CompilerMissingError, GpuperfError, InputError, NoGpuError
-from pytest_gpuperf.plugin.collection import Collection
+from pytest_gpuperf.plugin.collection import POSITION, TEST_ID, Collection
+from pytest_gpuperf.plugin.distribution import Assignment, is_worker
 from pytest_gpuperf.settings import Settings
 
 if TYPE_CHECKING:
     from pytest_gpuperf.baselines.lookup import Lookup
+    from pytest_gpuperf.devices.process import Worker
     from pytest_gpuperf.devices.protocol import Device
     from pytest_gpuperf.gate import Gate
     from pytest_gpuperf.plugin.fixture import Gpuperf
@@ -26,26 +30,55 @@ class Session:
         self._config, self.settings, self.collection = config, settings, collection
         self._no_gpu_reason = "--gpuperf-device=cpu was given"
         self._has_failed = False  # the running test, as a subtest can without raising
+        self._assignment = Assignment.of(config)
+        self._started: Worker | None = None
+        self.runs_elsewhere = False  # whether any worker is on another machine
 
     @cached_property
     def lookup(self) -> "Lookup":
         from pytest_gpuperf.baselines.lookup import Lookup
-        from pytest_gpuperf.baselines.store import Store
+        from pytest_gpuperf.baselines.store import Snapshot, Store
 
-        return Lookup(Store(self.settings.baselines), self.collection.seen, self.collection.is_gone)
+        sent = self._assignment.baselines
+        store = Snapshot(Path(sent[0]), sent[1]) if sent else Store(self.settings.baselines)
+        return Lookup(store, self.collection.seen, self.collection.is_gone)
+
+    @property
+    def _distributes(self) -> bool:
+        return self._config.pluginmanager.has_plugin("dsession")
+
+    def pytest_sessionstart(self) -> None:
+        """A GPU's worker takes a second to start, which can pass while the tests are collected."""
+        idle = self._distributes or self._config.getoption("collectonly") or self.settings.device == "cpu"
+        if self.settings.gating and not idle:
+            from pytest_gpuperf.devices import process
+
+            with suppress(NoGpuError):
+                self._started = process.start_worker()
+                self._config.add_cleanup(self._stop_unused_worker)
+
+    def _stop_unused_worker(self) -> None:
+        if self._started:
+            self._started.stop()
+        self._started = None
 
     def _open_device(self) -> "Device | None":
         from pytest_gpuperf.devices import gpu
 
         if self.settings.device == "cpu":
             return None
+        if self._started and self._started.is_stale:
+            self._stop_unused_worker()
+        started, self._started = self._started, None
         try:
-            device = gpu.open_gpu()
+            device = gpu.open_gpu(self._assignment.slot, self.settings.lock_dir, started)
         except NoGpuError as error:
             if self.settings.device == "gpu":
                 raise pytest.UsageError(f"--gpuperf-device=gpu, but no GPU can be used: {error}") from None
             self._no_gpu_reason = str(error)
             return None
+        except InputError as error:
+            raise pytest.UsageError(str(error)) from None
         self._config.add_cleanup(device.close)
         return device
 
@@ -70,19 +103,22 @@ class Session:
             if gate.device
             else f"No GPU, so numerics were not checked and nothing was timed: {self._no_gpu_reason}"
         )
-        ledger = request.node.stash[_LEDGER] = Ledger(request.node.nodeid, gate, no_gpu)
-        return Gpuperf(request, gate, ledger, max(1, self.collection.selected))
+        if no_gpu and self.settings.sanitize:
+            no_gpu += "\ncompute-sanitizer did not run either."
+        ledger = request.node.stash[_LEDGER] = Ledger(
+            request.node.stash.get(TEST_ID, request.node.nodeid), gate, no_gpu
+        )
+        return Gpuperf(request, gate, ledger, max(1, self.collection.selected) * self._assignment.copies)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
         """A device or a baseline that was asked for and is not there ends the run before any test."""
-        if self._config.getoption("collectonly") or hasattr(self._config, "workerinput"):
+        if self._config.getoption("collectonly") or is_worker(self._config) or self.runs_elsewhere:
             return
-        distributes = self._config.pluginmanager.has_plugin("dsession")
-        if distributes and self.settings.prune:
-            raise pytest.UsageError("--gpuperf-prune must see every test itself: run it with -n 0")
-        if (self.collection.selected or distributes) and (self.settings.device == "gpu" or self.settings.against):
-            _ = self.gate
+        if (self.collection.selected or self._distributes) and (self.settings.device == "gpu" or self.settings.against):
+            device = self.gate.device
+            if device and self._distributes:
+                device.close()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
@@ -134,5 +170,7 @@ class Session:
             vars(report)["gpuperf"] = {
                 "calls": list(map(asdict, ledger.final_reports())),
                 "no_gpu": ledger.no_gpu,
+                "position": item.stash.get(POSITION, 0),
+                "baselines": ledger.to_send(),
             }
         return report

@@ -1,1 +1,1 @@
-"""Terminal, JSON and Markdown reports."""
+"""Terminal, JSON, Markdown and HTML reports."""

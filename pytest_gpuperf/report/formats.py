@@ -7,9 +7,14 @@ from dataclasses import asdict
 from tabulate import tabulate
 
 from pytest_gpuperf.report.summary import RunReport, last_line, toolkit_warnings
-from pytest_gpuperf.report.table import by_hardware, note_blocks, table
+from pytest_gpuperf.report.table import by_hardware, diff_blocks, note_blocks, table
+from pytest_gpuperf.verdicts import CallReport
 
 JSON_FORMAT = 1
+
+
+def _blocks(run: RunReport, calls: list[CallReport]) -> list[list[str]]:
+    return note_blocks(calls) + (diff_blocks(calls) if run.shows_sass else [])
 
 
 def as_terminal(run: RunReport) -> list[str]:
@@ -21,7 +26,7 @@ def as_terminal(run: RunReport) -> list[str]:
             tabulate(rows, headers, colalign=alignments, disable_numparse=True),
             "",
         ]
-        lines += [line for block in note_blocks(calls) for line in (*block, "")]
+        lines += [line for block in _blocks(run, calls) for line in (*block, "")]
     return [*lines, *run.remarks, *toolkit_warnings(run.calls), last_line(run)]
 
 
@@ -51,6 +56,6 @@ def as_markdown(run: RunReport) -> str:
             f"## {_escaped(hardware)}",
             tabulate(cells, headers, "pipe", colalign=alignments, disable_numparse=True),
         ]
-        blocks += map(_fenced, note_blocks(calls))
+        blocks += map(_fenced, _blocks(run, calls))
     blocks.append(_fenced([*run.remarks, *toolkit_warnings(run.calls), last_line(run)]))
     return "\n\n".join(blocks) + "\n"

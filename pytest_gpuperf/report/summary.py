@@ -17,6 +17,7 @@ class RunReport:
     arguments: Sequence[str]  # of the command line, without those that choose the mode
     baselines: str
     remarks: Sequence[str] = field(default_factory=list)
+    shows_sass: bool = False
 
     def command(self, *flags: str) -> str:
         return shlex.join(["pytest", *flags, *self.arguments])
@@ -38,6 +39,8 @@ def _next_step(run: RunReport) -> str:
         return f"Fix the failures, then: {run.command(*['--gpuperf'] * run.gating)}"
     if not run.gating:
         return f"To gate these kernels on their baselines: {run.command('--gpuperf')}"
+    if any(build.withheld for build in builds):
+        return f"The card was disturbed, so not all was recorded. On a quiet one: {run.command('--gpuperf-update')}"
     if open_ & SLOWER:
         return f"To accept a slowdown: {run.command('--gpuperf-update')}"
     if Verdict.INCONCLUSIVE in open_:
@@ -62,6 +65,10 @@ def failure_message(call: CallReport, rerun: Sequence[str]) -> str:
     lines = [f"{call.verdict}: {call.label} on {call.hardware}", *notes(call, failed_only=True)]
     if call.verdict in WARNING:
         lines.append("--gpuperf-strict makes this warning a failure.")
+    if any(build.verdict == Verdict.REGRESSED and build.failed and not build.sass_diff for build in call.builds):
+        lines.append(
+            f"To see how the machine code changed: {shlex.join(['pytest', '--gpuperf', '--gpuperf-sass', *rerun])}"
+        )
     if all(build.acceptable for build in call.builds if build.failed):
         lines.append(f"To make this the baseline: {shlex.join(['pytest', '--gpuperf-update', *rerun])}")
     return "\n".join(lines)

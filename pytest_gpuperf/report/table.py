@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from pytest_gpuperf.verdicts import SLOWER, BuildReport, CallReport
 
 
-def _time(build: BuildReport) -> str:
-    us = build.median_us
+def duration(us: float | None) -> str:
     if us is None:
         return ""
     return f"{us / 1000:.2f} ms" if us >= 10_000 else f"{us:.{2 if us < 100 else 1}f} us"
@@ -28,6 +27,7 @@ def _change(build: BuildReport) -> str:
 
 def _verdict(build: BuildReport) -> str:
     marks = ["accepted" if build.verdict in SLOWER else "recorded"] * build.recorded
+    marks += ["not recorded"] * build.withheld
     marks += ["advisory"] * (not build.gating) + ["fell back"] * bool(build.fallback)
     return build.verdict + (f" ({', '.join(marks)})" if marks else "")
 
@@ -38,7 +38,7 @@ def _number(value: float | None, style: str = "") -> str:
 
 _COLUMNS: dict[str, Callable[[BuildReport], str]] = {
     "build": lambda build: build.name,
-    "median": _time,
+    "median": lambda build: duration(build.median_us),
     "speed-up": _speedup,
     "vs baseline": _change,
     "registers": lambda build: _number(build.registers),
@@ -103,3 +103,12 @@ def note_blocks(reports: Sequence[CallReport]) -> list[list[str]]:
         if said := notes(report):
             groups.setdefault(tuple(said), []).append(report.label)
     return [[*labels, *(f"  {line}" for line in said)] for said, labels in groups.items()]
+
+
+def diff_blocks(reports: Sequence[CallReport]) -> list[list[str]]:
+    return [
+        [f"--- {report.label}, {build.name}: the baseline", "+++ today", *build.sass_diff]
+        for report in reports
+        for build in report.builds
+        if build.sass_diff
+    ]

@@ -12,7 +12,7 @@ from pytest_gpuperf.stages.request import Request
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.cubin import MAX_THREADS, REQNTID, Cubin
 from pytest_gpuperf.toolchain.flags import anchored
-from pytest_gpuperf.toolchain.nvcc import in_parallel
+from pytest_gpuperf.toolchain.tools import in_parallel
 from pytest_gpuperf.toolchain.units import CubinUnit
 from pytest_gpuperf.workload.binding import MAIN, Workload, bind
 from pytest_gpuperf.workload.hardware import SM_REGISTERS, WARP, Hardware, block_registers
@@ -69,7 +69,7 @@ def _kernels_by_source(launches: list[Launch]) -> dict[Source, list[str]]:
 
 
 def build_all(
-    request: Request, settings: Settings, compiler: Compiler, hardware: Hardware
+    request: Request, settings: Settings, compiler: Compiler, hardware: Hardware, memory_bytes: int | None = None
 ) -> tuple[Workload, list[Build]]:
     files = {variant: _kernels_by_source(launches) for variant, launches in request.variants.items()}
     places = [(variant, source) for variant, sources in files.items() for source in sources]
@@ -81,7 +81,8 @@ def build_all(
         {
             variant: [(x, units[variant, x.kernel.source].kernels[x.kernel.name].parameters) for x in launches]
             for variant, launches in request.variants.items()
-        }
+        },
+        memory_bytes,
     )
     jobs = {}
     for variant, launches in request.variants.items():
@@ -103,6 +104,15 @@ def build_all(
         toolkit = None if prebuilt else compiler.nvcc.version
         builds.append(Build(plan.variant, plan.pipeline, plan.gating, product.program, product.fallback, toolkit))
     return workload, builds
+
+
+def vendor_build(launch: Launch, compiler: Compiler, hardware: Hardware) -> tuple[Workload, Program]:
+    """One launch, outside any test."""
+    kernel = launch.kernel
+    unit = compiler.read(kernel.source, [kernel.name], hardware.arch)
+    workload = bind({MAIN: [(launch, unit.kernels[kernel.name].parameters)]})
+    job = Job(compiler, [unit], [Site(0, kernel.name, *workload.calls[MAIN])], workload.buffers, hardware.sm_count)
+    return workload, pipeline_named(VENDOR).build(job).program
 
 
 def check_launchable(program: Program, hardware: Hardware) -> None:

@@ -1,11 +1,17 @@
 """Words for how a build differs from its baseline."""
 
 import math
+from dataclasses import dataclass
+from pathlib import Path
 
-from pytest_gpuperf.baselines.format import Entry
-from pytest_gpuperf.stages.build import Build
+from pytest_gpuperf.errors import CompileError
 from pytest_gpuperf.stats import Comparison
+from pytest_gpuperf.toolchain import sass
+from pytest_gpuperf.toolchain.tools import in_parallel
+from pytest_gpuperf.workload.occupancy import occupancy
 from pytest_gpuperf.workload.program import Program
+
+_MOST_LISTED = 3
 
 
 def _percent(ratio: float) -> str:
@@ -13,9 +19,10 @@ def _percent(ratio: float) -> str:
 
 
 def time_change(answer: Comparison, before_us: float, after_us: float, threshold: float) -> str:
+    digits = 2 if before_us < 10 else 1
     return (
-        f"time: {before_us:.1f} us -> {after_us:.1f} us, {_percent(answer.ratio)} against the stored binary "
-        f"(from {_percent(answer.low)} to {_percent(answer.high)} after {answer.rounds} rounds; "
+        f"time: {before_us:.{digits}f} us -> {after_us:.{digits}f} us, {_percent(answer.ratio)} against the stored "
+        f"binary (from {_percent(answer.low)} to {_percent(answer.high)} after {answer.rounds} rounds; "
         f"the threshold is {100 * threshold:g}%)"
     )
 
@@ -27,7 +34,7 @@ def _spills(program: Program) -> str:
 
 
 def _launches(program: Program) -> str:
-    if len(program.steps) > 3:
+    if len(program.steps) > _MOST_LISTED:
         return f"{len(program.steps)} launches"
     return ", ".join(
         f"{s.code.kernel}<<<{s.call.grid}, {s.call.block}{f', {s.call.shared_mem}' * bool(s.call.shared_mem)}>>>"
@@ -35,33 +42,65 @@ def _launches(program: Program) -> str:
     )
 
 
-def _scalars(program: Program) -> dict[str, list[bytes]]:
-    values: dict[str, list[bytes]] = {}
+def _by_kernel(values: list[tuple[str, str]]) -> str:
+    """One value if all launches agree, else each kernel's."""
+    distinct = list(dict.fromkeys(values))
+    if len({value for _, value in distinct}) == 1:
+        return distinct[0][1]
+    return "; ".join(f"{value} for {kernel}" for kernel, value in distinct)
+
+
+def facts(program: Program, toolkit: str | None, arch: str) -> dict[str, str]:
+    steps = program.steps
+    return {
+        "registers": _by_kernel([(code.kernel, str(code.registers)) for code in program.codes]),
+        "spills": _spills(program),
+        "local memory": f"{program.local_bytes} bytes",
+        "shared memory": _by_kernel(
+            [(s.code.kernel, f"{s.code.shared_bytes + s.call.shared_mem} bytes") for s in steps]
+        ),
+        "occupancy": _by_kernel([(s.code.kernel, str(occupancy(s, arch) or "unknown")) for s in steps]),
+        "toolkit": toolkit or "unknown",
+        "launches": _launches(program),
+    }
+
+
+_USUAL_SUSPECTS = ("registers", "spills", "shared memory", "occupancy", "toolkit")
+
+
+def _scalars(program: Program) -> dict[str, set[bytes]]:
+    values: dict[str, set[bytes]] = {}
     for argument in (argument for step in program.steps for argument in step.call.arguments):
         if isinstance(argument.value, bytes):
-            values.setdefault(argument.parameter, []).append(argument.value)
+            values.setdefault(argument.parameter, set()).add(argument.value)
     return values
 
 
-def build_changes(entry: Entry, build: Build, *, in_full: bool) -> list[str]:
+def build_changes(
+    old: Program, new: Program, toolkits: tuple[str | None, str | None], arch: str, *, in_full: bool
+) -> list[str]:
     """What differs; `in_full` also says so of the usual suspects that do not."""
-    old, new = entry.program, build.program
-    usual = {
-        "registers": (old.registers, new.registers),
-        "spills": (_spills(old), _spills(new)),
-        "toolkit": (entry.toolkit or "unknown", build.toolkit or "unknown"),
-    }
-    others = {
-        "local memory": (f"{old.local_bytes} bytes", f"{new.local_bytes} bytes"),
-        "static shared memory": tuple(f"{sum(code.shared_bytes for code in p.codes)} bytes" for p in (old, new)),
-        "launches": (_launches(old), _launches(new)),
-    }
+    before, after = facts(old, toolkits[0], arch), facts(new, toolkits[1], arch)
     lines = [
-        f"{name}: {before} -> {after}" if before != after else f"{name}: {after}, as before"
-        for name, (before, after) in (usual | others).items()
-        if before != after or (in_full and name in usual)
+        f"{name}: {before[name]} -> {now}" if before[name] != now else f"{name}: {now}, as before"
+        for name, now in after.items()
+        if before[name] != now or (in_full and name in _USUAL_SUSPECTS)
     ]
     old_scalars = _scalars(old)
-    if scalars := [name for name, values in _scalars(new).items() if set(old_scalars.get(name, values)) != set(values)]:
+    if scalars := [name for name, values in _scalars(new).items() if old_scalars.get(name, values) != values]:
         lines.append(f"arguments with other values: {', '.join(scalars)}")
     return lines
+
+
+@dataclass(frozen=True)
+class CodeChange:
+    mix: str
+    diff: tuple[str, ...] = ()
+
+
+def code_change(old: Program, new: Program, cache_dir: Path, *, with_diff: bool) -> CodeChange:
+    try:
+        before, after = in_parallel(lambda program: sass.listing(program, cache_dir), (old, new))
+    except CompileError as error:
+        return CodeChange(f"instructions: not compared, as {error}")
+    return CodeChange(sass.mix_change(before, after), tuple(sass.diff(before, after)) if with_diff else ())

@@ -1,15 +1,18 @@
 """Runs programs and finds out whether each gives the right outputs, and harms nothing else."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from pytest_gpuperf.devices.protocol import Bench
-from pytest_gpuperf.errors import DeviceFaultError
+from pytest_gpuperf.errors import DeviceFaultError, InputError
 from pytest_gpuperf.stages.diagnose import Diagnosis, diagnose
 from pytest_gpuperf.stages.expect import Expectation
 from pytest_gpuperf.verdicts import Verdict
 from pytest_gpuperf.workload.arrays import Array
 from pytest_gpuperf.workload.program import Observation, Program
+
+# Outputs other than the vendor build's are kept for comparison up to this size in all.
+_KEPT_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class Finding:
     problems: tuple[str, ...] = ()
     repeatable: bool | None = None
     ulps_from_vendor: int | None = None
+    sanitized: tuple[str, ...] = ()  # the tools that ran
+    notes: tuple[str, ...] = ()
 
 
 class Checker:
@@ -29,26 +34,59 @@ class Checker:
         self.vendor_outputs: dict[str, Array] = {}  # empty unless they are right
         # Builds mostly give the same bytes, which then need only one look.
         self._arrays: dict[int, tuple[Array, Array]] = {}
-        self._diagnoses: dict[object, Diagnosis] = {}
+        self._diagnoses: dict[tuple[str, tuple[int, ...]], Diagnosis] = {}
 
     def check(self, program: Program) -> None:
         if program.key not in self.findings:
             self.findings[program.key] = self._examine(program)
+
+    def check_stored(self, program: Program) -> None:
+        """Its own working memory may not fit beside today's arrays, which is no fault of the test."""
+        try:
+            self.check(program)
+        except InputError as error:
+            self.blame(program, str(error))
+
+    def sanitize(self, programs: Sequence[Program], *, must_run: bool) -> None:
+        """They have been checked already."""
+        distinct = list({program.key: program for program in programs}.values())
+        for program, results in zip(distinct, self._bench.sanitize(distinct), strict=True):
+            finding = self.findings[program.key]
+            errors = [f"{r.tool} found {r.errors} error{'s' * (r.errors != 1)}:\n{r.text}" for r in results if r.errors]
+            warnings = [f"{r.tool} warns:\n{r.text}" for r in results if r.ran and r.text and not r.errors]
+            gaps = [f"{r.tool} did not run: {r.text}" for r in results if not r.ran]
+            if must_run and gaps and not (finding.failure or errors):
+                raise InputError(f"{gaps[0]}\n--gpuperf-strict makes this a failure.")
+            self.findings[program.key] = replace(
+                finding,
+                failure=finding.failure or (Verdict.WRONG if errors else None),
+                problems=(*finding.problems, *errors),
+                sanitized=tuple(result.tool for result in results if result.ran),
+                notes=(*warnings, *gaps),
+            )
 
     def check_again(self, program: Program) -> bool:
         """Whether it is still right, after the many launches of a race."""
         before, now = self.findings[program.key], self._examine(program)
         if now.failure:
             problems = tuple(f"right at first, but not after timing: {problem}" for problem in now.problems)
-            self.findings[program.key] = Finding(now.failure, problems)
+            self.findings[program.key] = replace(before, failure=now.failure, problems=problems)
         elif before.repeatable and (not now.repeatable or now.ulps_from_vendor != before.ulps_from_vendor):
-            self.findings[program.key] = Finding(None, (), False, before.ulps_from_vendor)
+            self.findings[program.key] = replace(before, repeatable=False)
         return not now.failure
 
-    def blame(self, program: Program, fault: DeviceFaultError) -> None:
-        self.findings[program.key] = Finding(Verdict.CRASHED, (str(fault),))
+    def blame(self, program: Program, problem: str) -> None:
+        self.findings[program.key] = Finding(Verdict.CRASHED, (problem,))
+
+    def _forget_large_outputs(self) -> None:
+        """Results that differ in each run would pile up."""
+        kept = set(map(id, self.vendor_outputs.values()))
+        if sum(raw.size for raw, typed in self._arrays.values() if id(typed) not in kept) > _KEPT_BYTES:
+            self._arrays = {key: pair for key, pair in self._arrays.items() if id(pair[1]) in kept}
+            self._diagnoses = {key: found for key, found in self._diagnoses.items() if kept.issuperset(key[1])}
 
     def _examine(self, program: Program) -> Finding:
+        self._forget_large_outputs()
         try:
             observation = self._bench.observe(program)
         except DeviceFaultError as fault:
@@ -70,7 +108,7 @@ class Checker:
         return self._arrays.setdefault(id(raw), (raw, raw.view(output.dtype).reshape(output.shape)))[1]
 
     def _diagnose(self, name: str, runs: list[Array]) -> Diagnosis:
-        key = name, *map(id, runs)
+        key = name, tuple(map(id, runs))
         if key not in self._diagnoses:
             self._diagnoses[key] = diagnose(name, runs, self._expectations[name], self.vendor_outputs.get(name))
         return self._diagnoses[key]

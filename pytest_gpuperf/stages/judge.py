@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pytest_gpuperf.baselines.replay import Replay
-from pytest_gpuperf.stages.changes import build_changes, time_change
+from pytest_gpuperf.stages.changes import time_change
+from pytest_gpuperf.stages.drift import DRIFT_RATIO
 from pytest_gpuperf.stages.lineup import Contestant
 from pytest_gpuperf.stages.request import Request
-from pytest_gpuperf.stages.trial import DRIFT_RATIO, Evidence
-from pytest_gpuperf.verdicts import SLOWER, Verdict, worst
+from pytest_gpuperf.stages.trial import Evidence
+from pytest_gpuperf.verdicts import Verdict, worst
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,13 @@ def judge(contestant: Contestant, evidence: Evidence, request: Request, *, gatin
         _against_vendor(contestant, evidence, request),
     )
     return Judgement(worst([judgement.verdict, promise.verdict]), judgement.notes + promise.notes, promise.verdict)
+
+
+def unrecorded(judgement: Judgement, contestant: Contestant, evidence: Evidence) -> Judgement:
+    """For a build that an update would have stored on a quiet card. A race that was decided stands."""
+    note = f"not recorded, as the card was disturbed: {'; '.join(evidence.disturbances)}"
+    verdict = judgement.verdict if contestant.against_baseline else worst([judgement.verdict, Verdict.INCONCLUSIVE])
+    return replace(judgement, verdict=verdict, notes=(*judgement.notes, note))
 
 
 def _against_vendor(contestant: Contestant, evidence: Evidence, request: Request) -> Judgement:
@@ -58,17 +66,17 @@ def _against_baseline(contestant: Contestant, evidence: Evidence, request: Reque
     if contestant.is_unchanged:
         return _with_drift(Judgement(Verdict.UNCHANGED), contestant, replay, evidence)
     if evidence.race is None:
-        judgement = _by_resources(contestant, replay)
-    elif contestant.against_baseline is None:
-        judgement = _by_stored_times(contestant, replay, evidence)
-    else:
-        question, times_us = contestant.against_baseline, evidence.race.times_us
-        answer = evidence.race.answers[question]
-        before_us, after_us = (float(np.median(times_us[key])) for key in (question.baseline, question.candidate))
-        raced = Judgement(Verdict(answer.verdict), (time_change(answer, before_us, after_us, request.threshold),))
-        judgement = _with_drift(raced, contestant, replay, evidence)
-    changes = build_changes(replay.entry, contestant.build, in_full=judgement.verdict in SLOWER)
-    return replace(judgement, notes=(*judgement.notes, *changes))
+        return _by_resources(contestant, replay)
+    if contestant.against_baseline is None:
+        return _by_stored_times(contestant, replay, evidence)
+    question, times_us = contestant.against_baseline, evidence.race.times_us
+    answer = evidence.race.answers[question]
+    before_us, after_us = (float(np.median(times_us[key])) for key in (question.baseline, question.candidate))
+    notes = [time_change(answer, before_us, after_us, request.threshold)]
+    if answer.verdict == Verdict.INCONCLUSIVE and evidence.disturbances:
+        notes.append(f"the card was disturbed: {'; '.join(evidence.disturbances)}")
+    raced = Judgement(Verdict(answer.verdict), tuple(notes))
+    return _with_drift(raced, contestant, replay, evidence)
 
 
 def _by_resources(contestant: Contestant, replay: Replay) -> Judgement:
@@ -82,34 +90,37 @@ def _by_resources(contestant: Contestant, replay: Replay) -> Judgement:
     return Judgement(Verdict.UNTIMED, (f"the {what} changed, and there is no GPU to time it on",))
 
 
-def _then_and_now(contestant: Contestant, evidence: Evidence) -> str:
-    assert contestant.stored_timing and evidence.race
-    then_us = np.median(contestant.stored_timing.samples_us)
-    now_us = np.median(evidence.race.times_us[contestant.stand_in.key])
-    return f"{then_us:.1f} us when recorded -> {now_us:.1f} us, {now_us / then_us - 1:+.1%}"
-
-
 def _by_stored_times(contestant: Contestant, replay: Replay, evidence: Evidence) -> Judgement:
     cause = f"the baseline is unreplayable: {replay.unreplayable}"
-    stored = contestant.stored_timing
-    if stored is None or evidence.race is None or stored.method != evidence.race.method:
+    drift = evidence.drifts.get(contestant.build.name)
+    if drift is None:
         return Judgement(Verdict.INCONCLUSIVE, (cause, "its stored times are for other values, hardware or method"))
-    quiet = evidence.past_drift_margin.get(contestant.build.name)
-    times = f"time: {_then_and_now(contestant, evidence)}; stored times can only show over {DRIFT_RATIO - 1:.0%}"
-    busy = ", and only on a quiet card" if quiet is False else ""
-    return Judgement(Verdict.REGRESSED if quiet else Verdict.INCONCLUSIVE, (cause, times + busy))
+    times = f"time: {drift}; stored times can only show over {DRIFT_RATIO - 1:.0%}"
+    if drift.is_slower and drift.excuses:
+        return Judgement(
+            Verdict.INCONCLUSIVE, (cause, f"{times}, and only on a quiet card: {'; '.join(drift.excuses)}")
+        )
+    return Judgement(Verdict.REGRESSED if drift.is_slower else Verdict.INCONCLUSIVE, (cause, times))
 
 
 def _with_drift(judgement: Judgement, contestant: Contestant, replay: Replay, evidence: Evidence) -> Judgement:
-    quiet = evidence.past_drift_margin.get(contestant.build.name)
-    if quiet is None:
-        unjudged = evidence.race and not replay.same_values
-        notes = ("the input values differ from the baseline's, so drift was not judged",) if unjudged else ()
-        return replace(judgement, notes=judgement.notes + notes)
-    note = f"the stored code itself is slower: {_then_and_now(contestant, evidence)}"
-    if not quiet:
-        return replace(judgement, notes=(*judgement.notes, f"{note}, but the card is busy, so drift was not judged"))
-    assert contestant.stored_timing
-    recorded = ", ".join(f"{name} {value}" for name, value in contestant.stored_timing.environment.items())
+    def noting(note: str, verdict: Verdict = judgement.verdict) -> Judgement:
+        return Judgement(verdict, (*judgement.notes, note))
+
+    drift, stored = evidence.drifts.get(contestant.build.name), contestant.stored_timing
+    if evidence.race is None or contestant.build.program.key not in evidence.race.times_us:
+        return judgement
+    if not replay.same_values:
+        return noting("the input values differ from the baseline's, so drift was not judged")
+    if stored is None:
+        return judgement
+    if drift is None:
+        return noting(f"the stored times' method, {stored.method}, does not fit this race, so drift was not judged")
+    if not drift.is_slower:
+        return judgement
+    note = f"the stored code itself is slower: {drift}"
+    if drift.excuses:
+        return noting(f"{note}, but the card is busy or throttled, so drift was not judged: {'; '.join(drift.excuses)}")
+    recorded = ", ".join(f"{name} {value}" for name, value in stored.environment.items())
     note += f", twice on a quiet card. The machine or driver changed; it was recorded with {recorded}"
-    return Judgement(worst([judgement.verdict, Verdict.DRIFTED]), (*judgement.notes, note))
+    return noting(note, worst([judgement.verdict, Verdict.DRIFTED]))

@@ -6,18 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_gpuperf.devices.protocol import Bench
-from pytest_gpuperf.stats import Comparison, Floats, compare_to_limit
+from pytest_gpuperf.devices.protocol import Bench, Sampling
+from pytest_gpuperf.stages.sampling import SHORTEST_US
+from pytest_gpuperf.stats import RUN_ALPHA, Comparison, Floats, compare_to_limit, fewest_rounds
 from pytest_gpuperf.workload.program import Program
 
 _BATCH_ROUNDS = 8
 # Enough for a steady median and an interval, when there is nothing to decide.
 _USUAL_ROUNDS = 24
-# A slow kernel gets these even past the budget: with fewer, nothing could be decided at a small alpha.
-_ROUNDS_TO_DECIDE = 48
-_MOST_ROUNDS = 5000
-# Events tick in steps of 32 ns, and a ratio needs a time above zero.
-_SHORTEST_US = 0.032
+# Past the budget, a slow kernel still gets this many times the rounds in which anything can be decided at all.
+_ROOM_TO_DECIDE = 3
 
 
 @dataclass(frozen=True)
@@ -37,30 +35,37 @@ class Race:
     answers: dict[Question, Comparison]
 
 
+def thinned(times_us: Floats, most: int) -> tuple[float, ...]:
+    """Samples from all through the race, in their order."""
+    picks = np.linspace(0, len(times_us) - 1, min(most, len(times_us))).round().astype(int)
+    return tuple(times_us[picks].round(4).tolist())
+
+
 def run_race(
     bench: Bench,
     programs: Sequence[Program],
     questions: Collection[Question],
-    cache: str,
-    alpha: float,
+    sampling: Sampling,
+    *,
     budget_s: float,
+    alpha: float = RUN_ALPHA,
 ) -> Race:
     """`alpha` is the chance of a false alarm that all the questions share."""
-    times_us, deadline = np.empty((0, len(programs))), time.monotonic() + budget_s
+    alpha /= max(1, len(questions))
+    times_us, started, batch = np.empty((0, len(programs))), time.monotonic(), _BATCH_ROUNDS
     while True:
-        samples = bench.sample(programs, max(_BATCH_ROUNDS, len(times_us) // 4), cache)
-        times_us = np.concatenate([times_us, np.maximum(samples.times_us, _SHORTEST_US)])
+        times_us = np.concatenate([times_us, np.maximum(bench.sample(programs, batch, sampling), SHORTEST_US)])
         by_key = {program.key: times_us[:, column] for column, program in enumerate(programs)}
         answers = {
-            q: compare_to_limit(
-                by_key[q.candidate] / by_key[q.baseline], q.limit, alpha / len(questions), q.improved_below
-            )
+            q: compare_to_limit(by_key[q.candidate] / by_key[q.baseline], q.limit, alpha, q.improved_below)
             for q in questions
         }
-        rounds, has_time = len(times_us), time.monotonic() < deadline
+        rounds, spent_s = len(times_us), time.monotonic() - started
         if all(answer.settled for answer in answers.values()):
-            goes_on = has_time and rounds < _USUAL_ROUNDS
+            goes_on = spent_s < budget_s and rounds < _USUAL_ROUNDS
         else:
-            goes_on = rounds < (_MOST_ROUNDS if has_time else _ROUNDS_TO_DECIDE)
+            goes_on = spent_s < budget_s or rounds < _ROOM_TO_DECIDE * fewest_rounds(alpha)
         if not goes_on:
-            return Race(by_key, samples.method, answers)
+            return Race(by_key, sampling.method.value, answers)
+        # Batches grow with the race, so that looking stays cheap, but not past the budget.
+        batch = max(_BATCH_ROUNDS, min(rounds // 8, int(rounds * (budget_s / spent_s - 1))))

@@ -4,31 +4,26 @@ from collections.abc import Mapping
 
 from pytest_gpuperf.baselines.format import Entry, Timing
 from pytest_gpuperf.stages.build import Build
-from pytest_gpuperf.stages.race import Race
+from pytest_gpuperf.stages.race import thinned
+from pytest_gpuperf.stages.trial import Evidence
 from pytest_gpuperf.verdicts import BROKEN, SLOWER, Verdict
 
 # Stored times only serve a 10% margin, for which this many are plenty.
 _STORED_SAMPLES = 16
 
 
-def fresh_entry(build: Build, cache: str, race: Race | None, environment: Mapping[str, str]) -> Entry:
-    timing = None
+def fresh_entry(build: Build, cache: str, evidence: Evidence, environment: Mapping[str, str]) -> Entry:
+    race, timing = evidence.race, None
     if race and build.program.key in race.times_us:
-        times_us = race.times_us[build.program.key]
-        spread = times_us[:: max(1, len(times_us) // _STORED_SAMPLES)][-_STORED_SAMPLES:]
-        timing = Timing(tuple(round(float(time), 3) for time in spread), race.method, dict(environment))
+        mhz = evidence.conditions.sm_clock_mhz if evidence.conditions else None
+        environment = {**environment, "sm_clock_mhz": str(mhz or "unknown")}
+        timing = Timing(thinned(race.times_us[build.program.key], _STORED_SAMPLES), race.method, dict(environment))
     return Entry(build.program, cache, build.toolkit, timing)
 
 
 def _circumstances(entry: Entry) -> object:
     program = entry.program
-    return (
-        program.fingerprint,
-        program.checksums,
-        entry.cache,
-        entry.toolkit,
-        entry.timing and entry.timing.method,
-    )
+    return program.fingerprint, program.checksums, entry.cache, entry.toolkit, entry.timing is None
 
 
 def should_record(mode: str | None, verdict: Verdict, stored: Entry | None, fresh: Entry, *, was_judged: bool) -> bool:

@@ -6,12 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.stages.changes import build_changes, code_change
 from pytest_gpuperf.stages.judge import Judgement
 from pytest_gpuperf.stages.lineup import Contestant
+from pytest_gpuperf.stages.race import thinned
 from pytest_gpuperf.stages.request import Request
 from pytest_gpuperf.stages.trial import Evidence
 from pytest_gpuperf.stats import DISPLAY_ALPHA, median_interval
 from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, BuildReport, KernelReport, Verdict
+
+# Enough to show a distribution.
+_REPORTED_SAMPLES = 200
 
 
 def _bound(value: float) -> float | None:
@@ -52,9 +57,23 @@ def summarize(
         repeatable=finding.repeatable if finding else None,
         ulps_from_vendor=finding.ulps_from_vendor if finding else None,
         fallback=build.fallback,
-        notes=judgement.notes,
+        notes=judgement.notes + (finding.notes if finding else ()),
+        sanitized=finding.sanitized if finding else (),
     )
     return _with_times(report, contestant, evidence, request)
+
+
+def with_changes(report: BuildReport, contestant: Contestant, arch: str, settings: Settings) -> BuildReport:
+    """How it differs from its baseline: at length if it is slower, or if the machine code was asked for."""
+    replay, build = contestant.replay, contestant.build
+    if replay is None or replay.incomparable or contestant.is_unchanged or contestant.is_broken:
+        return report
+    old, is_slower, with_diff = replay.entry, report.verdict in SLOWER, settings.sass or bool(settings.html)
+    notes = build_changes(old.program, build.program, (old.toolkit, build.toolkit), arch, in_full=is_slower)
+    if is_slower or with_diff:
+        code = code_change(old.program, build.program, settings.cache_dir, with_diff=with_diff)
+        report, notes = replace(report, sass_diff=code.diff), [*notes, code.mix]
+    return replace(report, notes=(*report.notes, *notes))
 
 
 def _with_times(report: BuildReport, contestant: Contestant, evidence: Evidence, request: Request) -> BuildReport:
@@ -66,6 +85,8 @@ def _with_times(report: BuildReport, contestant: Contestant, evidence: Evidence,
         report,
         median_us=median_us,
         rounds=len(times_us),
+        method=race.method,
+        samples_us=thinned(times_us, _REPORTED_SAMPLES),
         gb_per_s=request.bytes_moved and request.bytes_moved / median_us / 1e3,
         tflop_per_s=request.flops and request.flops / median_us / 1e6,
     )
@@ -75,4 +96,8 @@ def _with_times(report: BuildReport, contestant: Contestant, evidence: Evidence,
     if contestant.against_baseline:
         answer = race.answers[contestant.against_baseline]
         report = replace(report, ratio=answer.ratio, ratio_low=_bound(answer.low), ratio_high=_bound(answer.high))
+        stored_us = race.times_us[contestant.against_baseline.baseline]
+        report = replace(report, baseline_samples_us=thinned(stored_us, _REPORTED_SAMPLES))
+    elif (stored := contestant.stored_timing) and stored.method == race.method:
+        report = replace(report, baseline_samples_us=stored.samples_us[:_REPORTED_SAMPLES])
     return report

@@ -2,23 +2,14 @@
 
 import os
 import re
-import shutil
 import subprocess
-import threading
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from pytest_gpuperf.errors import CompileError, CompilerMissingError
+from pytest_gpuperf.toolchain.tools import locate, run_tool
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-_CORES = len(os.sched_getaffinity(0))
-# Limits processes, not threads, so that parallel steps can nest without starving each other.
-_PROCESS_SLOTS = threading.BoundedSemaphore(max(2, _CORES))
 # These change what nvcc does without showing on its command line.
 _ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "PTXAS_FLAGS", "CUDAFE_FLAGS")
 _HEADER_PACKAGES = {
@@ -48,11 +39,6 @@ def pin_command(version: str) -> str:
     return f'pip install "cuda-toolkit[nvrtc,cudart,cccl,crt,nvcc]=={release}.*"'
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    with ThreadPoolExecutor(max(2, _CORES)) as pool:
-        return list(pool.map(function, items))
-
-
 @dataclass(frozen=True)
 class Nvcc:
     path: Path
@@ -65,18 +51,8 @@ class Nvcc:
 
     def run(self, arguments: Sequence[str], folder: Path) -> str:
         """Run in `folder` and return the log."""
-        with _PROCESS_SLOTS:
-            done = subprocess.run(
-                [self.path, *arguments],
-                cwd=folder,
-                env={**os.environ, "TMPDIR": str(folder)},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                check=False,
-            )
-        log = done.stdout.decode(errors="replace")
-        if done.returncode == 0:
+        status, log = run_tool([self.path, *arguments], folder)
+        if status == 0:
             return log
         if "Failed to preprocess host compiler properties" in log:
             raise CompilerMissingError(
@@ -97,17 +73,9 @@ class Nvcc:
         return f"\nGive the folder that holds {header} in include_dirs= or the ini key gpuperf_include_dirs."
 
 
-def _locate() -> str | None:
-    try:
-        from cuda.pathfinder import find_nvidia_binary_utility
-    except ImportError:
-        return shutil.which("nvcc")
-    return find_nvidia_binary_utility("nvcc") or shutil.which("nvcc")
-
-
 def find_nvcc(configured: str | None) -> Nvcc:
     """The configured nvcc; else that of the toolkit's wheels, conda or CUDA_HOME; else that on PATH."""
-    found = configured or _locate()
+    found = configured or locate("nvcc")
     install = f"Install pytest-gpuperf[cu13], or the compiler alone: {pin_command('13')}"
     if found is None:
         raise CompilerMissingError(f"no CUDA compiler (nvcc) was found. {install}")

@@ -22,7 +22,7 @@ from pytest_gpuperf.workload.arrays import (
 )
 from pytest_gpuperf.workload.kernel import Launch
 from pytest_gpuperf.workload.parameters import Parameter, check_array, pack_value
-from pytest_gpuperf.workload.program import Argument, Buffer, Call, Role
+from pytest_gpuperf.workload.program import Argument, Buffer, Call, Role, does_not_fit
 
 Signed = tuple[Launch, Sequence[Parameter]]
 MAIN = ""  # the variant name of the launches that the test is about
@@ -36,7 +36,8 @@ class Workload:
     outputs: dict[str, Output]
 
 
-def bind(variants: Mapping[str, Sequence[Signed]]) -> Workload:
+def bind(variants: Mapping[str, Sequence[Signed]], memory_bytes: int | None = None) -> Workload:
+    """Arrays larger than the GPU's `memory_bytes` are refused before any of them is read."""
     arrays: dict[int, tuple[str, ArrayArgument]] = {}
     for launches in variants.values():
         for launch, parameters in launches:
@@ -47,6 +48,9 @@ def bind(variants: Mapping[str, Sequence[Signed]]) -> Workload:
         variant: [_call(launch, parameters, names) for launch, parameters in launches]
         for variant, launches in variants.items()
     }
+    sizes = {name: _size_bytes(array) for name, array in arrays.values()}
+    if memory_bytes is not None and sum(sizes.values()) > memory_bytes:
+        raise does_not_fit(sizes, sum(sizes.values()), f"{memory_bytes / 1e9:.2f} GB")
     contents = {
         name: raw_bytes(array.array if isinstance(array, InOut) else array)
         for name, array in arrays.values()
@@ -128,6 +132,10 @@ def _check_outputs(calls: Mapping[str, Sequence[Call]], outputs: set[str]) -> No
             )
 
 
+def _size_bytes(array: ArrayArgument) -> int:
+    return math.prod(array.shape) * array.dtype.itemsize
+
+
 def _buffer(name: str, array: ArrayArgument, content: NDArray[np.uint8] | None) -> Buffer:
     role = {Out: Role.OUT, InOut: Role.INOUT, Scratch: Role.SCRATCH}.get(type(array), Role.INPUT)
     fill = array.fill if isinstance(array, Scratch) else None
@@ -136,7 +144,7 @@ def _buffer(name: str, array: ArrayArgument, content: NDArray[np.uint8] | None) 
         role,
         array.shape,
         dtype_name(device_dtype(array.dtype)),
-        math.prod(array.shape) * array.dtype.itemsize,
+        _size_bytes(array),
         None if fill is None else raw_bytes(fill).tobytes(),
         None if content is None else f"{zlib.crc32(content.data):08x}",
     )

@@ -9,16 +9,27 @@ SM_REGISTERS, WARP = 65536, 32
 # With no card and no baseline to ask, launches are sized for each architecture's best-known card.
 _USUAL_SM_COUNTS = {"sm_75": 40, "sm_80": 108, "sm_86": 82, "sm_89": 128, "sm_100": 148, "sm_120": 170}
 _H100_SM_COUNT = 132
-# The most shared memory that a block can ask for, in KB. For others, CUDA's own refusal has to do.
-_SHARED_KB = {
-    "sm_75": 64,
-    "sm_80": 163,
-    "sm_86": 99,
-    "sm_87": 163,
-    "sm_89": 99,
-    "sm_90": 227,
-    "sm_100": 227,
-    "sm_120": 99,
+
+
+@dataclass(frozen=True)
+class SmLimits:
+    threads: int
+    blocks: int
+    shared_kb: int
+    reserved_bytes: int = 1024  # of shared memory, which the system takes for each block
+    shared_step_bytes: int = 128
+
+
+# For other architectures, CUDA's own refusal of a launch has to do, and occupancy is unknown.
+SM_LIMITS = {
+    "sm_75": SmLimits(1024, 16, 64, 0, 256),
+    "sm_80": SmLimits(2048, 32, 164),
+    "sm_86": SmLimits(1536, 16, 100),
+    "sm_87": SmLimits(1536, 16, 164),
+    "sm_89": SmLimits(1536, 24, 100),
+    "sm_90": SmLimits(2048, 32, 228),
+    "sm_100": SmLimits(2048, 32, 228),
+    "sm_120": SmLimits(1536, 24, 100),
 }
 
 
@@ -50,4 +61,5 @@ class Hardware:
 
     @property
     def max_shared_bytes(self) -> int | None:
-        return _SHARED_KB[self.arch] * 1024 if self.arch in _SHARED_KB else None
+        sm = SM_LIMITS.get(self.arch)
+        return sm.shared_kb * 1024 - sm.reserved_bytes if sm else None

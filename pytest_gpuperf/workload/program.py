@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.workload.kernel import Dim3
 
 # Memory that a kernel should not depend on is filled with one of these bytes, a run each. The first
@@ -21,6 +22,14 @@ ALIGNMENT_BYTES = 256
 
 def short_hash(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+def does_not_fit(sizes: Mapping[str, int], needed_bytes: int, room: str) -> InputError:
+    largest = max(sizes, key=sizes.__getitem__)
+    return InputError(
+        f"the test's arrays need {needed_bytes / 1e9:.2f} GB on the GPU, which has {room}. "
+        f"The largest is `{largest}`, of {sizes[largest] / 1e9:.2f} GB, and an InOut is held twice: use smaller arrays"
+    )
 
 
 class Role(StrEnum):
@@ -43,6 +52,11 @@ class Buffer:
     @property
     def is_output(self) -> bool:
         return self.role in (Role.OUT, Role.INOUT)
+
+    @property
+    def is_restored(self) -> bool:
+        """Before every run."""
+        return self.role is Role.INOUT or bool(self.fill)
 
     @property
     def layout(self) -> str:
@@ -133,6 +147,12 @@ class Program:
     @property
     def checksums(self) -> list[str | None]:
         return [buffer.checksum for buffer in self.buffers]
+
+    @property
+    def array_bytes(self) -> int:
+        """The least that a run moves, if it reads each input and writes each output once."""
+        passes = {Role.INPUT: 1, Role.OUT: 1, Role.INOUT: 2, Role.SCRATCH: 0}
+        return sum(buffer.size_bytes * passes[buffer.role] for buffer in self.buffers)
 
     @property
     def codes(self) -> list[Code]:

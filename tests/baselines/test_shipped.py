@@ -12,7 +12,7 @@ STORE = Store(REPOSITORY / "baselines")
 
 def test_each_shipped_hardware_has_every_kernel_under_both_pipelines():
     found = {name: {} for name in ("h100-80gb-hbm3-132sm", "h200-132sm", "no-gpu-sm_90")}
-    for path, baseline in STORE.other_than([]):
+    for path, baseline in STORE.readable(STORE.paths()):
         found.get(path.parent.name, {})[baseline.test] = set(baseline.calls[""])
     first, *others = found.values()
     assert len(first) >= 14

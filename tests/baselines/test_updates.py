@@ -1,14 +1,11 @@
-import codecs
 import json
 import os
-import subprocess
 
 import pytest
 from support import DATA
 from support.project import twice_test
 
 from pytest_gpuperf.baselines.format import dumps, loads
-from pytest_gpuperf.baselines.store import file_name
 from pytest_gpuperf.workload.hardware import Hardware
 
 TWO_TESTS = twice_test("test_one"), twice_test("test_two", n=2048)
@@ -47,10 +44,7 @@ def test_a_wrong_result_is_never_stored(project, device):
 
 
 def test_two_branches_that_update_different_tests_merge(project, traces):
-    def git(*words):
-        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
-        subprocess.run(["git", *identity, *words], check=True, capture_output=True)
-
+    git = project.git
     project.tests(*TWO_TESTS)
     project.update()
     git("init", "-b", "base"), git("add", "baselines"), git("commit", "-m", "base")
@@ -107,31 +101,6 @@ def test_pruning_spares_tests_that_were_only_not_run(project, other_file, args):
     assert len(project.baselines) == 3
 
 
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda data: data[:100], "damaged"),
-        (lambda data: b"", "damaged"),
-        (lambda data: b"<<<<<<< ours\n" + data, "conflict markers"),
-        (lambda data: data.replace(b'"format": 1', b'"format": 2'), "Upgrade"),
-        (lambda data: data.replace(b'"launches"', b'"other"'), "lacks 'launches'"),
-    ],
-)
-def test_a_damaged_baseline_fails_its_test_and_stays_as_it_is(project, damage, message):
-    project.update()
-    ((path, data),) = project.baselines.items()
-    path.write_bytes(damage(data))
-    project.run("--gpuperf-update").ends("invalid", fails=True).says(path.name, message)
-    assert path.read_bytes() == damage(data)
-
-
-def test_a_baseline_with_crlf_and_a_bom_reads_as_clean(project):
-    project.update()
-    ((path, data),) = project.baselines.items()
-    path.write_bytes(codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n"))
-    project.gate().ends("unchanged")
-
-
 def test_a_write_that_fails_leaves_the_old_baseline_whole(project, monkeypatch):
     def disk_full(descriptor):
         raise OSError(28, "No space left on device")
@@ -142,13 +111,6 @@ def test_a_write_that_fails_leaves_the_old_baseline_whole(project, monkeypatch):
     monkeypatch.setattr(os, "fsync", disk_full)
     project.run("--gpuperf-update").says("cannot write the baseline", "No space left")
     assert project.baselines == before
-
-
-def test_every_test_id_gets_a_safe_file_name_of_its_own():
-    ids = ["t.py::t[a/b]", "t.py::t[../..]", "t.py::t[A]", "t.py::t[a]", "t.py::t[é]", "t.py::t[" + "x" * 400 + "]"]
-    names = [file_name(test) for test in ids]
-    assert len({name.lower() for name in names}) == len(ids)
-    assert all(name.isascii() and "/" not in name and len(name) < 120 for name in names)
 
 
 def test_a_format_1_baseline_opens_whole():

@@ -88,4 +88,16 @@ def test_huge(gpuperf):
     project.tests(huge, fault_test("right"))
     run = project.run()
     assert run.verdicts == ["invalid", "passed"]
-    run.says("4398.05 GB on the GPU", "GB free")
+    run.says("need 4398.05 GB on the GPU, which has")
+
+
+def test_arrays_that_fit_alone_but_not_with_their_copies_give_both_sizes(project, gpu):
+    huge = f"""
+def test_huge(gpuperf):
+    x, y = Scratch({int(0.6 * gpu.memory_bytes) // 4}, "f4", fill=1.5), Out(1000, "f4")
+    gpuperf(Kernel("faults.cu", "right")(4, 256, (x, y, 1000)))
+"""
+    project.tests(huge, fault_test("right"))
+    run = project.run()
+    assert run.verdicts == ["invalid", "passed"]
+    run.says(f"need {1.2 * gpu.memory_bytes / 1e9:.0f}"[:-1], f"GB free of {gpu.memory_bytes / 1e9:.2f} GB")

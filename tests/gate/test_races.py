@@ -3,7 +3,7 @@
 import xml.etree.ElementTree as ElementTree
 
 import pytest
-from support.project import twice_test
+from support.project import make_stored_times_shorter, twice_test
 from support.trace_device import twice_source
 
 from pytest_gpuperf.errors import DeviceFaultError
@@ -64,9 +64,9 @@ def test_the_threshold_of_a_test_overrides_that_of_the_run(project, traces):
 def test_a_race_that_cannot_be_decided_warns_with_its_interval(project, traces):
     project.update()
     project.kernel(20400)
-    run = project.gate().ends("inconclusive")
+    run = project.gate("--gpuperf-budget=0.3").ends("inconclusive")
     assert run.build()["ratio_low"] < 1.02 < run.build()["ratio_high"]
-    project.gate("--gpuperf-strict").ends("inconclusive", fails=True)
+    project.gate("--gpuperf-strict", "--gpuperf-budget=0.3").ends("inconclusive", fails=True)
 
 
 def test_sampling_stops_once_the_race_is_decided(project, traces):
@@ -83,23 +83,12 @@ def test_unchanged_code_is_not_timed_on_request(project, device):
     project.gate("--gpuperf-changed").ends("regressed", fails=True)
 
 
-def make_stored_times_shorter(entry):
-    entry["timing"]["samples_us"] = [0.8 * time for time in entry["timing"]["samples_us"]]
-
-
 def test_stored_code_that_got_slower_has_drifted_until_it_is_recorded_again(project, device):
     project.update()
     project.edit_baselines(make_stored_times_shorter)
     project.gate().ends("drifted", fails=True).says("machine or driver changed")
     project.update()
     project.gate().ends("unchanged")
-
-
-def test_drift_is_not_judged_on_a_busy_card(project, traces):
-    project.update()
-    project.edit_baselines(make_stored_times_shorter)
-    traces.quiet = False
-    project.gate().ends("unchanged").says("the card is busy")
 
 
 def test_on_other_values_the_stored_binary_is_raced_and_drift_is_not_judged(project, device):

@@ -78,9 +78,3 @@ def test_gpu_samples_reach_pytest_benchmark(project, device):
 
 def test_it_works_without_pytest_benchmark(project, traces):
     project.gate("-p", "no:benchmark").ends("new")
-
-
-def test_reports_arrive_from_xdist_workers(project):
-    project.tests(twice_test(), twice_test("test_more", n=2048))
-    project.update()
-    assert project.gate("-n", "2", "--gpuperf-device=cpu", subprocess=True).verdicts == ["unchanged"] * 2

@@ -1,6 +1,7 @@
 """A user's project in a temporary folder."""
 
 import json
+import subprocess
 import textwrap
 from dataclasses import dataclass
 
@@ -18,6 +19,10 @@ def {name}(gpuperf):
     result = gpuperf(twice({n // block}, {block}, (x, y, {n}{extra})), reference=2 * x, {call})
     {after}
 """
+
+
+def make_stored_times_shorter(entry):
+    entry["timing"]["samples_us"] = [0.7 * time for time in entry["timing"]["samples_us"]]
 
 
 @dataclass
@@ -77,10 +82,16 @@ class Project:
     def gate(self, *args, **kwargs):
         return self.run("--gpuperf", *args, **kwargs)
 
-    def update(self, *args):
-        run = self.run("--gpuperf-update", *args)
+    def update(self, *args, **kwargs):
+        run = self.run("--gpuperf-update", *args, **kwargs)
         assert run.status == 0, run.output
         return run
+
+    def git(self, *words):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+        return subprocess.run(
+            ["git", *identity, *words], cwd=self.path, check=True, capture_output=True, text=True
+        ).stdout
 
     @property
     def baselines(self):

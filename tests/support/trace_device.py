@@ -1,12 +1,14 @@
 """A device for machines with no GPU, which knows one kind of kernel and replays recorded noise."""
 
 import struct
+import time
 from contextlib import contextmanager
 
 import numpy as np
 
-from pytest_gpuperf.devices.protocol import Samples
+from pytest_gpuperf.devices.protocol import Conditions, Sanitized
 from pytest_gpuperf.errors import DeviceFaultError
+from pytest_gpuperf.verdicts import Peaks
 from pytest_gpuperf.workload.hardware import Hardware
 from pytest_gpuperf.workload.program import POISONS, Observation, Role
 from support import DATA
@@ -42,7 +44,11 @@ class TraceDevice:
     def __init__(self):
         self.hardware = Hardware("NVIDIA Trace 1", "sm_90", 132)
         self.environment = {"driver": "unknown"}
-        self.quiet = True
+        self.uuid, self.memory_bytes = "trace", 80 * 10**9
+        self.state = Conditions(sm_clock_mhz=1980)
+        self.sanitized = lambda program: [Sanitized(tool, True, 0, "") for tool in ("memcheck", "racecheck")]
+        self.samplings = []
+        self._shuffler = np.random.default_rng(0)
         self.observed = lambda program, outputs: outputs  # a test's way to spoil results
         self.sampled = lambda programs: None
         self.rounds = 0
@@ -67,16 +73,24 @@ class TraceDevice:
         outputs = self.observed(program, {b.name: memory[b.name] for b in program.buffers if b.is_output})
         return Observation({name: [array.view("u1")] * len(POISONS) for name, array in outputs.items()}, [], {})
 
-    def sample(self, programs, rounds, cache):
+    def sanitize(self, programs):
+        return list(map(self.sanitized, programs))
+
+    def sample(self, programs, rounds, sampling):
         self.sampled(programs)
+        self.samplings.append(sampling)
         self.rounds += rounds
         positions = self._taken + np.arange(rounds * len(programs)).reshape(rounds, -1)
         self._taken += positions.size
         typical_us = [US_PER_STEP * sum(_tag(step)[0] for step in program.steps) for program in programs]
-        return Samples(self._noise.take(positions, mode="wrap") * typical_us, "stream")
+        time.sleep(rounds * sum(typical_us) / 1e6)  # budgets are in time
+        return self._noise.take(self._shuffler.permuted(positions, axis=1), mode="wrap") * typical_us
 
-    def is_quiet(self):
-        return self.quiet
+    def conditions(self):
+        return self.state
+
+    def peaks(self):
+        return Peaks(3000.0, 60.0, 30.0, 600.0)
 
     def close(self):
         pass

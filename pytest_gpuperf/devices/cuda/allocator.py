@@ -19,7 +19,7 @@ class OutOfMemoryError(Exception):
     pass
 
 
-def _checked(result: tuple[Any, ...]) -> Any:
+def checked(result: tuple[Any, ...]) -> Any:
     status, *values = result
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise OutOfMemoryError
@@ -35,49 +35,49 @@ class PlainAllocator:
         self._blocks: list[int] = []
 
     def allocate(self, size: int) -> int:
-        self._blocks.append(int(_checked(driver.cuMemAlloc(size))))
+        self._blocks.append(int(checked(driver.cuMemAlloc(max(size, 1)))))
         return self._blocks[-1]
 
     def free_all(self) -> None:
         while self._blocks:
-            _checked(driver.cuMemFree(self._blocks.pop()))
+            checked(driver.cuMemFree(self._blocks.pop()))
 
 
 class FixedAllocator:
-    def __init__(self) -> None:
+    def __init__(self, index: int) -> None:
         self._properties, self._access = driver.CUmemAllocationProp(), driver.CUmemAccessDesc()
         self._properties.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         self._access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
         for location in (self._properties.location, self._access.location):
-            location.type, location.id = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, 0
+            location.type, location.id = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, index
         recommended = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_RECOMMENDED
-        self._page_bytes: int = _checked(driver.cuMemGetAllocationGranularity(self._properties, recommended))
-        self._base = self._next = int(_checked(driver.cuMemAddressReserve(_SPAN_BYTES, 0, _BASE, 0)))
+        self._page_bytes: int = checked(driver.cuMemGetAllocationGranularity(self._properties, recommended))
+        self._base = self._next = int(checked(driver.cuMemAddressReserve(_SPAN_BYTES, 0, _BASE, 0)))
         self._blocks: list[tuple[int, int]] = []
 
     def allocate(self, size: int) -> int:
         address, size = self._next, -(-size // self._page_bytes) * self._page_bytes
         if address + size > self._base + _SPAN_BYTES:
             raise OutOfMemoryError
-        memory = _checked(driver.cuMemCreate(size, self._properties, 0))
-        _checked(driver.cuMemMap(address, size, 0, memory, 0))
-        _checked(driver.cuMemRelease(memory))  # it lives on for as long as it is mapped
+        memory = checked(driver.cuMemCreate(size, self._properties, 0))
+        checked(driver.cuMemMap(address, size, 0, memory, 0))
+        checked(driver.cuMemRelease(memory))  # it lives on for as long as it is mapped
         self._blocks.append((address, size))
-        _checked(driver.cuMemSetAccess(address, size, [self._access], 1))
+        checked(driver.cuMemSetAccess(address, size, [self._access], 1))
         # A page is left unmapped, so an access that runs far past a buffer faults instead of hitting the next.
         self._next += size + self._page_bytes
         return address
 
     def free_all(self) -> None:
         while self._blocks:
-            _checked(driver.cuMemUnmap(*self._blocks.pop()))
+            checked(driver.cuMemUnmap(*self._blocks.pop()))
         self._next = self._base
 
 
-def make_allocator() -> FixedAllocator | PlainAllocator:
+def make_allocator(index: int) -> FixedAllocator | PlainAllocator:
     """Needs a current context."""
     try:
-        allocator = FixedAllocator()
+        allocator = FixedAllocator(index)
         allocator.allocate(1)
         allocator.free_all()
     except (DeviceFaultError, OutOfMemoryError):

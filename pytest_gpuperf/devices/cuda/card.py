@@ -4,45 +4,61 @@ import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import cupy
 import numpy as np
+from cuda.bindings import driver
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
-from pytest_gpuperf.devices.cuda.allocator import make_allocator
-from pytest_gpuperf.devices.cuda.nvml import read_environment
+from pytest_gpuperf.devices.cuda.allocator import PlainAllocator, checked, make_allocator
 
 # Far longer than the host needs to queue a batch, and short enough to be only a pause if it is hit.
-_HOLD_LIMIT_NS = 1_000_000_000
-# Another process's turn on the card lasts about 2 ms; an undisturbed kernel sees gaps of microseconds.
-_BUSY_GAP_NS = 500_000
-_WATCH_NS = 100_000_000
+_HOLD_LIMIT_S = 1.0
+
+
+class _Signals(ctypes.Structure):
+    """As in support.cu."""
+
+    _fields_ = [(name, ctypes.c_uint64) for name in ("released", "expired", "spun_ns", "paused_ns")]
+
+
+def describe_card(index: int) -> dict[str, Any]:
+    properties = runtime.getDeviceProperties(index)
+    return {
+        "model": properties["name"].decode(),
+        "arch": f"sm_{properties['major']}{properties['minor']}",
+        "sm_count": properties["multiProcessorCount"],
+        "memory_bytes": properties["totalGlobalMem"],
+        "uuid": device_uuid(index),
+        "bus": runtime.deviceGetPCIBusId(index),
+    }
+
+
+def device_uuid(index: int) -> str:
+    """From the driver, which gives each MIG slice its own."""
+    checked(driver.cuInit(0))
+    return bytes(checked(driver.cuDeviceGetUuid(checked(driver.cuDeviceGet(index)))).bytes).hex()
 
 
 class Card:
-    def __init__(self) -> None:
-        self._properties = runtime.getDeviceProperties(0)
+    def __init__(self, index: int, exact: bool) -> None:
+        runtime.setDevice(index)
+        properties = runtime.getDeviceProperties(index)
+        self.sm_count: int = properties["multiProcessorCount"]
+        self.exact = exact
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self.stream.use()
         module = cupy.RawModule(code=Path(__file__).with_name("support.cu").read_text())
-        self._hold, self._longest_gap, self._checksum = map(module.get_function, ("hold", "longest_gap", "checksum"))
-        self._pinned = cupy.cuda.alloc_pinned_memory(8)
-        self._flags = (ctypes.c_int * 2).from_address(self._pinned.ptr)
+        self._hold, self._checksum = map(module.get_function, ("hold", "checksum"))
+        self._pinned = cupy.cuda.alloc_pinned_memory(ctypes.sizeof(_Signals))
+        self._signals = _Signals.from_address(self._pinned.ptr)
+        self.take_pauses()
         self._result = runtime.malloc(8)
-        self._flush_bytes = 2 * self._properties["l2CacheSize"]
+        self._flush_bytes = 2 * properties["l2CacheSize"]
         self._flush = runtime.malloc(self._flush_bytes)
-        self.allocator = make_allocator()
-
-    def describe(self) -> dict[str, object]:
-        properties = self._properties
-        return {
-            "model": properties["name"].decode(),
-            "arch": f"sm_{properties['major']}{properties['minor']}",
-            "sm_count": properties["multiProcessorCount"],
-            "uuid": bytes(properties["uuid"])[:16].hex(),
-            "environment": read_environment(runtime.deviceGetPCIBusId(0)),
-        }
+        self.allocator = PlainAllocator() if exact else make_allocator(index)
 
     def set(self, address: int, byte: int, size: int) -> None:
         runtime.memsetAsync(address, byte, size, self.stream.ptr)
@@ -60,33 +76,38 @@ class Card:
         self.stream.synchronize()
         return data
 
-    def _read_result(self) -> int:
-        return int(self.download(self._result, 8).view(np.uint64)[0])
-
     def checksum(self, address: int, size: int) -> int:
         self.set(self._result, 0, 8)
-        blocks = 8 * self._properties["multiProcessorCount"]
+        blocks = 8 * self.sm_count
         self._checksum((blocks,), (256,), tuple(map(np.uint64, (address, size, self._result))))
-        return self._read_result()
+        return int(self.download(self._result, 8).view(np.uint64)[0])
 
     def flush_l2(self) -> None:
         self.set(self._flush, 0, self._flush_bytes)
 
+    def _start_holding(self, limit_s: float) -> None:
+        self.stream.synchronize()
+        self._signals.released = self._signals.expired = 0
+        self._hold((1,), (1,), (np.uint64(self._pinned.ptr), np.uint64(limit_s * 1e9)))
+
     @contextmanager
     def held(self) -> Iterator[None]:
         """Nothing queued in here starts before the block ends, unless `hold_expired` says so afterwards."""
-        self.stream.synchronize()
-        self._flags[:] = [0, 0]
-        self._hold((1,), (1,), (np.uint64(self._pinned.ptr), np.uint64(_HOLD_LIMIT_NS)))
+        self._start_holding(_HOLD_LIMIT_S)
         try:
             yield
         finally:
-            self._flags[0] = 1
+            self._signals.released = 1
 
     @property
     def hold_expired(self) -> bool:
-        return bool(self._flags[1])
+        return bool(self._signals.expired)
 
-    def is_quiet(self) -> bool:
-        self._longest_gap((1,), (1,), (np.uint64(self._result), np.uint64(_WATCH_NS)))
-        return self._read_result() < _BUSY_GAP_NS
+    def spin(self, seconds: float) -> None:
+        self._start_holding(seconds)
+        self.stream.synchronize()
+
+    def take_pauses(self) -> tuple[float, float]:
+        seconds = self._signals.spun_ns / 1e9, self._signals.paused_ns / 1e9
+        self._signals.spun_ns = self._signals.paused_ns = 0
+        return seconds

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Mapping
+from typing import Any
 
 from cupy.cuda import driver
 
@@ -38,11 +39,11 @@ class LoadedProgram:
     def __init__(self, card: Card, program: Program, buffers: Mapping[str, DeviceBuffer]) -> None:
         self._card = card
         self.buffers = [buffers[buffer.name] for buffer in program.buffers]
-        self.restored = [buffer for buffer in self.buffers if buffer.needs_restoring]
+        self.restored = [buffer for buffer in self.buffers if buffer.buffer.is_restored]
         self.name = ", ".join(code.kernel for code in program.codes)
         self._modules = {cubin: driver.moduleLoadData(cubin) for cubin in {s.code.cubin for s in program.steps}}
         self.launchers = [Launcher(card, step, self._modules[step.code.cubin], buffers) for step in program.steps]
-        self._graph = None
+        self._graphs: dict[int, Any] = {}
 
     def restore(self) -> None:
         for buffer in self.restored:
@@ -52,14 +53,15 @@ class LoadedProgram:
         for launcher in self.launchers:
             launcher()
 
-    def launch_as_graph(self) -> None:
-        if self._graph is None:
+    def launch_graph(self, runs: int) -> None:
+        if runs not in self._graphs:
             self._card.stream.begin_capture()
-            self.launch()
-            self._graph = self._card.stream.end_capture()
-        self._graph.launch(self._card.stream)  # type: ignore[attr-defined]
+            for _ in range(runs):
+                self.launch()
+            self._graphs[runs] = self._card.stream.end_capture()
+        self._graphs[runs].launch(self._card.stream)
 
     def unload(self) -> None:
-        self._graph = None
+        self._graphs.clear()
         for module in self._modules.values():
             driver.moduleUnload(module)

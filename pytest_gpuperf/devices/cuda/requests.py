@@ -1,97 +1,109 @@
 """What the test process can ask of its worker. Each public method is one request."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
+from cupy.cuda import runtime
 from numpy.typing import NDArray
 
-from pytest_gpuperf.devices.channel import Working
-from pytest_gpuperf.devices.cuda.card import Card
+from pytest_gpuperf.devices.channel import WINDOW_BYTES, Working
+from pytest_gpuperf.devices.cuda.card import Card, describe_card
 from pytest_gpuperf.devices.cuda.launcher import LoadedProgram
-from pytest_gpuperf.devices.cuda.memory import DeviceBuffer
-from pytest_gpuperf.devices.cuda.timer import BATCH_OPERATIONS, Arm, Timer
-from pytest_gpuperf.devices.protocol import Samples
-from pytest_gpuperf.workload.program import POISONS, Program, StrayWrite
-
-OutputKey = tuple[str, int]  # a buffer's name and checksum
+from pytest_gpuperf.devices.cuda.memory import DeviceBuffer, allocate_all
+from pytest_gpuperf.devices.cuda.nvml import Monitor
+from pytest_gpuperf.devices.cuda.peaks import measure_peaks
+from pytest_gpuperf.devices.cuda.timer import Arm, Timer
+from pytest_gpuperf.devices.cuda.watch import Watch
+from pytest_gpuperf.devices.protocol import Conditions, Method, Sampling
+from pytest_gpuperf.verdicts import Peaks
+from pytest_gpuperf.workload.program import POISONS, Buffer, Program, StrayWrite
 
 
 class Requests:
-    def __init__(self, announce: Callable[[Working], None]) -> None:
-        self._announce, self._card = announce, Card()
-        self._timer = Timer(self._card, announce)
-        self._contents: dict[str, NDArray[np.uint8]] = {}
+    def __init__(self, announce: Callable[[Working], None], window: int) -> None:
+        self._announce, self._window = announce, window
         self._buffers: dict[str, DeviceBuffer] = {}
         self._programs: dict[str, LoadedProgram] = {}
         self._warmed: object = None
 
-    def describe(self) -> dict[str, object]:
-        return self._card.describe()
+    def describe(self, slot: int) -> dict[str, object]:
+        """Puts nothing on the card, and so needs no turn on it."""
+        index = slot % runtime.getDeviceCount()
+        card = describe_card(index)
+        return {**card, "index": index, "environment": Monitor(card["bus"], card["uuid"]).environment()}
 
-    def is_quiet(self) -> bool:
-        return self._card.is_quiet()
+    def open(self, index: int, exact: bool = False) -> None:
+        """With `exact`, buffers are bare allocations of their own size, as compute-sanitizer needs."""
+        self._card, card = Card(index, exact), describe_card(index)
+        self._watch = Watch(self._card, Monitor(card["bus"], card["uuid"]))
+        self._timer = Timer(self._card, self._announce, self._watch.read_clock)
+        with suppress(runtime.CUDARuntimeError):  # it only makes copies faster
+            runtime.hostRegister(self._window, WINDOW_BYTES, 0)
 
-    def fill(self, contents: dict[str, NDArray[np.uint8]]) -> None:
-        self._contents = contents
+    def allocate(self, buffers: list[Buffer]) -> None:
+        self._buffers |= allocate_all(self._card, buffers, self._buffers.values())
+
+    def write(self, name: str, start: int, size: int) -> None:
+        self._buffers[name].write(self._window, start, size)
+
+    def read(self, name: str, start: int, size: int) -> None:
+        self._card.copy(self._window, self._buffers[name].address + start, size)
+        self._card.stream.synchronize()
 
     def clear(self) -> None:
         self._card.stream.synchronize()
         for program in self._programs.values():
             program.unload()
         self._card.allocator.free_all()
-        self._contents, self._buffers, self._programs, self._warmed = {}, {}, {}, None
+        self._buffers, self._programs, self._warmed = {}, {}, None
+        self._watch.forget()
 
     def _load(self, program: Program) -> LoadedProgram:
         if program.key not in self._programs:
             self._announce(Working(f"loading kernel {', '.join(code.kernel for code in program.codes)}"))
-            for buffer in program.buffers:
-                if buffer.name not in self._buffers:
-                    self._buffers[buffer.name] = DeviceBuffer(self._card, buffer, self._contents.get(buffer.name))
             self._programs[program.key] = LoadedProgram(self._card, program, self._buffers)
         return self._programs[program.key]
 
-    def observe(
-        self, program: Program, known: set[OutputKey]
-    ) -> tuple[dict[str, list[OutputKey]], dict[OutputKey, NDArray[np.uint8]], list[StrayWrite], dict[str, int]]:
-        """Each run's outputs by key, the bytes of those not yet `known`, and the damage done."""
+    def run_once(self, program: Program, poison: int = POISONS[0]) -> None:
         loaded = self._load(program)
-        keys: dict[str, list[OutputKey]] = {b.name: [] for b in program.buffers if b.is_output}
-        new_outputs, changed_inputs = {}, {}
-        stray_writes: list[StrayWrite] = []
-        for poison in POISONS:
-            for buffer in loaded.buffers:
-                buffer.prepare(poison)
-            for launcher in loaded.launchers:
-                self._announce(Working(f"kernel {launcher.kernel}", launches=1))
-                launcher()
-                self._card.stream.synchronize()
-            self._announce(Working("reading the results"))
-            for buffer in loaded.buffers:
-                name = buffer.buffer.name
-                stray_writes += buffer.stray_writes(poison)
-                if (first_byte := buffer.repair_input()) is not None:
-                    changed_inputs[name] = first_byte
-                if name in keys:
-                    keys[name].append(key := (name, buffer.checksum()))
-                    if key not in known and key not in new_outputs:
-                        new_outputs[key] = buffer.read()
-        return keys, new_outputs, stray_writes, changed_inputs
+        for buffer in loaded.buffers:
+            buffer.prepare(poison)
+        for launcher in loaded.launchers:
+            self._announce(Working(f"kernel {launcher.kernel}", launches=1))
+            launcher()
+            self._card.stream.synchronize()
 
-    def sample(self, programs: list[Program], rounds: int, cache: str) -> Samples:
+    def run_poisoned(self, program: Program, poison: int) -> tuple[dict[str, int], list[StrayWrite], list[str]]:
+        """The outputs' checksums, the writes into guard bands, and the inputs that changed."""
+        self.run_once(program, poison)
+        self._announce(Working("reading the results"))
+        buffers = self._load(program).buffers
+        return (
+            {b.buffer.name: b.checksum() for b in buffers if b.buffer.is_output},
+            [write for b in buffers for write in b.stray_writes(poison)],
+            [b.buffer.name for b in buffers if b.is_changed_input()],
+        )
+
+    def sample(self, programs: list[Program], rounds: int, sampling: Sampling) -> NDArray[np.float64]:
         loaded = [self._load(program) for program in programs]
-        # So many launches would not fit in the stream behind a hold; as a graph, they count as one.
-        as_graph = any(len(program.launchers) > BATCH_OPERATIONS // 3 for program in loaded)
-        arms = [
-            Arm(
-                program.name,
-                len(program.launchers),
-                len(program.restored) + (1 if as_graph else len(program.launchers)),
-                program.restore,
-                program.launch_as_graph if as_graph else program.launch,
-            )
-            for program in loaded
-        ]
-        if self._warmed != loaded:
+        runs = [sampling.runs.get(program.key, 1) for program in programs]
+        arms = [_arm(program, count, sampling.method) for program, count in zip(loaded, runs, strict=True)]
+        if self._warmed != (loaded, sampling):
             self._timer.warm_up(arms)
-            self._warmed = loaded
-        return Samples(self._timer.sample(arms, rounds, cache), "graph" if as_graph else "stream")
+            self._warmed = loaded, sampling
+        return self._timer.sample(arms, rounds, sampling.cache) / runs
+
+    def conditions(self) -> Conditions:
+        return self._watch.conditions()
+
+    def peaks(self) -> Peaks:
+        return measure_peaks(self._card)
+
+
+def _arm(program: LoadedProgram, runs: int, method: Method) -> Arm:
+    launches, restores = len(program.launchers), len(program.restored)
+    if method in (Method.GRAPH, Method.REPEATED):
+        return Arm(program.name, launches * runs, restores + 1, program.restore, partial(program.launch_graph, runs))
+    return Arm(program.name, launches, restores + launches, program.restore, program.launch, runs)

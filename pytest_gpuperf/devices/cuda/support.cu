@@ -7,27 +7,29 @@ __device__ u64 now_ns() {
   return time;
 }
 
-// Keeps the stream waiting until the host has queued a whole batch and sets flags[0]. It gives up
-// after `limit_ns` and says so in flags[1]: a full launch queue blocks the host, which would deadlock.
-extern "C" __global__ void hold(volatile int* flags, u64 limit_ns) {
-  for (u64 start = now_ns(); !flags[0];) {
-    if (now_ns() - start > limit_ns) {
-      flags[1] = 1;
-      return;
+// An undisturbed kernel sees gaps of microseconds, and another process's turn lasts up to about 2 ms.
+const u64 PAUSE_NS = 100000;
+
+struct Signals {
+  u64 released, expired, spun_ns, paused_ns;
+};
+
+// Keeps the stream waiting until the host has queued a whole batch and releases it. It gives up after
+// `limit_ns`: a full launch queue blocks the host, which would deadlock. Meanwhile it adds up the time
+// for which it did not run.
+extern "C" __global__ void hold(volatile Signals* signals, u64 limit_ns) {
+  u64 start = now_ns(), last = start, paused = 0;
+  while (!signals->released) {
+    u64 time = now_ns();
+    if (time - last > PAUSE_NS) paused += time - last;
+    last = time;
+    if (time - start > limit_ns) {
+      signals->expired = 1;
+      break;
     }
   }
-}
-
-// The longest time for which this kernel did not run. The card gives processes turns, so a long gap
-// means that another one had work.
-extern "C" __global__ void longest_gap(u64* result, u64 duration_ns) {
-  u64 start = now_ns(), last = start, longest = 0;
-  while (last - start < duration_ns) {
-    u64 time = now_ns();
-    longest = max(longest, time - last);
-    last = time;
-  }
-  *result = longest;
+  signals->spun_ns += last - start;
+  signals->paused_ns += paused;
 }
 
 __device__ u64 mix(u64 value) {

@@ -1,6 +1,7 @@
 """Times arms against each other, with the host out of the measurement."""
 
 import random
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,9 @@ from pytest_gpuperf.devices.cuda.card import Card
 from pytest_gpuperf.errors import DeviceFaultError
 
 # The host blocks once about a thousand operations wait in a stream; a batch stays well under that.
-BATCH_OPERATIONS = 600
+_BATCH_OPERATIONS = 600
+# While samples end faster than this, the test process is not told of each: that would cost more than they do.
+_HEARTBEAT_S = 0.01
 _MOST_EXPIRED_HOLDS = 5
 
 
@@ -24,11 +27,12 @@ class Arm:
     operations: int  # what `restore` and `run` together put in the stream
     restore: Callable[[], None]
     run: Callable[[], None]
+    timings: int = 1  # in a row, which add up to one sample
 
 
 class Timer:
-    def __init__(self, card: Card, announce: Callable[[Working], None]) -> None:
-        self._card, self._announce = card, announce
+    def __init__(self, card: Card, announce: Callable[[Working], None], after_batch: Callable[[], None]) -> None:
+        self._card, self._announce, self._after_batch = card, announce, after_batch
         self._events: list[tuple[int, int]] = []
 
     def warm_up(self, arms: Sequence[Arm]) -> None:
@@ -42,14 +46,19 @@ class Timer:
 
     def sample(self, arms: Sequence[Arm], rounds: int, cache: str) -> NDArray[np.float64]:
         times_us = np.zeros((rounds, len(arms)))
-        slots = [(round_, arm) for round_ in range(rounds) for arm in random.sample(range(len(arms)), len(arms))]
+        slots = [
+            (round_, arm)
+            for round_ in range(rounds)
+            for arm in random.sample(range(len(arms)), len(arms))
+            for _ in range(arms[arm].timings)
+        ]
         per_sample = max(arm.operations for arm in arms) * (2 if cache == "warm" else 1) + 3
-        size, expired = max(1, BATCH_OPERATIONS // per_sample), 0
+        size, expired = max(1, _BATCH_OPERATIONS // per_sample), 0
         while slots:
             batch = slots[:size]
             measured = self._batch([arms[arm] for _, arm in batch], cache)
             if not self._card.hold_expired:
-                times_us[tuple(zip(*batch, strict=True))] = measured
+                np.add.at(times_us, tuple(zip(*batch, strict=True)), measured)
                 slots = slots[size:]
                 continue
             # The card started before all was queued, so it may have waited for the host: take these again.
@@ -77,7 +86,14 @@ class Timer:
                 runtime.eventRecord(start, stream)
                 arm.run()
                 runtime.eventRecord(stop, stream)
-        for arm, (_, stop) in timed:
-            self._announce(Working(f"kernel {arm.name}", arm.launches * (2 if cache == "warm" else 1)))
+        names = ", ".join(dict.fromkeys(arm.name for arm in arms))
+        waiting = Working(f"kernel {names}", max(arm.launches for arm in arms) * (2 if cache == "warm" else 1))
+        times_us, announced = [], -_HEARTBEAT_S
+        for _, (start, stop) in timed:
+            if (now := time.monotonic()) - announced >= _HEARTBEAT_S:
+                self._announce(waiting)
+                announced = now
             runtime.eventSynchronize(stop)
-        return [1e3 * runtime.eventElapsedTime(start, stop) for _, (start, stop) in timed]
+            times_us.append(1e3 * runtime.eventElapsedTime(start, stop))
+        self._after_batch()
+        return times_us

@@ -1,0 +1,106 @@
+"""A baseline file as JSON, in whatever state people and version control have left it."""
+
+import base64
+import hashlib
+import json
+import lzma
+import re
+from typing import Any
+
+from pytest_gpuperf.files import decode
+
+FORMAT = 1
+# Real files take some kilobytes, and nest 8 deep. Past these limits a file is refused before it costs much.
+LARGEST_FILE_BYTES = 64 << 20
+LARGEST_BINARIES_BYTES = 256 << 20
+DEEPEST_NESTING = 16
+# xz's largest preset needs 65 MB to decompress; a header can ask for gigabytes.
+_DECOMPRESSOR_BYTES = 128 << 20
+REMEDY = "Restore it from version control, or delete it and record again with --gpuperf-update."
+_CONFLICT = re.compile(r"^(?:<{7,}|>{7,}|={7,})(?: |$)", re.MULTILINE)
+_LFS_POINTER = "version https://git-lfs.github.com/spec/"
+
+
+class UnreadableError(ValueError):
+    """Says what is wrong with a file, and what to do."""
+
+
+def too_large(size_bytes: int) -> UnreadableError:
+    return UnreadableError(f"it takes {size_bytes:,} bytes, over the limit of {LARGEST_FILE_BYTES >> 20} MB. {REMEDY}")
+
+
+def _is_too_deep(document: object) -> bool:
+    level = [document]
+    for _ in range(DEEPEST_NESTING + 1):
+        containers = [value for value in level if isinstance(value, dict | list)]
+        if not containers:
+            return False
+        level = [child for value in containers for child in (value.values() if isinstance(value, dict) else value)]
+    return True
+
+
+def _why_not_json(text: str, error: ValueError) -> str:
+    if not text.strip("\0 \t\n"):
+        return f"it is empty. {REMEDY}"
+    if text.startswith(_LFS_POINTER):
+        return "it is a Git LFS pointer, not the file itself. Fetch that with git lfs pull (in CI, check out with LFS)."
+    if _CONFLICT.search(text):
+        return (
+            "it has merge conflict markers. Keep one side whole, with git checkout --ours or --theirs, "
+            "then run --gpuperf-update."
+        )
+    if text.lstrip().startswith("{") and text.count("{") > text.count("}") and "\n}" not in text:
+        return f"it is damaged: it was cut off after {len(text):,} characters. {REMEDY}"
+    return f"it is damaged ({error}). {REMEDY}"
+
+
+def parse(data: bytes) -> dict[str, Any]:
+    """The document, if it is within the limits and of a format that this release reads."""
+    if len(data) > LARGEST_FILE_BYTES:
+        raise too_large(len(data))
+    text = decode(data)
+    try:
+        document = json.loads(text)
+        too_deep = _is_too_deep(document)
+    except RecursionError:
+        too_deep = True
+    except ValueError as error:
+        raise UnreadableError(_why_not_json(text, error)) from None
+    if too_deep:
+        raise UnreadableError(f"it nests deeper than the limit of {DEEPEST_NESTING} levels. {REMEDY}")
+    version = document.get("format") if isinstance(document, dict) else None
+    if type(version) is not int or version < 1:
+        raise UnreadableError(f"it is not a baseline, as it has no format number. {REMEDY}")
+    if version > FORMAT:
+        raise UnreadableError(
+            f"it has format {version}, and this release reads format {FORMAT}. Upgrade pytest-gpuperf."
+        )
+    return dict(document)
+
+
+def binary_id(cubin: bytes) -> str:
+    return hashlib.sha256(cubin).hexdigest()[:16]
+
+
+def pack(cubins: set[bytes]) -> dict[str, str]:
+    return {binary_id(cubin): base64.b64encode(lzma.compress(cubin)).decode() for cubin in cubins}
+
+
+def unpack(binaries: dict[str, str]) -> dict[str, bytes]:
+    cubins, room_bytes = {}, LARGEST_BINARIES_BYTES
+    for name, text in binaries.items():
+        try:
+            cubin = lzma.LZMADecompressor(memlimit=_DECOMPRESSOR_BYTES).decompress(
+                base64.b64decode(text), room_bytes + 1
+            )
+        except (ValueError, TypeError, lzma.LZMAError) as error:
+            raise UnreadableError(f"the binary {name:.40} is damaged ({error}). {REMEDY}") from None
+        room_bytes -= len(cubin)
+        if room_bytes < 0:
+            raise UnreadableError(
+                f"its binaries decompress to more than the limit of {LARGEST_BINARIES_BYTES >> 20} MB. {REMEDY}"
+            )
+        if binary_id(cubin) != name:
+            raise UnreadableError(f"the binary {name:.40} is damaged. {REMEDY}")
+        cubins[name] = cubin
+    return cubins

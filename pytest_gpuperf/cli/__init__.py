@@ -1,0 +1,64 @@
+"""The `gpuperf` command."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module, metadata
+from pathlib import Path
+
+from pytest_gpuperf.errors import GpuperfError
+
+_PATTERN = "a part of a test's id, or a baseline's file"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gpuperf", description="Look at this machine, and at stored baselines.")
+    parser.add_argument("--version", action="version", version=metadata.version("pytest-gpuperf"))
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, text: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=text, description=text)
+        added.add_argument(
+            "--baselines", type=Path, metavar="DIR", help="default: the folder that pytest would use here"
+        )
+        if name != "doctor":
+            added.add_argument("--hardware", metavar="NAME", help="only hardware whose name contains this")
+        return added
+
+    command("doctor", "what was found, what is missing, and this card's noise floor")
+    show = command("show", "the stored baselines; in detail, those of some tests")
+    show.add_argument("test", nargs="?", help=_PATTERN)
+    show.add_argument("--sass", action="store_true", help="also list their machine code")
+    diff = command("diff", "how the baselines differ between two git revisions")
+    diff.add_argument("old", nargs="?", default="HEAD", help="default: HEAD. OLD..NEW and OLD...NEW work as in git")
+    diff.add_argument("new", nargs="?", help="default: the working tree")
+    diff.add_argument("-k", dest="test", metavar="TEST", help=f"only {_PATTERN}")
+    diff.add_argument("--sass", action="store_true", help="also show how the machine code differs")
+    history = command("history", "a test's times through git's history")
+    history.add_argument("test", help=_PATTERN)
+    history.add_argument("--plot", type=Path, metavar="FILE", help="also draw them, in an .svg or .html file")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        from pytest_gpuperf.plugin.project import project_settings
+
+        status: int = import_module(f"{__name__}.{arguments.command}").run(
+            arguments, project_settings(arguments.baselines)
+        )
+        sys.stdout.flush()
+    except GpuperfError as error:
+        print(f"gpuperf {arguments.command}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status

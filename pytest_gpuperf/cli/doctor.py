@@ -1,0 +1,131 @@
+"""`gpuperf doctor`."""
+
+import argparse
+import platform
+import sys
+from collections import Counter
+from importlib import metadata
+
+from pytest_gpuperf.baselines.store import Store
+from pytest_gpuperf.cli import noise
+from pytest_gpuperf.cli.output import say, say_table, with_progress
+from pytest_gpuperf.devices import gpu
+from pytest_gpuperf.devices.protocol import Device
+from pytest_gpuperf.errors import BaselineError, GpuperfError, NoGpuError
+from pytest_gpuperf.report.table import duration
+from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.toolchain.compiler import Compiler
+from pytest_gpuperf.toolchain.nvcc import pin_command
+from pytest_gpuperf.toolchain.tools import NVDISASM, SANITIZER
+from pytest_gpuperf.workload.hardware import Hardware
+
+OK, MISSING, PROBLEM = "ok", "missing", "PROBLEM"
+
+
+class _Checklist:
+    """Each line is printed as soon as it is known."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+
+    def add(self, state: str, what: str, detail: str) -> None:
+        self.counts[state] += 1
+        say(f"{state:8}{what:19}" + detail.replace("\n", f"\n{'':27}"))
+
+
+def _compiler_works(checks: _Checklist, compiler: Compiler, hardware: Hardware) -> bool:
+    try:
+        noise.twins(compiler, hardware, noise.CASES[0][0])
+    except GpuperfError as error:
+        checks.add(PROBLEM, "nvcc", str(error))
+        return False
+    checks.add(OK, "nvcc", f"{compiler.nvcc.version} at {compiler.nvcc.path}; it compiles for {hardware.arch}")
+    return True
+
+
+def _open_gpu(checks: _Checklist, settings: Settings) -> Device | None:
+    print("Looking for a GPU, and waiting for a turn on it...", file=sys.stderr, flush=True)
+    try:
+        device = gpu.open_gpu(0, settings.lock_dir)
+    except NoGpuError as error:
+        checks.add(MISSING, "GPU", f"{error}\nWithout one, machine code and spills are gated, and nothing is run.")
+        return None
+    hardware, driver = device.hardware, device.environment.get("driver", "unknown")
+    checks.add(
+        OK,
+        "GPU",
+        f"{hardware.model}, {hardware.arch}, {device.memory_bytes / 1e9:.0f} GB; baselines go under {hardware.name}",
+    )
+    if driver == "unknown":
+        checks.add(MISSING, "NVML", "throttling cannot be seen without it: pip install nvidia-ml-py")
+    else:
+        checks.add(OK, "NVML", ", ".join(f"{name} {value}" for name, value in device.environment.items()))
+    return device
+
+
+def _check_baselines(checks: _Checklist, store: Store, device: Device | None, toolkit: str | None) -> None:
+    counts, toolkits = Counter[str](), set[str]()
+    for path in with_progress(store.paths(), "reading baselines"):
+        try:
+            calls = store.read(path).calls
+        except BaselineError as error:
+            checks.add(PROBLEM, "baselines", str(error))
+            continue
+        counts[path.parent.name] += 1
+        toolkits |= {entry.toolkit for builds in calls.values() for entry in builds.values() if entry.toolkit}
+    listed = ", ".join(f"{count} for {name}" for name, count in counts.items()) or "none"
+    if counts and (device is None or device.hardware.name in counts):
+        checks.add(OK, "baselines", f"{listed}, in {store.root}")
+    else:
+        whose = f" for {device.hardware.name}" if device else ""
+        checks.add(MISSING, "baselines", f"{listed}, in {store.root}. Record them{whose} with pytest --gpuperf-update")
+    for other in sorted(toolkits - {toolkit}) if toolkit else ():
+        checks.add(MISSING, "baselines' toolkit", f"some were built with CUDA {other}. To pin it: {pin_command(other)}")
+
+
+def _measure_card(checks: _Checklist, device: Device, compiler: Compiler, settings: Settings) -> None:
+    rows, disturbances = [], list[str]()
+    for size, cache in with_progress(noise.CASES, "measuring noise"):
+        workload, programs = noise.twins(compiler, device.hardware, size)
+        with device.bench(workload.contents, settings.timeout_s) as bench:
+            found = noise.measure(bench, programs, cache, settings.threshold, settings.budget_s)
+            disturbances += bench.conditions().disturbances
+        outcome = f"{found.verdict} after {found.rounds} rounds, {found.seconds:.2f} s"
+        rows.append([duration(found.median_us), cache, found.method, f"{found.spread:.2%}", outcome])
+    with device.bench({}, settings.timeout_s) as bench:
+        peaks = bench.peaks()
+    checks.add(
+        PROBLEM if disturbances else OK,
+        "quiet card",
+        disturbances[0] if disturbances else "no other work, no throttling",
+    )
+    checks.add(
+        OK,
+        "peaks",
+        f"{peaks.copy_gb_per_s:.0f} GB/s copying; TFLOP/s: {peaks.float32_tflop_per_s:.3g} in float32, "
+        f"{peaks.float64_tflop_per_s:.3g} in float64, {peaks.tensor_tflop_per_s:.3g} in float16 with mma.sync",
+    )
+    say("", "The noise floor: two copies of one kernel, raced. In half of all rounds they are closer than the noise.")
+    headers = ["kernel", "cache", "method", "noise", f"at a threshold of {100 * settings.threshold:g}%"]
+    say_table(headers, rows, ("kernel", "noise"))
+
+
+def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    checks, compiler = _Checklist(), Compiler(settings.nvcc, settings.cache_dir)
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("pytest-gpuperf", "pytest"))
+    checks.add(OK, "Python", f"{platform.python_version()}, with {versions}")
+    device = _open_gpu(checks, settings)
+    try:
+        compiles = _compiler_works(checks, compiler, device.hardware if device else Hardware.without_gpu("sm_90"))
+        for tool, use in ((NVDISASM, "the instruction mix and SASS diffs"), (SANITIZER, "--gpuperf-sanitize")):
+            path = tool.find()
+            checks.add(OK if path else MISSING, tool.name, path or f"{tool.missing}, for {use}")
+        _check_baselines(checks, Store(settings.baselines), device, compiler.nvcc.version if compiles else None)
+        if device and compiles:
+            _measure_card(checks, device, compiler, settings)
+        else:
+            say("", f"The noise floor was not measured: that needs {'a GPU' if compiles else 'nvcc and a GPU'}.")
+    finally:
+        if device:
+            device.close()
+    return int(bool(checks.counts[PROBLEM]))

@@ -1,0 +1,95 @@
+"""The builds in a folder of baselines, as the commands pick and show them."""
+
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_gpuperf.baselines.format import Entry
+from pytest_gpuperf.baselines.replay import plan_replay
+from pytest_gpuperf.baselines.store import Store
+from pytest_gpuperf.cli.output import complain
+from pytest_gpuperf.errors import BaselineError
+from pytest_gpuperf.report.table import duration
+
+
+class Place(NamedTuple):
+    hardware: str
+    test: str
+    call: str
+    build: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.test} ({self.call})" if self.call else self.test
+
+
+@dataclass(frozen=True)
+class Stored:
+    entry: Entry
+    arch: str
+
+    @property
+    def median_us(self) -> float | None:
+        return statistics.median(self.entry.timing.samples_us) if self.entry.timing else None
+
+    @property
+    def time(self) -> str:
+        return duration(self.median_us)
+
+    @property
+    def method(self) -> str:
+        return self.entry.timing.method if self.entry.timing else ""
+
+    def change_from(self, old: "Stored") -> str:
+        """Only times of the same work, taken in the same way, are compared."""
+        if not self.median_us or not old.median_us:
+            return ""
+        if (self.method, self.entry.cache) != (old.method, old.entry.cache):
+            return "other method"
+        if plan_replay(old.entry, self.entry.program, self.entry.cache).incomparable:
+            return "other arrays"
+        return f"{self.median_us / old.median_us - 1:+.1%}"
+
+
+@dataclass
+class Selection:
+    test: str | None
+    hardware: str | None
+    saw_damage: bool = False
+
+    def takes(self, store: Store, path: Path) -> bool:
+        if self.hardware and self.hardware.lower() not in path.parent.name:
+            return False
+        if not self.test or Path(self.test).resolve() == path.resolve():
+            return True
+        # A damaged file has only its name to go by.
+        test = store.test_of(path)
+        return self.test in (path.name if test is None else test)
+
+    def builds(self, store: Store, paths: Iterable[Path], revision: str | None = None) -> dict[Place, Stored]:
+        """A file that cannot be read is reported, and the others are still shown."""
+        found: dict[Place, Stored] = {}
+        for path in paths:
+            try:
+                baseline = store.read(path)
+            except BaselineError as error:
+                complain(f"in {revision}: {error}" if revision else str(error))
+                self.saw_damage = True
+                continue
+            found |= {
+                Place(path.parent.name, baseline.test, call, build): Stored(entry, baseline.hardware.arch)
+                for call, builds in baseline.calls.items()
+                for build, entry in builds.items()
+            }
+        return found
+
+    def __str__(self) -> str:
+        return "".join(
+            [f" for a test like {self.test!r}"] * bool(self.test) + [f" on {self.hardware!r}"] * bool(self.hardware)
+        )
+
+
+def in_order(places: Iterable[Place]) -> list[Place]:
+    return sorted(places, key=lambda place: (*place[:3], place.build != "vendor", place.build))

@@ -1,0 +1,56 @@
+"""Moves a test's arrays to a worker's buffers, and back."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pytest_gpuperf.devices.channel import WINDOW_BYTES
+from pytest_gpuperf.devices.process import Worker
+from pytest_gpuperf.workload.program import Buffer, Program
+
+Bytes = NDArray[np.uint8]
+
+
+class Transfer:
+    def __init__(self, worker: Worker, contents: Mapping[str, Bytes]) -> None:
+        self.worker, self._contents = worker, contents
+        self._window = np.frombuffer(worker.window, np.uint8)
+        self._placed: set[str] = set()
+
+    def place(self, programs: Sequence[Program]) -> None:
+        """Give the worker those of their buffers that it lacks."""
+        new = {b.name: b for program in programs for b in program.buffers if b.name not in self._placed}
+        if new:
+            self.worker.ask("allocate", list(new.values()))
+            self._placed.update(new)
+        for name in new:
+            if name in self._contents:
+                self._upload(name)
+
+    def _upload(self, name: str) -> None:
+        data = self._contents[name]
+        for start in range(0, data.size, WINDOW_BYTES):
+            piece = data[start : start + WINDOW_BYTES]
+            self._window[: piece.size] = piece
+            self.worker.ask("write", name, start, piece.size)
+
+    def _pieces(self, name: str, size_bytes: int) -> Iterator[tuple[slice, Bytes]]:
+        for start in range(0, size_bytes, WINDOW_BYTES):
+            size = min(WINDOW_BYTES, size_bytes - start)
+            self.worker.ask("read", name, start, size)
+            yield slice(start, start + size), self._window[:size]
+
+    def download(self, buffer: Buffer) -> Bytes:
+        data = np.empty(buffer.size_bytes, np.uint8)
+        for span, piece in self._pieces(buffer.name, buffer.size_bytes):
+            data[span] = piece
+        return data
+
+    def repair(self, name: str) -> int:
+        """Put right an input that was written to, and return the first byte that had changed."""
+        data = self._contents[name]
+        differences = ((span.start, piece != data[span]) for span, piece in self._pieces(name, data.size))
+        first = next((start + int(changed.argmax()) for start, changed in differences if changed.any()), 0)
+        self._upload(name)
+        return first

@@ -1,0 +1,35 @@
+"""The settings of the project in the current folder, for the `gpuperf` command."""
+
+from pathlib import Path
+
+import pytest
+
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.plugin import options
+from pytest_gpuperf.settings import Settings
+
+
+class _Reader:
+    """Takes pytest's place once it has found and read its configuration."""
+
+    settings: Settings | None = None
+
+    def pytest_load_initial_conftests(self, parser: pytest.Parser, args: list[str]) -> None:
+        """`addopts` may hold options that only a conftest.py knows."""
+        _, unknown = parser.parse_known_and_unknown_args(args)
+        args[:] = [word for word in args if word not in unknown]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> int:
+        self.settings = options.read(config)
+        return 0
+
+
+def project_settings(baselines: Path | None) -> Settings:
+    reader = _Reader()
+    # Looking at baselines must not run the project's code.
+    given = [f"--gpuperf-baselines={baselines}"] if baselines else []
+    pytest.main(["--noconftest", "--capture=no", "-p", "gpuperf", *given], plugins=[reader])
+    if reader.settings is None:
+        raise InputError("pytest cannot read this project's configuration, for the reason above")
+    return reader.settings

@@ -1,0 +1,81 @@
+"""Holds today's times against stored ones, by the method with which those were taken."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pytest_gpuperf.baselines.format import Timing
+from pytest_gpuperf.devices.protocol import Bench, Conditions, Sampling
+from pytest_gpuperf.stages.lineup import Contestant
+from pytest_gpuperf.stages.race import Race, run_race
+from pytest_gpuperf.stages.sampling import Sampler
+from pytest_gpuperf.workload.program import Program
+
+# Two cards of one model differ by up to 5%, and an empty kernel's time by some tenths of a microsecond.
+DRIFT_RATIO, DRIFT_US = 1.10, 1.0
+# Disturbance only ever adds time, so a low quantile is the hardest for it to move.
+_QUANTILE = 0.25
+_PAUSE_BEFORE_SECOND_LOOK_S = 0.25
+# A clock this much lower than when recorded uses up the margin that cards' differences leave.
+_CAPPED_CLOCK = 0.95
+
+
+@dataclass(frozen=True)
+class Drift:
+    then_us: float
+    now_us: float
+    is_slower: bool  # past the margin, each time that it was looked at
+    excuses: tuple[str, ...] = ()  # what disturbed the card meanwhile
+
+    def __str__(self) -> str:
+        return f"{self.then_us:.1f} us when recorded -> {self.now_us:.1f} us, {self.now_us / self.then_us - 1:+.1%}"
+
+
+def _compare(stored: Timing, race: Race, program: Program) -> Drift:
+    then_us, times_us = float(np.median(stored.samples_us)), race.times_us[program.key]
+    is_slower = float(np.quantile(times_us, _QUANTILE)) > max(then_us * DRIFT_RATIO, then_us + DRIFT_US)
+    return Drift(then_us, float(np.median(times_us)), is_slower)
+
+
+def _excuses(stored: Timing, conditions: Conditions, environment: Mapping[str, str]) -> tuple[str, ...]:
+    """How hard a power cap bites depends on the card's heat. Only a changed limit is a changed machine."""
+    then = stored.environment
+    then_mhz, now_mhz = then.get("sm_clock_mhz", then.get("max_sm_clock_mhz", "")), conditions.sm_clock_mhz
+    capped = conditions.power_capped and then.get("power_limit_w") == environment.get("power_limit_w")
+    if capped and now_mhz and then_mhz.isdecimal() and now_mhz < _CAPPED_CLOCK * float(then_mhz):
+        return (*conditions.disturbances, f"the power cap held the clock at {now_mhz} MHz, against {then_mhz}")
+    return conditions.disturbances
+
+
+def look_for_drift(
+    bench: Bench,
+    timed: Sequence[Contestant],
+    programs: Sequence[Program],
+    sampler: Sampler,
+    race: Race,
+    conditions: Conditions | None,
+    environment: Mapping[str, str],
+    budget_s: float,
+) -> dict[str, Drift]:
+    """By build, for those with stored times that can be compared. `conditions` are the race's, if known."""
+    stored = {c.build.name: (c.stored_timing, c.stand_in) for c in timed if c.stored_timing}
+    samplings: dict[str, Sampling] = {
+        timing.method: sampling for timing, _ in stored.values() if (sampling := sampler.like(timing.method))
+    }
+
+    def look(names: Sequence[str], races: dict[str, Race]) -> dict[str, Drift]:
+        for method in {stored[name][0].method for name in names} - set(races):
+            races[method] = run_race(bench, programs, (), samplings[method], budget_s=budget_s)
+        return {name: _compare(stored[name][0], races[stored[name][0].method], stored[name][1]) for name in names}
+
+    drifts = look([name for name, (timing, _) in stored.items() if timing.method in samplings], {race.method: race})
+    if suspects := [name for name, drift in drifts.items() if drift.is_slower]:
+        first = conditions or bench.conditions()
+        time.sleep(_PAUSE_BEFORE_SECOND_LOOK_S)
+        again, second = look(suspects, {}), bench.conditions()
+        for name in suspects:
+            excuses = _excuses(stored[name][0], first, environment) or _excuses(stored[name][0], second, environment)
+            drifts[name] = replace(drifts[name], is_slower=again[name].is_slower, excuses=excuses)
+    return drifts

@@ -1,0 +1,165 @@
+import io
+import re
+import subprocess
+import sys
+import time
+from xml.etree import ElementTree
+
+import pytest
+from support.project import twice_test
+
+from pytest_gpuperf import cli
+from pytest_gpuperf.cli import output
+from pytest_gpuperf.toolchain import nvcc
+
+VENDOR = "--gpuperf-pipelines=vendor"
+
+
+@pytest.fixture
+def gpuperf_command(project, capsys):
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        returned, printed = cli.main(arguments), "".join(capsys.readouterr())
+        assert returned == status, printed
+        return printed
+
+    return run
+
+
+@pytest.fixture
+def commit(project, traces):
+    def record(subject):
+        project.update(VENDOR, "--gpuperf-prune")
+        project.git("add", "baselines"), project.git("commit", "-m", subject)
+
+    project.git("init", "-b", "main")
+    project.tests(twice_test(), twice_test("test_other", n=2048))
+    record("First")
+    return record
+
+
+def test_the_command_is_installed_and_follows_the_projects_configuration(project, traces):
+    project.write("conftest.py", "def pytest_addoption(parser): parser.addoption('--mine')")
+    project.write("pytest.ini", "[pytest]\naddopts = --mine x\ngpuperf_baselines = my baselines\ntestpaths = .")
+    project.update()
+    project.write("conftest.py", "raise SystemExit('the project ran')")
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest_gpuperf", "show"],
+        cwd=project.write("sub/keep", "").parent,
+        capture_output=True,
+        text=True,
+    )
+    assert re.search(r"test_it.py::test_twice +vendor +[12]\d\d\.\d us", done.stdout), done.stderr
+
+
+def test_show_gives_one_test_in_detail(project, traces, gpuperf_command):
+    assert "Record some with pytest --gpuperf-update" in gpuperf_command("show", status=2)
+    project.tests(twice_test(), twice_test("test_other", n=2048))
+    project.update()
+    shown = gpuperf_command("show", "twice", "--sass")
+    assert all(text in shown for text in ("occupancy: 100%", "x (input float32[4096])", "sm_clock_mhz 1980", "FFMA"))
+    assert "test_other" not in shown
+    other, _ = project.baselines
+    assert "test_twice" not in gpuperf_command("show", str(other))
+    assert "no baselines for a test like 'none'" in gpuperf_command("show", "none", status=2)
+    other.write_text("")
+    shown = gpuperf_command("show", status=1)
+    assert "test_twice" in shown
+    assert f"{other}: it is empty" in shown
+
+
+def test_diff_reviews_an_update(project, commit, gpuperf_command):
+    assert "No baseline differs from HEAD to the working tree" in gpuperf_command("diff")
+    project.git("checkout", "-b", "change")
+    project.kernel(24000, spoil="__syncthreads();")
+    project.tests(twice_test(), twice_test("test_added", n=1024))
+    project.update(VENDOR, "--gpuperf-prune")
+    shown = gpuperf_command("diff", "--sass")
+    assert re.search(r"test_twice +vendor +\S+ us +\S+ us +\+(19|20)\.\d% +code changed", shown)
+    assert all(text in shown for text in ("BAR 0 -> 1", "+  BAR.SYNC", "1 added, 1 code changed, 1 removed"))
+    commit("Slower")
+    for revisions in (["main", "change"], ["main..change"], ["main..."], ["HEAD~"]):
+        assert "1 added, 1 code changed, 1 removed" in gpuperf_command("diff", *revisions)
+    assert "test_added" not in gpuperf_command("diff", "main", "-k", "twice")
+
+
+def test_times_of_other_methods_or_arrays_are_not_compared(project, commit, gpuperf_command):
+    project.tests(twice_test(n=1024), twice_test("test_other", n=2048, call="cache='warm'"))
+    project.update(VENDOR)
+    shown = gpuperf_command("diff")
+    assert all(text in shown for text in ("other arrays", "other method", "changed from float32[4096]"))
+    assert not re.search(r"[+-]\d+\.\d%", shown)
+
+
+def test_history_follows_a_test_through_merges_and_draws_it(project, commit, gpuperf_command):
+    project.git("checkout", "-b", "side")
+    project.kernel(10000)
+    commit("On the side")
+    project.git("checkout", "main"), project.git("merge", "--no-ff", "-m", "Merge <b>&\x1b[2J", "side")
+    project.kernel(15000)
+    project.update(VENDOR)
+    shown = gpuperf_command("history", "test_twice", "--plot", "my plot.svg")
+    rows = re.findall(r"^(\w+) .*? (\d+)\.\d+ us .*? (#+) *(.*)$", shown, re.MULTILINE)
+    assert [(round(int(us), -1), subject) for _, us, _, subject in rows] == [
+        (200, "First"),
+        (100, r"Merge <b>&\x1b[2J"),
+        (150, ""),
+    ]
+    assert (rows[2][0], [len(row[2]) for row in rows]) == ("uncommitted", [24, 12, 18])
+    assert len(ElementTree.parse(project.path / "my plot.svg").findall(".//{*}circle")) == 3
+    gpuperf_command("history", "test_it.py", "--plot", "plot.html")
+    assert (project.path / "plot.html").read_text().count("<figure>") == 2
+
+
+def test_history_goes_on_past_a_commit_that_broke_the_file(project, commit, gpuperf_command):
+    for path in project.baselines:
+        path.write_text("<<<<<<< HEAD\n")
+    project.git("commit", "-am", "Broken")
+    shown = gpuperf_command("history", "test_it.py::test_twice")
+    assert "conflict markers" in shown
+    assert "First" in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["diff", "nonsense"], "'nonsense' is not a commit"),
+        (["diff", "--", "--output=file"], "is not a commit"),
+        (["diff", "a..b", "c"], "not both"),
+        (["diff", "--baselines", "elsewhere"], "neither side has any baselines"),
+        (["history", "absent"], "never had a baseline for a test like 'absent'"),
+        (["history", "twice", "--plot", "a.png"], ".svg or .html"),
+    ],
+)
+def test_mistakes_get_a_plain_message(commit, gpuperf_command, arguments, message):
+    assert message in gpuperf_command(*arguments, status=2)
+
+
+def test_outside_a_repository_git_says_so(project, gpuperf_command):
+    assert "not a git repository" in gpuperf_command("diff", status=2)
+
+
+def test_doctor_says_what_is_missing_and_measures_nothing_without_a_gpu(project, gpuperf_command, monkeypatch):
+    project.update()
+    project.edit_baselines(lambda entry: entry.update(toolkit="13.9.1"))
+    shown = gpuperf_command("doctor")
+    assert re.search(r"^ok +nvcc +13\.", shown, re.MULTILINE)
+    assert re.search(r"^missing GPU +this test hides it", shown, re.MULTILINE)
+    assert all(text in shown for text in ("1 for no-gpu-sm_90", "==13.9.*", "was not measured"))
+    monkeypatch.setattr(nvcc, "locate", lambda name: None)
+    assert re.search(r"^PROBLEM nvcc .*pip install", gpuperf_command("doctor", status=1), re.MULTILINE)
+
+
+@pytest.mark.gpu
+def test_doctor_measures_the_noise_floor(gpu, gpuperf_command):
+    shown = gpuperf_command("doctor")
+    assert len(re.findall(r" us +(?:cold|warm) +\w+ +\d+\.\d+% +passed after", shown)) == 4, shown
+    assert "GB/s copying" in shown
+
+
+def test_only_long_work_shows_progress(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", log := io.StringIO())
+    assert list(output.with_progress("ab", "quick")) == ["a", "b"]
+    for _ in output.with_progress("abc", "slow"):
+        time.sleep(0.3)
+    assert re.fullmatch(r"slow: [12] of 3\n", log.getvalue())

@@ -1,0 +1,81 @@
+"""Ctrl-C and kills."""
+
+import fcntl
+import os
+import signal
+import time
+
+import pytest
+from support.processes import start_pytest, survivors, wait_until
+from support.project import twice_test
+
+from pytest_gpuperf.baselines.format import loads
+
+VENDOR = "--gpuperf-pipelines=vendor"
+# Leaves a file when a race begins, or a baseline has been saved.
+SIGNS = """
+from pathlib import Path
+from pytest_gpuperf.baselines.store import Store
+from pytest_gpuperf.stages import trial
+race, save = trial.run_race, Store.save
+trial.run_race = lambda *args, **kwargs: (Path("racing").touch(), race(*args, **kwargs))[1]
+Store.save = lambda *args: (save(*args), Path("saved").touch())
+"""
+
+
+def interrupt(project, process, sign):
+    wait_until(lambda: sign() or process.poll() is not None)
+    time.sleep(0.2)
+    started = time.monotonic()
+    os.killpg(process.pid, signal.SIGINT)
+    output = process.communicate(timeout=60)[0]
+    assert time.monotonic() - started < 2
+    assert process.returncode == pytest.ExitCode.INTERRUPTED, output
+    assert survivors(project) == []
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_ctrl_c_in_a_race_ends_the_run_and_its_workers(project, worker, workers):
+    project.kernel(50_000_000)
+    project.tests(SIGNS, twice_test("test_one"), twice_test("test_two"))
+    process = start_pytest(project, "--gpuperf-update", VENDOR, "-n", workers)
+    interrupt(project, process, (project.path / "racing").exists)
+    assert not project.baselines
+
+
+def test_ctrl_c_in_an_update_leaves_every_baseline_whole(project, worker):
+    project.kernel(200_000)
+    project.tests(SIGNS, *(twice_test(f"test_{number}") for number in range(100)))
+    interrupt(project, start_pytest(project, "--gpuperf-update", VENDOR), (project.path / "saved").exists)
+    assert 0 < len([loads(data) for data in project.baselines.values()]) < 100
+
+
+def test_ctrl_c_stops_a_long_compile(project):
+    project.write("twice.cu", LONG_COMPILE)
+    process = start_pytest(project, "--gpuperf", "--gpuperf-device=cpu")
+    interrupt(project, process, lambda: any(b"cicc\0" in command for command in survivors(project)))
+
+
+LONG_COMPILE = """
+#define TEN(x) x x x x x x x x x x
+extern "C" __global__ void twice(const float* x, float* y, int n) { TEN(TEN(TEN(TEN(y[n++] = sinf(x[n]);)))) }
+"""
+
+
+def test_ctrl_c_ends_the_wait_for_another_runs_turn(project, trace_worker):
+    with project.write("locks/pytest-gpuperf-trace0.lock", "").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        project.tests("open('collected', 'w').close()", twice_test())
+        process = start_pytest(project, "--gpuperf", VENDOR)
+        interrupt(project, process, lambda: (project.path / "collected").exists() and not time.sleep(1.5))
+
+
+def test_a_killed_run_leaves_no_worker_and_frees_the_card(project, worker):
+    project.kernel(50_000_000)
+    project.tests(SIGNS, twice_test())
+    process = start_pytest(project, "--gpuperf", VENDOR)
+    wait_until((project.path / "racing").exists)
+    process.kill(), process.communicate()
+    wait_until(lambda: not survivors(project), timeout_s=2)
+    project.kernel()
+    project.gate(VENDOR, subprocess=True).ends("new")
