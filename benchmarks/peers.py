@@ -151,6 +151,11 @@ def do_bench(runner: Runner) -> list[Judged]:
 TOOLS = {"pytest-gpuperf": gpuperf, "nvbench": nvbench, "pytest-benchmark": pytest_benchmark, "do_bench": do_bench}
 
 
+def reading(name: str, same: Judged, more: Judged) -> str:
+    change = more.times_us[name] / same.times_us[name] - 1
+    return f"{same.times_us[name]:.1f} us, {change:+.1%}, {more.verdicts[name]}"
+
+
 def tables(results: dict[str, list[list[Judged]]]) -> str:
     def count(runs: list[Judged], word: str) -> str:
         return f"{sum(list(run.verdicts.values()).count(word) for run in runs)} of {len(runs) * len(WORKLOADS)}"
@@ -178,16 +183,7 @@ def tables(results: dict[str, list[list[Judged]]]) -> str:
         "5% more work: slower",
         "undecided",
     ]
-    readings = [
-        [
-            name,
-            *(
-                f"{same.times_us[name]:.1f} us, {more.times_us[name] / same.times_us[name] - 1:+.1%}, {more.verdicts[name]}"
-                for (same, more), *_ in results.values()
-            ),
-        ]
-        for name in WORKLOADS
-    ]
+    readings = [[name, *(reading(name, *repeats[0]) for repeats in results.values())] for name in WORKLOADS]
     both = ((rows, headers), (readings, ["workload", *results]))
     return "\n\n".join(tabulate(*table, "github", disable_numparse=True) for table in both)
 

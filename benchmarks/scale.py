@@ -16,6 +16,7 @@ from tabulate import tabulate
 KERNEL = """
 __constant__ int edition = EDITION;
 __global__ void twice(const float* x, float* y, size_t n) {
+  asm volatile("" ::"r"(edition));  // another edition is changed code, with the same instructions
   size_t i = blockIdx.x * size_t(blockDim.x) + threadIdx.x;
   if (i < n) y[i] = 2 * x[i];
 }

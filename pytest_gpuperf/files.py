@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import time
 import uuid
 from contextlib import suppress
@@ -27,6 +28,11 @@ def decode(data: bytes) -> str:
     """Text with Unix line ends and no byte order mark."""
     text = data.decode(wide_encoding(data) or "utf-8-sig", errors="replace")
     return text.replace("\r\n", "\n")
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out: they would steer a terminal, and XML cannot hold them."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+import numpy.ma  # np.median would import it at its first call, in the middle of a race
 from numpy.typing import ArrayLike, NDArray
 
 from pytest_gpuperf.errors import InputError

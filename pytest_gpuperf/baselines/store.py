@@ -17,11 +17,15 @@ from pytest_gpuperf.workload.hardware import Hardware
 _LONGEST_STEM = 100
 
 
+def readable_part(test: str) -> str:
+    words = re.findall(r"[A-Za-z0-9_]+", test.replace(".py::", "::").rpartition("/")[2])
+    return "-".join(words)[:_LONGEST_STEM] or "test"
+
+
 def file_name(test: str) -> str:
     """Readable and safe anywhere. The hash keeps apart the ids that read alike."""
-    words = re.findall(r"[A-Za-z0-9_]+", test.replace(".py::", "::").rpartition("/")[2])
     digest = hashlib.sha256(test.encode(errors="backslashreplace")).hexdigest()[:10]
-    return f"{'-'.join(words)[:_LONGEST_STEM] or 'test'}-{digest}.json"
+    return f"{readable_part(test)}-{digest}.json"
 
 
 class Store:

@@ -1,6 +1,5 @@
 """What the commands print: results on standard output, and progress on standard error."""
 
-import re
 import sys
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -8,30 +7,27 @@ from typing import TypeVar
 
 from tabulate import tabulate
 
+from pytest_gpuperf.files import printable
+
 T = TypeVar("T")
 
 # Work that ends sooner needs no progress. A log gets a line this often; a terminal's line is redrawn.
 _QUIET_S, _LOG_EVERY_S = 0.5, 5.0
 
 
-def _plain(text: str) -> str:
-    """A file's text must not be able to steer the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
-
-
 def say(*lines: str) -> None:
-    print(*map(_plain, lines), sep="\n", flush=True)
+    print(*map(printable, lines), sep="\n", flush=True)
 
 
 def complain(line: str) -> None:
-    print(_plain(line), file=sys.stderr, flush=True)
+    print(printable(line), file=sys.stderr, flush=True)
 
 
 def say_table(headers: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[str] = ()) -> None:
     """A column with nothing in it is left out."""
     kept = [index for index in range(len(headers)) if any(row[index] for row in rows)]
     sides = ["right" if headers[index] in right else "left" for index in kept]
-    cells = [[_plain(row[index]) for index in kept] for row in rows]
+    cells = [[printable(row[index]) for index in kept] for row in rows]
     say(tabulate(cells, [headers[index] for index in kept], colalign=sides, disable_numparse=True))
 
 

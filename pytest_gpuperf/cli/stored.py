@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pytest_gpuperf.baselines.format import Entry
 from pytest_gpuperf.baselines.replay import plan_replay
-from pytest_gpuperf.baselines.store import Store
+from pytest_gpuperf.baselines.store import Store, readable_part
 from pytest_gpuperf.cli.output import complain
 from pytest_gpuperf.errors import BaselineError
 from pytest_gpuperf.report.table import duration
@@ -66,7 +66,7 @@ class Selection:
             return True
         # A damaged file has only its name to go by.
         test = store.test_of(path)
-        return self.test in (path.name if test is None else test)
+        return self.test in test if test is not None else readable_part(self.test) in path.name
 
     def builds(self, store: Store, paths: Iterable[Path], revision: str | None = None) -> dict[Place, Stored]:
         """A file that cannot be read is reported, and the others are still shown."""

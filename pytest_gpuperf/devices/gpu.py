@@ -20,7 +20,7 @@ from pytest_gpuperf.workload.hardware import Hardware
 from pytest_gpuperf.workload.program import POISONS, Observation, Program
 
 # Leaving the card is device work too, but a run must end within 2 s of Ctrl-C.
-_LEAVING_PATIENCE_S = 0.75
+_LEAVING_PATIENCE_S = 0.5
 
 
 def open_gpu(slot: int = 0, lock_dir: Path | None = None, started: process.Worker | None = None) -> Device:

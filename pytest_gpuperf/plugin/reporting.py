@@ -1,6 +1,7 @@
 """The end of a run: orphaned baselines, the report files and the terminal summary."""
 
 import os
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -119,18 +120,24 @@ class Reporting:
 
     def _write_files(self) -> None:
         settings = self._settings
-        if not (settings.json or settings.md or settings.html):
-            return
-        from pytest_gpuperf.report.formats import as_json, as_markdown
-        from pytest_gpuperf.report.html import as_html
+        if settings.json or settings.md:
+            from pytest_gpuperf.report.formats import as_json, as_markdown
 
-        for path, render in ((settings.json, as_json), (settings.md, as_markdown), (settings.html, as_html)):
-            if path:
-                data = render(self._report()).encode(errors="backslashreplace")
-                if path.is_symlink() or (path.exists() and not path.is_file()):
-                    path.write_bytes(data)  # such as /dev/stdout, which must not be replaced
-                else:
-                    write_atomically(path, data)
+            self._write(settings.json, as_json)
+            self._write(settings.md, as_markdown)
+        if settings.html:
+            from pytest_gpuperf.report.html import as_html  # its charts import SciPy
+
+            self._write(settings.html, as_html)
+
+    def _write(self, path: Path | None, render: Callable[["RunReport"], str]) -> None:
+        if path is None:
+            return
+        data = render(self._report()).encode(errors="backslashreplace")
+        if path.is_symlink() or (path.exists() and not path.is_file()):
+            path.write_bytes(data)  # such as /dev/stdout, which must not be replaced
+        else:
+            write_atomically(path, data)
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

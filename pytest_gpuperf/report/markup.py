@@ -3,6 +3,8 @@
 from html import escape
 from pathlib import Path
 
+from pytest_gpuperf.files import printable
+
 
 class Markup(str):
     """Already escaped."""
@@ -10,14 +12,18 @@ class Markup(str):
     __slots__ = ()
 
 
+def _text(value: str | float) -> str:
+    return escape(printable(value)) if isinstance(value, str) else f"{value:.1f}"
+
+
 def tag(name: str, /, *children: str, **attributes: str | float | None) -> Markup:
     """`class_` gives `class`, and `text_anchor` gives `text-anchor`. An attribute that is None is left out."""
     given = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{escape(value) if isinstance(value, str) else round(value, 1)}"'
+        f' {key.rstrip("_").replace("_", "-")}="{_text(value)}"'
         for key, value in attributes.items()
         if value is not None
     )
-    inside = "".join(child if isinstance(child, Markup) else escape(child) for child in children)
+    inside = "".join(child if isinstance(child, Markup) else _text(child) for child in children)
     return Markup(f"<{name}{given}>{inside}</{name}>")
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pytest_gpuperf.baselines.replay import Replay
+from pytest_gpuperf.devices.protocol import Method
 from pytest_gpuperf.stages.changes import time_change
 from pytest_gpuperf.stages.drift import DRIFT_RATIO
 from pytest_gpuperf.stages.lineup import Contestant
@@ -75,6 +76,11 @@ def _against_baseline(contestant: Contestant, evidence: Evidence, request: Reque
     notes = [time_change(answer, before_us, after_us, request.threshold)]
     if answer.verdict == Verdict.INCONCLUSIVE and evidence.disturbances:
         notes.append(f"the card was disturbed: {'; '.join(evidence.disturbances)}")
+    elif answer.verdict == Verdict.INCONCLUSIVE and evidence.race.method == Method.AVERAGED:
+        notes.append(
+            "about 3 us of each time is the events' own, which dilutes a change to so short a kernel; "
+            "with cache='warm' and nothing to restore, it is timed without them"
+        )
     raced = Judgement(Verdict(answer.verdict), tuple(notes))
     return _with_drift(raced, contestant, replay, evidence)
 

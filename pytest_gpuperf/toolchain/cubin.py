@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.relocation import RelocationSection
-from elftools.elf.sections import SymbolTableSection
+from elftools.elf.sections import Section, SymbolTableSection
 
 # Attribute numbers, named as nvdisasm prints them after "EIATTR_".
 MAX_THREADS, REQNTID, FRAME_SIZE, MIN_STACK_SIZE = 0x05, 0x10, 0x11, 0x12
 KPARAM_INFO, REGCOUNT, KPARAM_INFO_V2 = 0x17, 0x2F, 0x45
 CTA_PER_CLUSTER, EXPLICIT_CLUSTER, MAX_CLUSTER_RANK = 0x3D, 0x3E, 0x3F
 _SIZED_FORMAT = 4
+_STORED_KINDS = ("SHT_PROGBITS", "SHT_SYMTAB", "SHT_STRTAB", "SHT_REL", "SHT_RELA")
 _UNKNOWN_STACK = 0xFFFFFFFF  # of a recursive kernel
 # From sm_90 on, a kernel's shared section includes this much that the system keeps for itself.
 _RESERVED_SHARED_BYTES = 1024
@@ -37,6 +38,17 @@ class Relocation:
     addend: int
 
 
+def _check_extents(elf: ELFFile, sections: list[Section], size_bytes: int) -> None:
+    """The driver is given no size with the bytes, and would read past their end."""
+    # Of NVIDIA's own kinds of section, some take no room in the file.
+    extents = [(s["sh_offset"], s["sh_size"]) for s in sections if s["sh_type"] in _STORED_KINDS]
+    extents.append((elf["e_phoff"], elf["e_phnum"] * elf["e_phentsize"]))
+    if any(size and start + size > size_bytes for start, size in extents):
+        raise ValueError("it is cut off: its parts reach past its end")
+    if any(section.compressed for section in sections):
+        raise ValueError("it has compressed sections")
+
+
 class Cubin:
     """Raises ValueError for bytes that are not a loadable cubin."""
 
@@ -45,11 +57,13 @@ class Cubin:
         self._sizes: dict[str, int] = {}
         self.relocations: dict[str, list[Relocation]] = {}
         try:
-            self._read(ELFFile(io.BytesIO(data)))
-        except (ELFError, IndexError, OverflowError, OSError, struct.error) as error:
+            self._read(ELFFile(io.BytesIO(data)), len(data))
+            for entry in self.entries:
+                self._check_kernel(entry)
+        except (ELFError, AssertionError, LookupError, OverflowError, OSError, TypeError, struct.error) as error:
             raise ValueError(f"it is not a whole ELF file ({error})") from None
 
-    def _read(self, elf: ELFFile) -> None:
+    def _read(self, elf: ELFFile, size_bytes: int) -> None:
         if elf["e_machine"] != "EM_CUDA":
             raise ValueError(f"it holds code for {elf['e_machine']}, not for a GPU")
         if elf["e_type"] != "ET_EXEC":
@@ -57,6 +71,7 @@ class Cubin:
         flags = elf["e_flags"]
         self.sm: int = (flags >> 8 if elf["e_ident"]["EI_ABIVERSION"] >= 8 else flags) & 0xFF
         sections = list(elf.iter_sections())
+        _check_extents(elf, sections, size_bytes)
         table = next((section for section in sections if isinstance(section, SymbolTableSection)), None)
         self.symbols: list[Symbol] = []
         for index, entry in enumerate(table.iter_symbols() if table else ()):
@@ -76,6 +91,15 @@ class Cubin:
                 )
             elif section["sh_type"] != "SHT_NOBITS":
                 self._contents[section.name] = section.data()
+        if any(name.startswith(".text.") and len(code) % 8 for name, code in self._contents.items()):
+            raise ValueError("its code ends within an instruction")
+
+    def _check_kernel(self, entry: str) -> None:
+        """So that no later question about it can fail."""
+        if not any(symbol.name == entry and symbol.section == f".text.{entry}" for symbol in self.symbols):
+            raise ValueError(f"it has no code for {entry}")
+        self.registers(entry), self.local_bytes(entry), self.parameter_sizes(entry)
+        self.block_attribute(entry, MAX_THREADS), self.block_attribute(entry, REQNTID)
 
     def section(self, name: str) -> bytes:
         return self._contents.get(name, b"")

@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeGuard
 
@@ -58,7 +59,9 @@ def bind(variants: Mapping[str, Sequence[Signed]], memory_bytes: int | None = No
     }
     outputs = {name: array for name, array in arrays.values() if isinstance(array, Out | InOut)}
     _check_outputs(calls, set(outputs))
-    buffers = {name: _buffer(name, array, contents.get(name)) for name, array in arrays.values()}
+    with ThreadPoolExecutor() as pool:  # zlib lets other threads run
+        checksums = dict(zip(contents, pool.map(zlib.crc32, (data.data for data in contents.values())), strict=True))
+    buffers = {name: _buffer(name, array, checksums.get(name)) for name, array in arrays.values()}
     return Workload(calls, buffers, contents, outputs)
 
 
@@ -136,7 +139,7 @@ def _size_bytes(array: ArrayArgument) -> int:
     return math.prod(array.shape) * array.dtype.itemsize
 
 
-def _buffer(name: str, array: ArrayArgument, content: NDArray[np.uint8] | None) -> Buffer:
+def _buffer(name: str, array: ArrayArgument, checksum: int | None) -> Buffer:
     role = {Out: Role.OUT, InOut: Role.INOUT, Scratch: Role.SCRATCH}.get(type(array), Role.INPUT)
     fill = array.fill if isinstance(array, Scratch) else None
     return Buffer(
@@ -146,5 +149,5 @@ def _buffer(name: str, array: ArrayArgument, content: NDArray[np.uint8] | None) 
         dtype_name(device_dtype(array.dtype)),
         _size_bytes(array),
         None if fill is None else raw_bytes(fill).tobytes(),
-        None if content is None else f"{zlib.crc32(content.data):08x}",
+        None if checksum is None else f"{checksum:08x}",
     )

@@ -9,8 +9,9 @@ import pytest
 from support.project import twice_test
 
 from pytest_gpuperf import cli
-from pytest_gpuperf.cli import output
-from pytest_gpuperf.toolchain import nvcc
+from pytest_gpuperf.cli import noise, output
+from pytest_gpuperf.toolchain import nvcc, sass
+from pytest_gpuperf.workload.hardware import Hardware
 
 VENDOR = "--gpuperf-pipelines=vendor"
 
@@ -155,6 +156,12 @@ def test_doctor_measures_the_noise_floor(gpu, gpuperf_command):
     shown = gpuperf_command("doctor")
     assert len(re.findall(r" us +(?:cold|warm) +\w+ +\d+\.\d+% +passed after", shown)) == 4, shown
     assert "GB/s copying" in shown
+
+
+def test_the_doctors_twins_are_two_programs_with_the_same_instructions(compiler, tmp_path):
+    _, (first, second) = noise.twins(compiler, Hardware.without_gpu("sm_90"), 256)
+    assert first.key != second.key
+    assert sass.listing(first, tmp_path) == sass.listing(second, tmp_path)
 
 
 def test_only_long_work_shows_progress(monkeypatch):

@@ -95,7 +95,7 @@ def test_arrays_that_fit_alone_but_not_with_their_copies_give_both_sizes(project
     huge = f"""
 def test_huge(gpuperf):
     x, y = Scratch({int(0.6 * gpu.memory_bytes) // 4}, "f4", fill=1.5), Out(1000, "f4")
-    gpuperf(Kernel("faults.cu", "right")(4, 256, (x, y, 1000)))
+    gpuperf(Kernel("twice.cu", "twice")(4, 256, (x, y, 1000)))
 """
     project.tests(huge, fault_test("right"))
     run = project.run()

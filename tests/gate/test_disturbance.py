@@ -9,7 +9,7 @@ from pytest_gpuperf.devices.protocol import Conditions
 BUSY = Conditions(("another process took half of the card's time",), 1980)
 
 
-@pytest.fixture(params=["traces", pytest.param("gpu", marks=[pytest.mark.gpu, pytest.mark.disturbs])])
+@pytest.fixture(params=["traces", pytest.param("gpu", marks=[pytest.mark.gpu, pytest.mark.alone])])
 def disturb(request):
     """From when it is called, until the test ends."""
     device, neighbour = request.getfixturevalue(request.param), busy_card()

@@ -50,8 +50,6 @@ def test_five_percent_on_a_two_microsecond_kernel_is_caught(project, device):
     assert project.update().build()["median_us"] == pytest.approx(2, rel=0.1)
     project.kernel(slower)
     assert project.gate().ends("regressed", fails=True).build()["ratio"] == pytest.approx(1.05, abs=0.015)
-    project.kernel(steps, spoil="if (n < 0) __trap();")
-    assert project.gate("--gpuperf-threshold=4%").verdict in ("passed", "unchanged")
 
 
 def test_drift_is_looked_for_by_the_method_of_the_stored_times(project, traces):

@@ -95,7 +95,7 @@ def test_reading_an_output_skips_the_test_and_the_baseline_is_still_recorded(pro
 
 
 def test_a_missing_compiler_skips_with_the_install_command_or_fails_under_strict(project, monkeypatch):
-    monkeypatch.setattr(nvcc, "_locate", lambda: None)
+    monkeypatch.setattr(nvcc, "locate", lambda name: None)
     run = project.gate()
     assert run.outcomes == {"skipped": 1}
     run.says("pip install", "cu13")

@@ -11,6 +11,8 @@ from support.project import twice_test
 
 from pytest_gpuperf.baselines.format import loads
 
+pytestmark = pytest.mark.alone
+
 VENDOR = "--gpuperf-pipelines=vendor"
 # Leaves a file when a race begins, or a baseline has been saved.
 SIGNS = """

@@ -20,7 +20,8 @@ int main() {
   card.warpSize = 32, card.sharedMemPerBlock = 48 << 10, card.numSms = 1;
   kernel.shmemLimitConfig = FUNC_SHMEM_LIMIT_OPTIN;
   while (scanf("%d %d %d %zu %zu %d %d %zu", &card.computeMajor, &card.computeMinor, &card.maxThreadsPerMultiprocessor,
-               &card.sharedMemPerMultiprocessor, &card.reservedSharedMemPerBlock, &threads, &kernel.numRegs, &dynamic) == 8) {
+               &card.sharedMemPerMultiprocessor, &card.reservedSharedMemPerBlock,
+               &threads, &kernel.numRegs, &dynamic) == 8) {
     card.sharedMemPerBlockOptin = card.sharedMemPerMultiprocessor - card.reservedSharedMemPerBlock;
     kernel.maxDynamicSharedSizeBytes = card.sharedMemPerBlockOptin;
     if (cudaOccMaxActiveBlocksPerMultiprocessor(&result, &card, &kernel, &state, threads, dynamic)) return 1;
@@ -40,9 +41,8 @@ def test_occupancy_agrees_with_the_toolkits_calculator(compiler, tmp_path):
     lines, ours = [], []
     for arch, threads, registers, shared in cases:
         sm, code = SM_LIMITS[arch], Code("k", "k", b"", "", registers, 0, 0, 0, 0)
-        lines.append(
-            f"{arch[3:-1]} {arch[-1]} {sm.threads} {sm.shared_kb << 10} {sm.reserved_bytes} {threads} {registers} {shared}"
-        )
+        card = f"{arch[3:-1]} {arch[-1]} {sm.threads} {sm.shared_kb << 10} {sm.reserved_bytes}"
+        lines.append(f"{card} {threads} {registers} {shared}")
         ours.append(occupancy(Step(code, Call((1, 1, 1), (threads, 1, 1), shared, ())), arch).blocks)
     theirs = subprocess.run(
         [tmp_path / "oracle"], input="\n".join(lines), capture_output=True, text=True, check=True

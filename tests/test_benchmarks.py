@@ -1,0 +1,31 @@
+"""The benchmarks measure on a GPU. What they compare can be checked without one."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import REPOSITORY
+from support.building import builds_of
+from workloads import BLOCK, SOURCE, WORKLOADS
+
+from pytest_gpuperf import Kernel, Out
+from pytest_gpuperf.toolchain import sass
+
+
+def test_another_edition_of_a_workload_is_changed_code_with_the_same_instructions(compiler, tmp_path):
+    def program(edition):
+        arguments = Out(4, "f4"), np.ones(4, "f4"), None, 4
+        names = sorted({workload.kernel for workload in WORKLOADS.values()})
+        launches = [Kernel(SOURCE, name, defines={"EDITION": edition})(1, BLOCK, arguments) for name in names]
+        return builds_of(compiler, launches, pipelines=("vendor",))["vendor"].program
+
+    first, second = program(1), program(2)
+    assert not {code.code_hash for code in first.codes} & {code.code_hash for code in second.codes}
+    assert sass.listing(first, tmp_path) == sass.listing(second, tmp_path)
+
+
+@pytest.mark.parametrize("script", ["peers", "scale", "speedups", "trust"])
+def test_each_script_starts(script):
+    command = [sys.executable, REPOSITORY / "benchmarks" / f"{script}.py", "--help"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.startswith("usage:")
