@@ -61,7 +61,9 @@ class Runner:
         return time.perf_counter() - started, done.stdout
 
     def pytest(self, leg: str, file: str, *options: str, **variables: str) -> float:
-        own = ["-c", "pytest.ini", f"--rootdir={HERE}", "-p", "no:cacheprovider"]
+        # Whatever other plugins are installed stay out, for both tools that run under pytest.
+        own = ["-c", "pytest.ini", f"--rootdir={HERE}", "--disable-plugin-autoload", "-p", "gpuperf", "-p", "benchmark"]
+        own += ["-p", "no:cacheprovider"]
         return self.run(leg, "-m", "pytest", *own, HERE / file, *options, **variables)[0]
 
     def read(self, name: str) -> dict:
@@ -152,8 +154,7 @@ TOOLS = {"pytest-gpuperf": gpuperf, "nvbench": nvbench, "pytest-benchmark": pyte
 
 
 def reading(name: str, same: Judged, more: Judged) -> str:
-    change = more.times_us[name] / same.times_us[name] - 1
-    return f"{same.times_us[name]:.1f} us, {change:+.1%}, {more.verdicts[name]}"
+    return f"{same.times_us[name]:.1f} us: {same.verdicts[name]}, {more.verdicts[name]}"
 
 
 def tables(results: dict[str, list[list[Judged]]]) -> str:

@@ -25,7 +25,8 @@ jobs:
       - name: Gate the kernels
         run: >-
           make gpuperf
-          ARGS="--gpuperf-device=gpu --gpuperf-strict --gpuperf-md=build/gpuperf.md --gpuperf-json=build/gpuperf.json"
+          ARGS="--gpuperf-device=gpu --gpuperf-strict --gpuperf-md=build/gpuperf.md --gpuperf-json=build/gpuperf.json
+          --gpuperf-html=build/gpuperf.html"
       - name: Show the report
         if: ${{ !cancelled() && hashFiles('build/gpuperf.md') != '' }}
         run: cat build/gpuperf.md >> "$GITHUB_STEP_SUMMARY"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 from scipy import ndimage
@@ -15,7 +15,7 @@ TIMELINE_HEIGHT = 184
 _BINS = 120
 # A few samples that another process stretched would squeeze all the rest into a line.
 _FENCE_IQRS = 4
-_LONGEST_LABEL = 36
+_LONGEST_LABEL = 38
 _MOST_NAMED_POINTS = 12
 
 
@@ -90,7 +90,8 @@ def intervals(description: str, rows: Sequence[Interval], label: Callable[[float
 
 @dataclass(frozen=True)
 class Point:
-    label: str
+    test: str
+    build: str
     kind: str
     flops_per_byte: float
     tflop_per_s: float
@@ -114,15 +115,17 @@ def roofline(peaks: Peaks, points: Sequence[Point]) -> Markup:
         marks.append(line([(x(across), y(up)) for across, up in corners], "line faint"))
         marks.append(text(f"{name} {roof:.3g}", x.end - 4, y(roof) + (12 if name == "float64" else -4), "end"))
     names: list[tuple[float, float]] = []
-    for point in points:
-        at = x(point.flops_per_byte), y(point.tflop_per_s)
-        marks.append(dot(*at, point.kind, f"{point.label}: {point.tflop_per_s:.3g} TFLOP/s"))
-        is_clear = all(abs(at[0] - across) > 90 or abs(at[1] - up) > 11 for across, up in names)
-        if point.kind == "today" and is_clear and len(names) < _MOST_NAMED_POINTS:
-            names.append(at)
-            side = 1 if at[0] < WIDTH - 200 else -1
-            name = shortened(point.label.partition(", ")[0], 28)
-            marks.append(text(name, at[0] + 7 * side, at[1] + 4, "start" if side > 0 else "end", None))
+    for test, group in groupby(points, key=lambda point: point.test):
+        builds = [(x(point.flops_per_byte), y(point.tflop_per_s), point) for point in group]
+        marks.append(line([place[:2] for place in builds], "line dashed faint"))
+        marks += [
+            dot(across, up, p.kind, f"{test}, {p.build}: {p.tflop_per_s:.3g} TFLOP/s") for across, up, p in builds
+        ]
+        across, up, _ = builds[0]
+        if len(names) < _MOST_NAMED_POINTS and all(abs(across - a) > 120 or abs(up - b) > 11 for a, b in names):
+            names.append((across, up))
+            side = 1 if across < WIDTH - 220 else -1
+            marks.append(text(shortened(test, 30), across + 7 * side, up + 4, "start" if side > 0 else "end", None))
     return svg("A roofline", y.start + 36, *marks)
 
 
@@ -151,7 +154,9 @@ class Moment:
 def timeline(moments: Sequence[Moment]) -> Markup:
     """Times in order. No line joins those of two methods."""
     x = Scale(-0.5, len(moments) - 0.5, 56, WIDTH - 8)
-    y = Scale.around((moment.median_us for moment in moments), TIMELINE_HEIGHT - 24, 20)
+    # The axis spans at least what two cards of one model differ by, or noise would look like a change.
+    times_us = [moment.median_us for moment in moments]
+    y = Scale.around([*times_us, 0.95 * times_us[0], 1.05 * times_us[0]], TIMELINE_HEIGHT - 24, 20)
     marks = [*y_axis(y, x.start, x.end), text("microseconds", 4, 12, "start")]
     places = [(x(index), y(moment.median_us), moment) for index, moment in enumerate(moments)]
     marks += [line([a[:2], b[:2]], "line today") for a, b in pairwise(places) if a[2].method == b[2].method]

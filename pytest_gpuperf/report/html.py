@@ -1,6 +1,8 @@
 """A run's report as one HTML page."""
 
+import re
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 
 from pytest_gpuperf.report import charts
 from pytest_gpuperf.report.markup import Markup, page, tag
@@ -15,8 +17,12 @@ def _tone(verdict: str) -> str:
     return "bad" if verdict in BROKEN | SLOWER else "warn" if verdict in WARNING else "good"
 
 
+def _short(call: CallReport) -> str:
+    return re.sub(r"^[^:]*/|\.py(?=::)|(?<![^/:])test_", "", call.label)
+
+
 def _label(call: CallReport, build: BuildReport) -> str:
-    return f"{call.label.partition('::')[2].removeprefix('test_') or call.label}, {build.name}"
+    return f"{_short(call)}, {build.name}"
 
 
 def figure(title: str, remark: str, chart: Markup) -> Markup:
@@ -67,11 +73,13 @@ def _ceilings(calls: Sequence[CallReport]) -> Iterator[Markup]:
     for call, build, median_us in timed:
         kind, moved = "today" if build.name == "vendor" else "good", call.bytes_moved or call.array_bytes
         if call.flops and moved:
-            points.append(charts.Point(_label(call, build), kind, call.flops / moved, call.flops / median_us / 1e6))
+            points.append(
+                charts.Point(_short(call), build.name, kind, call.flops / moved, call.flops / median_us / 1e6)
+            )
         elif call.bytes_moved:
             rates.append((_label(call, build), kind, call.bytes_moved / median_us / 1e3))
     remark = "against peaks measured on this card. " + (
-        "Blue is vendor, green the other builds. Bytes are bytes_moved=, or else the arrays' sizes."
+        "Blue is vendor, and green other builds. Bytes are bytes_moved=, or else the arrays' sizes."
         if points
         else "Give a test flops= to place it here."
     )
@@ -115,11 +123,12 @@ def as_html(run: RunReport) -> str:
     count = 0
     for hardware, calls in by_hardware(run.calls).items():
         numbered, count = list(enumerate(calls, count)), count + len(calls)
-        worst_first = sorted(numbered, key=lambda pair: ["bad", "warn", "good"].index(_tone(pair[1].verdict)))
+        failing = [(number, call) for number, call in numbered if _tone(call.verdict) == "bad"]
         body += [
             tag("h2", hardware),
             _table(numbered),
+            *starmap(_details, failing),
             tag("div", *_comparisons(calls), *_ceilings(calls), class_="charts"),
-            *(_details(number, call) for number, call in worst_first),
+            *(_details(number, call) for number, call in numbered if _tone(call.verdict) != "bad"),
         ]
     return page("gpuperf", *body)

@@ -81,7 +81,7 @@ def mix_change(old: Sequence[str], new: Sequence[str]) -> str:
     if not changed:
         return f"instructions: {after.total()}, in the same mix as before"
     shown = [f"{op} {before[op]} -> {after[op]}" for op in changed[:_MOST_OPCODES_SHOWN]]
-    shown += [f"{len(changed) - len(shown)} more kinds"] * (len(changed) > len(shown))
+    shown += [f"and {len(changed) - len(shown)} more"] * (len(changed) > len(shown))
     return f"instructions: {before.total()} -> {after.total()} ({', '.join(shown)})"
 
 
