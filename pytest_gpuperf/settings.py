@@ -1,6 +1,7 @@
 """What the user chose for a run, and how each choice is read from text."""
 
 import math
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -39,6 +40,10 @@ class Settings:
     include_dirs: tuple[Path, ...]
     options: tuple[str, ...]
     options_dir: Path  # what relative paths in `options` start from
+
+
+def default_cache_dir() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pytest-gpuperf")  # noqa: PTH111
 
 
 def _number(text: str) -> float:

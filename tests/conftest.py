@@ -32,7 +32,6 @@ def cache_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         folder = tmp_path_factory.mktemp("cache")
         patch.setenv("XDG_CACHE_HOME", str(folder))
-        patch.setenv("CUPY_CACHE_DIR", str(folder / "cupy"))
         yield folder
 
 

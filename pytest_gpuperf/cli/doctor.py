@@ -46,7 +46,7 @@ def _compiler_works(checks: _Checklist, compiler: Compiler, hardware: Hardware) 
 def _open_gpu(checks: _Checklist, settings: Settings) -> Device | None:
     print("Looking for a GPU, and waiting for a turn on it...", file=sys.stderr, flush=True)
     try:
-        device = gpu.open_gpu(0, settings.lock_dir)
+        device = gpu.open_gpu(settings)
     except NoGpuError as error:
         checks.add(MISSING, "GPU", f"{error}\nWithout one, machine code and spills are gated, and nothing is run.")
         return None

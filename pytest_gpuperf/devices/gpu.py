@@ -15,6 +15,7 @@ from pytest_gpuperf.devices.protocol import Bench, Conditions, Device, Sampling,
 from pytest_gpuperf.devices.sanitizer import sanitize
 from pytest_gpuperf.devices.transfer import Bytes, Transfer
 from pytest_gpuperf.errors import DeviceFaultError, InputError, NoGpuError
+from pytest_gpuperf.settings import Settings, default_cache_dir
 from pytest_gpuperf.verdicts import Peaks
 from pytest_gpuperf.workload.hardware import Hardware
 from pytest_gpuperf.workload.program import POISONS, Observation, Program
@@ -23,34 +24,34 @@ from pytest_gpuperf.workload.program import POISONS, Observation, Program
 _LEAVING_PATIENCE_S = 0.5
 
 
-def open_gpu(slot: int = 0, lock_dir: Path | None = None, started: process.Worker | None = None) -> Device:
+def open_gpu(settings: Settings | None = None, slot: int = 0, started: process.Worker | None = None) -> Device:
     """The visible GPUs are dealt out in turn to slots 0, 1, ... Raises NoGpuError with the reason."""
     worker = started or process.start_worker()
     try:
-        return Gpu(worker, slot, lock_dir)
+        return Gpu(worker, settings, slot)
     except BaseException as error:
         worker.stop()
         raise NoGpuError(str(error)) if isinstance(error, DeviceFaultError) else error from None
 
 
 class Gpu:
-    def __init__(self, worker: process.Worker, slot: int, lock_dir: Path | None) -> None:
+    def __init__(self, worker: process.Worker, settings: Settings | None, slot: int) -> None:
         self._worker = worker
         card = worker.ask("describe", slot)
-        self.index: int = card["index"]
+        self.opening: tuple[int, Path] = card["index"], settings.cache_dir if settings else default_cache_dir()
         self.hardware = Hardware(card["model"], card["arch"], card["sm_count"])
         self.uuid: str = card["uuid"]
         self.memory_bytes: int = card["memory_bytes"]
         self.environment: dict[str, str] = card["environment"]
-        self._lock = CardLock(self.uuid, lock_dir)
+        self._lock = CardLock(self.uuid, settings.lock_dir if settings else None)
         with self._lock.held():
-            worker.ask("open", self.index)
+            worker.ask("open", *self.opening)
 
     def worker(self) -> process.Worker:
         """Only while the lock is held."""
         if not self._worker.is_alive:
             self._worker = process.Worker()
-            self._worker.ask("open", self.index)
+            self._worker.ask("open", *self.opening)
         return self._worker
 
     @contextmanager
@@ -117,7 +118,7 @@ class _GpuBench:
 
     def sanitize(self, programs: Sequence[Program]) -> list[list[Sanitized]]:
         self._make_room()
-        return sanitize(programs, self._contents, self._gpu.index, self._timeout_s)
+        return sanitize(programs, self._contents, self._gpu.opening, self._timeout_s)
 
     def sample(self, programs: Sequence[Program], rounds: int, sampling: Sampling) -> NDArray[np.float64]:
         self._placed(programs)

@@ -31,9 +31,9 @@ class _SanitizedWorker(Worker):
 
 
 def sanitize(
-    programs: Sequence[Program], contents: Mapping[str, Bytes], index: int, timeout_s: float
+    programs: Sequence[Program], contents: Mapping[str, Bytes], opening: tuple[int, Path], timeout_s: float
 ) -> list[list[Sanitized]]:
-    """For each program, a result from each tool."""
+    """For each program, a result from each tool. `opening` is what a worker opens its card with."""
     path = SANITIZER.find()
     if path is None:
         return [[Sanitized(tool, False, 0, SANITIZER.missing) for tool in TOOLS] for _ in programs]
@@ -46,7 +46,7 @@ def sanitize(
             ]
             results += [
                 [
-                    read_log(tool, log, _run(worker, program, contents, index, timeout_s * _TIMEOUT_FACTOR))
+                    read_log(tool, log, _run(worker, program, contents, opening, timeout_s * _TIMEOUT_FACTOR))
                     for tool, worker, log in workers
                 ]
                 for program, workers in waiting
@@ -65,11 +65,13 @@ def _start(stack: ExitStack, path: str, tool: str) -> tuple[Worker, Path]:
     return worker, log
 
 
-def _run(worker: Worker, program: Program, contents: Mapping[str, Bytes], index: int, timeout_s: float) -> str | None:
+def _run(
+    worker: Worker, program: Program, contents: Mapping[str, Bytes], opening: tuple[int, Path], timeout_s: float
+) -> str | None:
     """Why the program did not run to its end, if it did not."""
     failure = None
     try:
-        worker.ask("open", index, True)
+        worker.ask("open", *opening, True)
         Transfer(worker, contents).place([program])
         worker.ask("run_once", program, timeout_s=timeout_s)
     except (DeviceFaultError, InputError) as error:

@@ -12,6 +12,7 @@ import pytest
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.settings import (
     Settings,
+    default_cache_dir,
     parse_archs,
     parse_choice,
     parse_defines,
@@ -144,7 +145,6 @@ def _update_mode(text: str) -> str | None:
 def read(config: pytest.Config) -> Settings:
     reader = _Reader(config)
     update, prune = reader.value("update", _update_mode, None), reader.flag("prune")
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
     return Settings(
         gating=reader.flag("") or bool(update) or prune,
         update=update,
@@ -165,7 +165,7 @@ def read(config: pytest.Config) -> Settings:
         sass=reader.flag("sass"),
         sanitize=reader.flag("sanitize"),
         nvcc=reader.value("nvcc", reader.program, None),
-        cache_dir=reader.path("cache_dir", is_folder=True) or user_cache / "pytest-gpuperf",
+        cache_dir=reader.path("cache_dir", is_folder=True) or default_cache_dir(),
         lock_dir=reader.path("lock_dir", is_folder=True),
         defines=reader.ini("defines", parse_defines),
         include_dirs=reader.ini("include_dirs", lambda lines: tuple(reader.ini_dir / line for line in lines)),

@@ -71,7 +71,7 @@ class Session:
             self._stop_unused_worker()
         started, self._started = self._started, None
         try:
-            device = gpu.open_gpu(self._assignment.slot, self.settings.lock_dir, started)
+            device = gpu.open_gpu(self.settings, self._assignment.slot, started)
         except NoGpuError as error:
             if self.settings.device == "gpu":
                 raise pytest.UsageError(f"--gpuperf-device=gpu, but no GPU can be used: {error}") from None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pytest_gpuperf.report.markup import Markup, tag
 
 WIDTH = 560
-_TICKS = 6
+_TICKS, _CHARACTER_WIDTH = 6, 7
 
 
 @dataclass(frozen=True)
@@ -65,14 +65,13 @@ def dot(x: float, y: float, kind: str, hint: str) -> Markup:
 
 
 def x_axis(scale: Scale, top: float, bottom: float, label: Callable[[float], str] = number) -> list[Markup]:
-    return [
-        mark
-        for tick in scale.ticks()
-        for mark in (
-            line([(scale(tick), top), (scale(tick), bottom)], "grid"),
-            text(label(tick), scale(tick), bottom + 14),
-        )
-    ]
+    marks, free_from = [], -math.inf
+    for tick in scale.ticks():
+        x, half_width = scale(tick), _CHARACTER_WIDTH * (len(label(tick)) + 1) / 2
+        if x - half_width >= free_from:
+            marks += [line([(x, top), (x, bottom)], "grid"), text(label(tick), x, bottom + 14)]
+            free_from = x + half_width
+    return marks
 
 
 def y_axis(scale: Scale, left: float, right: float) -> list[Markup]:

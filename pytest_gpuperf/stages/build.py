@@ -10,7 +10,7 @@ from pytest_gpuperf.pipelines.protocol import Job, Site
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.stages.request import Request
 from pytest_gpuperf.toolchain.compiler import Compiler
-from pytest_gpuperf.toolchain.cubin import MAX_THREADS, REQNTID, Cubin
+from pytest_gpuperf.toolchain.cubin import MAX_THREADS, REQNTID, read_cubin
 from pytest_gpuperf.toolchain.flags import anchored
 from pytest_gpuperf.toolchain.tools import in_parallel
 from pytest_gpuperf.toolchain.units import CubinUnit
@@ -118,7 +118,7 @@ def vendor_build(launch: Launch, compiler: Compiler, hardware: Hardware) -> tupl
 def check_launchable(program: Program, hardware: Hardware) -> None:
     """CUDA would refuse these launches too, but only with "invalid value", and only on a GPU."""
     for code in program.codes:
-        cubin, sm = Cubin(code.cubin), int(hardware.arch[3:])
+        cubin, sm = read_cubin(code.cubin), int(hardware.arch[3:])
         if hardware.is_gpu and not (cubin.sm // 10 == sm // 10 and cubin.sm <= sm):
             raise InputError(
                 f"the cubin of {code.kernel} is for sm_{cubin.sm}, but the GPU is {hardware.arch}: "

@@ -13,7 +13,7 @@ from pytest_gpuperf.files import decode
 from pytest_gpuperf.toolchain import probe, units
 from pytest_gpuperf.toolchain.cache import cached
 from pytest_gpuperf.toolchain.code_hash import code_hashes
-from pytest_gpuperf.toolchain.cubin import Cubin
+from pytest_gpuperf.toolchain.cubin import Cubin, read_cubin
 from pytest_gpuperf.toolchain.definitions import Definition, find_definitions
 from pytest_gpuperf.toolchain.flags import Flags, sort_flags
 from pytest_gpuperf.toolchain.names import CppName
@@ -175,7 +175,7 @@ def _does_not_compile(path: Path, log: str) -> CompileError:
 
 def _open_cubin(data: bytes, path: Path) -> Cubin:
     try:
-        return Cubin(data)
+        return read_cubin(data)
     except ValueError as error:
         raise InputError(f"{path} does not give a cubin that can be loaded: {error}") from None
 

@@ -4,6 +4,7 @@ import io
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
@@ -150,3 +151,9 @@ class Cubin:
 
     def block_attribute(self, entry: str, wanted: int) -> tuple[int, ...] | None:
         return next((struct.unpack("<3I", value) for value in self.attribute(entry, wanted)), None)
+
+
+@lru_cache(maxsize=8)
+def read_cubin(data: bytes) -> Cubin:
+    """A test looks at each of its cubins several times, and its neighbours often share them."""
+    return Cubin(data)

@@ -47,7 +47,7 @@ def test_a_finding_makes_the_build_wrong_and_nothing_is_stored(project, traces):
 
 def test_a_missing_sanitizer_is_said_and_fails_only_under_strict(project, traces, monkeypatch):
     monkeypatch.setattr(tools.OptionalTool, "find", lambda tool: None)
-    traces.sanitize = lambda programs: sanitizer.sanitize(programs, {}, 0, 1)
+    traces.sanitize = lambda programs: sanitizer.sanitize(programs, {}, None, 1)
     run = project.run("--gpuperf-sanitize").ends("passed")
     run.says("memcheck did not run", 'pip install "cuda-toolkit[sanitizer]"')
     assert run.build()["sanitized"] == []

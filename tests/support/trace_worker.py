@@ -46,7 +46,7 @@ class Requests:
                 file.write(f"{self._index} {os.getpid()} {started} {time.time()}\n")
         return result
 
-    def open(self, index):
+    def open(self, index, cache_dir):
         self._index = index
         self._work(lambda: time.sleep(0.1))
 

@@ -13,6 +13,7 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from pytest_gpuperf.devices.cuda.allocator import PlainAllocator, checked, make_allocator
+from pytest_gpuperf.devices.cuda.own_code import own_cubin
 
 # Far longer than the host needs to queue a batch, and short enough to be only a pause if it is hit.
 _HOLD_LIMIT_S = 1.0
@@ -43,14 +44,15 @@ def device_uuid(index: int) -> str:
 
 
 class Card:
-    def __init__(self, index: int, exact: bool) -> None:
+    def __init__(self, index: int, cache_dir: Path, exact: bool) -> None:
         runtime.setDevice(index)
         properties = runtime.getDeviceProperties(index)
         self.sm_count: int = properties["multiProcessorCount"]
         self.exact = exact
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self.stream.use()
-        module = cupy.RawModule(code=Path(__file__).with_name("support.cu").read_text())
+        self._arch, self._cache_dir = describe_card(index)["arch"], cache_dir
+        module = self.own_module("support.cu")
         self._hold, self._checksum = map(module.get_function, ("hold", "checksum"))
         self._pinned = cupy.cuda.alloc_pinned_memory(ctypes.sizeof(_Signals))
         self._signals = _Signals.from_address(self._pinned.ptr)
@@ -59,6 +61,11 @@ class Card:
         self._flush_bytes = 2 * properties["l2CacheSize"]
         self._flush = runtime.malloc(self._flush_bytes)
         self.allocator = PlainAllocator() if exact else make_allocator(index)
+
+    def own_module(self, name: str) -> Any:
+        module = cupy.cuda.Module()
+        module.load(own_cubin(name, self._arch, self._cache_dir))
+        return module
 
     def set(self, address: int, byte: int, size: int) -> None:
         runtime.memsetAsync(address, byte, size, self.stream.ptr)

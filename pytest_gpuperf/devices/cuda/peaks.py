@@ -1,7 +1,6 @@
 """Measures the ceilings of a roofline."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 import cupy
 import numpy as np
@@ -33,7 +32,7 @@ def _best_s(card: Card, run: Callable[[], object]) -> float:
 
 
 def measure_peaks(card: Card) -> Peaks:
-    module = cupy.RawModule(code=Path(__file__).with_name("peaks.cu").read_text())
+    module = card.own_module("peaks.cu")
     size, blocks = min(_COPY_BYTES, runtime.memGetInfo()[0] // 4), _BLOCKS_PER_SM * card.sm_count
     source, target = card.allocator.allocate(size), card.allocator.allocate(size)
 

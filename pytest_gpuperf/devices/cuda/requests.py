@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from cupy.cuda import runtime
@@ -34,9 +35,9 @@ class Requests:
         card = describe_card(index)
         return {**card, "index": index, "environment": Monitor(card["bus"], card["uuid"]).environment()}
 
-    def open(self, index: int, exact: bool = False) -> None:
+    def open(self, index: int, cache_dir: Path, exact: bool = False) -> None:
         """With `exact`, buffers are bare allocations of their own size, as compute-sanitizer needs."""
-        self._card, card = Card(index, exact), describe_card(index)
+        self._card, card = Card(index, cache_dir, exact), describe_card(index)
         self._watch = Watch(self._card, Monitor(card["bus"], card["uuid"]))
         self._timer = Timer(self._card, self._announce, self._watch.read_clock)
         with suppress(runtime.CUDARuntimeError):  # it only makes copies faster
