@@ -27,3 +27,7 @@ class NoGpuError(GpuperfError):
 
 class DeviceFaultError(GpuperfError):
     """Device work faulted or stalled, and took its worker along."""
+
+
+class DeviceStallError(DeviceFaultError):
+    """Device work did not end within the timeout."""

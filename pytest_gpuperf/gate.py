@@ -104,10 +104,10 @@ class Gate:
         self, request: Request, hardware: Hardware, found: Found, evidence: Evidence
     ) -> tuple[list[BuildReport], dict[str, Entry]]:
         update, entries = self.settings.update, dict(found.entries)
-        if update and (evidence.disturbances or not found.same_hardware):
+        if update and not found.same_hardware:
             own = self.lookup.store.load(hardware.name, request.test)
             entries = dict(own.calls.get(request.name or "", {})) if own else {}
-        if update == "all" and not evidence.disturbances:
+        if update == "all":
             # Other pipelines' entries stay; those of a variant that was removed go.
             entries = {name: e for name, e in entries.items() if (name.rpartition("/")[0] or MAIN) in request.variants}
         reports = []

@@ -39,6 +39,7 @@ class Settings:
     defines: tuple[str, ...]
     include_dirs: tuple[Path, ...]
     options: tuple[str, ...]
+    root: Path  # what test ids start from
     options_dir: Path  # what relative paths in `options` start from
 
 

@@ -114,8 +114,9 @@ class CallReport:
     def label(self) -> str:
         return f"{self.id} ({self.name})" if self.name else self.id
 
-    def unrecorded(self) -> "CallReport":
-        return replace(self, builds=tuple(replace(build, recorded=False) for build in self.builds))
+    def unrecorded(self, *, withheld: bool = False) -> "CallReport":
+        builds = (replace(b, recorded=False, withheld=withheld) if b.recorded else b for b in self.builds)
+        return replace(self, builds=tuple(builds))
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "CallReport":

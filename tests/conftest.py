@@ -65,7 +65,7 @@ class _Lent:
     def __getattr__(self, name):
         return getattr(self._device, name)
 
-    def close(self):
+    def close(self, at_once=False):
         pass
 
 

@@ -157,7 +157,10 @@ def _timing(data: dict[str, Any]) -> Timing:
 
 def _entry(data: dict[str, Any], cubins: dict[str, bytes]) -> Entry:
     buffers = {buffer.name: buffer for buffer in map(_buffer, data["arrays"])}
-    program = Program.of((_step(step, cubins) for step in data["launches"]), buffers)
+    steps = [_step(step, cubins) for step in data["launches"]]
+    if lost := next((name for step in steps for name in step.call.buffer_names if name not in buffers), None):
+        raise ValueError(f"a launch uses the array {lost!r}, which is not listed")
+    program = Program.of(steps, buffers)
     if not program.steps:
         raise ValueError("a build has no launches")
     timing = None if data["timing"] is None else _timing(data["timing"])

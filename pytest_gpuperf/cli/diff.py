@@ -56,11 +56,13 @@ def _row(place: Place, old: Stored | None, new: Stored | None) -> list[str]:
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    repository, selection = Repository(settings.baselines), Selection(arguments.test, arguments.hardware)
+    repository, selection = Repository(settings.baselines), Selection.of(arguments, settings.root)
     revisions = _revisions(repository, arguments.old, arguments.new)
     files = [repository.files(name) if name else Store(settings.baselines).files() for name in revisions]
-    if not any(files):
-        raise InputError(f"neither side has any baselines in {settings.baselines}. Name the folder with --baselines.")
+    stores = [Snapshot(settings.baselines, side) for side in files]
+    if not any(selection.takes(store, path) for store in stores for path in store.paths()):
+        advice = "gpuperf show lists what there is" if any(files) else "Name the folder with --baselines"
+        raise InputError(f"neither side has any baselines{selection} in {settings.baselines}. {advice}.")
 
     def builds(revision: str | None, side: dict[str, bytes | str]) -> dict[Place, Stored]:
         differing = {name: content for name, content in side.items() if files[0].get(name) != files[1].get(name)}

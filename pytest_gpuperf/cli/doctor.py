@@ -2,13 +2,12 @@
 
 import argparse
 import platform
-import sys
 from collections import Counter
 from importlib import metadata
 
 from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.cli import noise
-from pytest_gpuperf.cli.output import say, say_table, with_progress
+from pytest_gpuperf.cli.output import complain, say, say_table, with_progress
 from pytest_gpuperf.devices import gpu
 from pytest_gpuperf.devices.protocol import Device
 from pytest_gpuperf.errors import BaselineError, GpuperfError, NoGpuError
@@ -44,9 +43,8 @@ def _compiler_works(checks: _Checklist, compiler: Compiler, hardware: Hardware) 
 
 
 def _open_gpu(checks: _Checklist, settings: Settings) -> Device | None:
-    print("Looking for a GPU, and waiting for a turn on it...", file=sys.stderr, flush=True)
     try:
-        device = gpu.open_gpu(settings)
+        device = gpu.open_gpu(settings, 0, None, complain)
     except NoGpuError as error:
         checks.add(MISSING, "GPU", f"{error}\nWithout one, machine code and spills are gated, and nothing is run.")
         return None

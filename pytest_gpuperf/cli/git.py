@@ -19,10 +19,13 @@ class Commit:
 
 
 def _git(folder: Path, *arguments: str, given: str = "") -> bytes:
+    # In a hook, git sets these for the folder that the hook starts in.
+    environment = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
     try:
         done = subprocess.run(
             ["git", "--literal-pathspecs", "-C", folder, *arguments],
             input=given.encode(),
+            env=environment,
             capture_output=True,
             check=False,
         )
@@ -59,7 +62,13 @@ class Repository:
     def is_shallow(self) -> bool:
         return _git(self._top, "rev-parse", "--is-shallow-repository").strip() == b"true"
 
+    @property
+    def _is_unborn(self) -> bool:
+        return not _git(self._top, "rev-list", "--max-count=1", "--ignore-missing", "HEAD", "--")
+
     def files(self, revision: str) -> dict[str, bytes | str]:
+        if revision == "HEAD" and self._is_unborn:
+            return {}
         listing = os.fsdecode(_git(self._top, "ls-tree", "-rz", self.commit(revision), "--", str(self._folder)))
         entries = (entry.split("\t", 1) for entry in listing.split("\0") if entry)
         blobs = {name: about.split()[2] for about, path in entries if (name := self._name(path))}
@@ -87,8 +96,10 @@ class Repository:
 
     def commits(self) -> list[Commit]:
         """Those that changed a baseline on the current branch, oldest first. A merge stands for what it brought."""
+        if self._is_unborn:
+            return []
         options = ["--first-parent", "--diff-merges=first-parent", "--root", "--reverse", "--no-renames", "--no-abbrev"]
-        options += ["--no-show-signature", "--raw", "-z", "--diff-filter=AMT", "--format=%H %cs %s"]
+        options += ["--no-show-signature", "--raw", "-z", "--diff-filter=AMT", "--encoding=UTF-8", "--format=%H %cs %s"]
         log = os.fsdecode(_git(self._top, "log", *options, self.commit("HEAD"), "--", str(self._folder)))
         commits: list[Commit] = []
         fields = (field.lstrip("\n") for field in log.split("\0"))

@@ -104,7 +104,7 @@ def _plot(path: Path, series: dict[Place, list[Version]]) -> None:
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
     if arguments.plot and arguments.plot.suffix.lower() not in (".svg", ".html"):
         raise InputError(f"--plot writes .svg or .html, not {arguments.plot.name}")
-    repository, selection = Repository(settings.baselines), Selection(arguments.test, arguments.hardware)
+    repository, selection = Repository(settings.baselines), Selection.of(arguments, settings.root)
     found = _versions(repository, selection, settings.baselines)
     if not found:
         raise InputError(f"{settings.baselines} has never had a baseline{selection}. gpuperf show lists what it has.")

@@ -37,14 +37,14 @@ def _details(stored: Stored) -> dict[str, str]:
         )
         timed = {
             "time": f"{stored.time} ({spread}; {entry.cache} cache; method {timing.method})",
-            "recorded with": ", ".join(f"{name} {value}" for name, value in timing.environment.items()),
+            "recorded with": ", ".join(f"{name} {value}" for name, value in sorted(timing.environment.items())),
         }
     arrays = ", ".join(f"{buffer.name} ({buffer.role} {buffer.layout})" for buffer in program.buffers)
     return {**timed, "code_hash": program.code_hash, **facts(program, entry.toolkit, stored.arch), "arrays": arrays}
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    store, selection = Store(settings.baselines), Selection(arguments.test, arguments.hardware)
+    store, selection = Store(settings.baselines), Selection.of(arguments, settings.root)
     paths = (path for path in with_progress(store.paths(), "reading baselines") if selection.takes(store, path))
     builds = selection.builds(store, paths)
     if not builds and not selection.saw_damage:

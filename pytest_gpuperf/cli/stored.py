@@ -1,5 +1,7 @@
 """The builds in a folder of baselines, as the commands pick and show them."""
 
+import argparse
+import os
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -59,10 +61,19 @@ class Selection:
     hardware: str | None
     saw_damage: bool = False
 
+    @classmethod
+    def of(cls, arguments: argparse.Namespace, root: Path) -> "Selection":
+        """A test file's path may start from here, as it may for pytest."""
+        file, colons, rest = (arguments.test or "").partition("::")
+        path = Path(os.path.abspath(file))  # noqa: PTH100 (links stay as they are in ids)
+        if path.suffix == ".py" and os.path.isfile(path) and path.is_relative_to(root):  # noqa: PTH113
+            return cls(f"{path.relative_to(root)}{colons}{rest}", arguments.hardware)
+        return cls(arguments.test, arguments.hardware)
+
     def takes(self, store: Store, path: Path) -> bool:
         if self.hardware and self.hardware.lower() not in path.parent.name:
             return False
-        if not self.test or Path(self.test).resolve() == path.resolve():
+        if not self.test or os.path.realpath(self.test) == os.path.realpath(path):
             return True
         # A damaged file has only its name to go by.
         test = store.test_of(path)

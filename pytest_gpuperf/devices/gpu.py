@@ -1,6 +1,6 @@
 """A GPU, as the test process sees it: through a worker process that a fault or a stall can take down."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -20,22 +20,29 @@ from pytest_gpuperf.verdicts import Peaks
 from pytest_gpuperf.workload.hardware import Hardware
 from pytest_gpuperf.workload.program import POISONS, Observation, Program
 
-# Leaving the card is device work too, but a run must end within 2 s of Ctrl-C.
-_LEAVING_PATIENCE_S = 0.5
 
+def open_gpu(
+    settings: Settings | None = None,
+    slot: int = 0,
+    started: process.Worker | None = None,
+    tell: Callable[[str], object] = print,
+) -> Device:
+    """The visible GPUs are dealt out in turn to slots 0, 1, ... Raises NoGpuError with the reason.
 
-def open_gpu(settings: Settings | None = None, slot: int = 0, started: process.Worker | None = None) -> Device:
-    """The visible GPUs are dealt out in turn to slots 0, 1, ... Raises NoGpuError with the reason."""
+    `tell` gets a line for the user if the wait for a turn is long.
+    """
     worker = started or process.start_worker()
     try:
-        return Gpu(worker, settings, slot)
+        return Gpu(worker, settings, slot, tell)
     except BaseException as error:
         worker.stop()
         raise NoGpuError(str(error)) if isinstance(error, DeviceFaultError) else error from None
 
 
 class Gpu:
-    def __init__(self, worker: process.Worker, settings: Settings | None, slot: int) -> None:
+    def __init__(
+        self, worker: process.Worker, settings: Settings | None, slot: int, tell: Callable[[str], object]
+    ) -> None:
         self._worker = worker
         card = worker.ask("describe", slot)
         self.opening: tuple[int, Path] = card["index"], settings.cache_dir if settings else default_cache_dir()
@@ -43,7 +50,7 @@ class Gpu:
         self.uuid: str = card["uuid"]
         self.memory_bytes: int = card["memory_bytes"]
         self.environment: dict[str, str] = card["environment"]
-        self._lock = CardLock(self.uuid, settings.lock_dir if settings else None)
+        self._lock = CardLock(self.uuid, settings.lock_dir if settings else None, tell)
         with self._lock.held():
             worker.ask("open", *self.opening)
 
@@ -67,10 +74,13 @@ class Gpu:
                     with suppress(DeviceFaultError):
                         self._worker.ask("clear")
 
-    def close(self) -> None:
-        if self._worker.is_alive:
-            with suppress(InputError), self._lock.held(_LEAVING_PATIENCE_S):
-                self._worker.stop()
+    def close(self, *, at_once: bool = False) -> None:
+        try:
+            if self._worker.is_alive and not at_once:
+                with suppress(InputError), self._lock.held():
+                    self._worker.stop()
+        finally:
+            self._worker.stop()
 
 
 class _GpuBench:

@@ -3,9 +3,9 @@
 import fcntl
 import os
 import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,47 +13,44 @@ from pytest_gpuperf.errors import InputError
 
 # Not TMPDIR, which CI jobs on one machine often set apart.
 _SHARED_FOLDER = Path("/tmp")
-_RETRY_S = 0.005
+# A test's turn takes some seconds at most. A longer wait may be for a run that was suspended.
+_LONG_WAIT_S = 20.0
 
 
 class CardLock:
-    def __init__(self, uuid: str, folder: Path | None) -> None:
+    def __init__(self, uuid: str, folder: Path | None, tell: Callable[[str], object]) -> None:
         folder = folder or (_SHARED_FOLDER if os.access(_SHARED_FOLDER, os.W_OK) else Path(tempfile.gettempdir()))
-        self.path = folder / f"pytest-gpuperf-{uuid}.lock"
+        self._path, self._tell = folder / f"pytest-gpuperf-{uuid}.lock", tell
 
     def _open(self) -> BinaryIO:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        # Created apart from opening it, so that another user's lock file serves too.
+        with suppress(FileExistsError):
+            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o644))
+            self._path.chmod(0o644)
+        # Only NFS needs it open for writing.
+        return self._path.open("r+b" if os.access(self._path, os.W_OK) else "rb")
+
+    def _take(self, file: BinaryIO) -> None:
+        with suppress(BlockingIOError):
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        reminder = threading.Timer(_LONG_WAIT_S, self._tell, [f"Waiting for another run, which holds {self._path}"])
+        reminder.daemon = True
+        reminder.start()
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            # Opened for reading only, and created apart, so that another user's lock file serves too.
-            with suppress(FileExistsError):
-                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o644))
-                self.path.chmod(0o644)
-            return self.path.open("rb")
-        except OSError as error:
-            raise InputError(
-                f"cannot open the GPU's lock {self.path}: {error.strerror}. "
-                "Choose another folder with the ini key gpuperf_lock_dir."
-            ) from None
+            return fcntl.flock(file, fcntl.LOCK_EX)
+        finally:
+            reminder.cancel()
 
     @contextmanager
-    def held(self, patience_s: float | None = None) -> Iterator[None]:
-        """Waits for its turn. Once `patience_s` has passed, it goes on without."""
-        with self._open() as file:
-            if patience_s is None:
-                fcntl.flock(file, fcntl.LOCK_EX)
-            else:
-                deadline = time.monotonic() + patience_s
-                while not _took(file) and time.monotonic() < deadline:
-                    time.sleep(_RETRY_S)
+    def held(self) -> Iterator[None]:
+        with ExitStack() as stack:
             try:
-                yield
-            finally:
-                fcntl.flock(file, fcntl.LOCK_UN)  # closing would not, if the test has forked meanwhile
-
-
-def _took(file: BinaryIO) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+                self._take(file := stack.enter_context(self._open()))
+            except OSError as error:
+                raise InputError(
+                    f"cannot take the GPU's lock {self._path}: {error.strerror}. "
+                    "Choose another folder with the ini key gpuperf_lock_dir."
+                ) from None
+            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # closing would not, if the test has forked meanwhile
+            yield

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from pytest_gpuperf.devices.channel import WINDOW_BYTES, Channel, Failed, Working
-from pytest_gpuperf.errors import DeviceFaultError, InputError, NoGpuError
+from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, InputError, NoGpuError
 
 WORKER_MODULE = "pytest_gpuperf.devices.cuda.worker"
 # For work that is not the user's kernel: starting CUDA, moving arrays, loading modules.
@@ -68,7 +68,7 @@ class Worker:
 
     def ask(self, request: str, *arguments: object, timeout_s: float = _HOUSEKEEPING_TIMEOUT_S) -> Any:
         """`timeout_s` bounds each launch."""
-        doing = Working("preparing the GPU")
+        doing, kind = Working("preparing the GPU"), DeviceFaultError
         try:
             self._channel.send((request, arguments))
             while isinstance(
@@ -76,6 +76,7 @@ class Worker:
             ):
                 doing = reply
         except TimeoutError:
+            kind = DeviceStallError
             problem = (
                 f"it did not finish within the timeout of {timeout_s:g} s; if it needs longer, raise --gpuperf-timeout"
                 if doing.launches
@@ -94,7 +95,7 @@ class Worker:
             problem = reply.message
         printed = self.printed()
         self._give_up()
-        raise DeviceFaultError(f"{doing.what}: {problem}\n{printed}".strip())
+        raise kind(f"{doing.what}: {problem}\n{printed}".strip())
 
     def _give_up(self) -> None:
         self.stop()

@@ -76,4 +76,5 @@ class Device(Protocol):
 
     def bench(self, contents: Mapping[str, NDArray[np.uint8]], timeout_s: float) -> AbstractContextManager[Bench]: ...
 
-    def close(self) -> None: ...
+    def close(self, *, at_once: bool = False) -> None:
+        """Leaving a card is work on it too, and waits for a turn unless the user has pressed Ctrl-C."""

@@ -23,7 +23,6 @@ class Collection:
         self._config, self._gating = config, settings.gating
         self.children: dict[str, set[str]] = {}  # of each file and class that was collected whole
         self.selected = 0
-        self._ids_differ = False
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(
@@ -54,14 +53,13 @@ class Collection:
     def add_from_worker(self, children: dict[str, set[str]]) -> None:
         for place, tests in children.items():
             self.children.setdefault(place, set()).update(tests)
-            self._ids_differ |= not (self._config.rootpath / place.partition("::")[0]).exists()
 
     @cached_property
     def outside_root(self) -> bool:
         """Ids then depend on the command line, and do not lead to files."""
         paths = [self._config.invocation_params.dir / word.partition("::")[0] for word in self._config.args]
         root = self._config.rootpath
-        return self._ids_differ or any(not Path(os.path.normpath(path)).is_relative_to(root) for path in paths)
+        return any(not Path(os.path.normpath(path)).is_relative_to(root) for path in paths)
 
     def seen(self) -> set[str]:
         return set().union(*self.children.values())

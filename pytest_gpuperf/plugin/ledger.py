@@ -30,6 +30,10 @@ class Ledger:
         settings, store = self._gate.settings, self._gate.lookup.store
         if not settings.update or any(build.failed for report in self.reports for build in report.builds):
             return
+        if any(report.disturbances for report in self.reports):
+            # A file with only some of its calls would lose the others' baselines.
+            self.reports = [report.unrecorded(withheld=True) for report in self.reports]
+            return
         for hardware, calls in self._to_store.items():
             old = store.load(hardware.name, self.test)
             # Only a test that ran to its end shows which calls it no longer makes.

@@ -170,5 +170,6 @@ def read(config: pytest.Config) -> Settings:
         defines=reader.ini("defines", parse_defines),
         include_dirs=reader.ini("include_dirs", lambda lines: tuple(reader.ini_dir / line for line in lines)),
         options=reader.ini("options", tuple),
+        root=config.rootpath,
         options_dir=reader.ini_dir,
     )

@@ -15,7 +15,7 @@ class _Reader:
     settings: Settings | None = None
 
     def pytest_load_initial_conftests(self, parser: pytest.Parser, args: list[str]) -> None:
-        """`addopts` may hold options that only a conftest.py knows."""
+        """`addopts` may hold options that only a conftest.py or another plugin knows."""
         _, unknown = parser.parse_known_and_unknown_args(args)
         args[:] = [word for word in args if word not in unknown]
 
@@ -27,9 +27,10 @@ class _Reader:
 
 def project_settings(baselines: Path | None) -> Settings:
     reader = _Reader()
-    # Looking at baselines must not run the project's code.
+    # A conftest.py can take long to import, and some plugins erase their last results as pytest starts.
+    alone = ["--noconftest", "--capture=no", "--disable-plugin-autoload", "-o", "required_plugins=", "-p", "gpuperf"]
     given = [f"--gpuperf-baselines={baselines}"] if baselines else []
-    pytest.main(["--noconftest", "--capture=no", "-p", "gpuperf", *given], plugins=[reader])
+    pytest.main([*alone, *given], plugins=[reader])
     if reader.settings is None:
         raise InputError("pytest cannot read this project's configuration, for the reason above")
     return reader.settings

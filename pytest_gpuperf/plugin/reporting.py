@@ -27,6 +27,7 @@ class Reporting:
         self._controller = controller
         self._arrived: list[tuple[int, CallReport]] = []
         self._write_failed = False
+        self._never_started: list[str] = []  # files that were not collected, and tests whose set-up failed
         self._remarks = dict.fromkeys(self._root_warnings())  # each once, in order
 
     def _shown(self, path: Path) -> str:
@@ -43,7 +44,13 @@ class Reporting:
             if (path := (start / value).resolve()).exists() and not path.is_relative_to(start)
         ]
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._never_started.append(report.nodeid)
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed and report.when == "setup":
+            self._never_started.append(report.nodeid)
         if data := getattr(report, "gpuperf", None):
             calls = list(map(CallReport.from_dict, data["calls"]))
             if data["baselines"] and not self._store(data["baselines"]):
@@ -82,7 +89,7 @@ class Reporting:
         if self._config.getoption("collectonly"):
             return
         try:
-            if self._settings.gating and exitstatus in _RAN_TO_THE_END:
+            if self._settings.gating and exitstatus in _RAN_TO_THE_END and not self._controller.uses_copies:
                 self._handle_orphans(
                     ran_all=not (session.shouldfail or session.shouldstop or self._controller.lost_a_worker)
                 )
@@ -104,7 +111,7 @@ class Reporting:
             self._remarks[remark] = None
         lookup = self._session.lookup
         # A test that failed before its baseline was looked for may be a renamed one.
-        unknown = [call.id for call in self._calls if call.id not in lookup.looked_up]
+        unknown = self._never_started + [call.id for call in self._calls if call.id not in lookup.looked_up]
         heirs = lookup.heirs()
         for path, orphan in lookup.orphans.items():
             if path in heirs:

@@ -1,11 +1,12 @@
 """What the tests of one run share, and what happens around each of them."""
 
+import os
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import pytest
 
@@ -32,6 +33,9 @@ class Session:
         self._has_failed = False  # the running test, as a subtest can without raising
         self._assignment = Assignment.of(config)
         self._started: Worker | None = None
+        self._was_interrupted = False
+        self._usage_error: str | None = None
+        self._stderr: TextIO | None = None
         self.runs_elsewhere = False  # whether any worker is on another machine
 
     @cached_property
@@ -49,6 +53,9 @@ class Session:
 
     def pytest_sessionstart(self) -> None:
         """A GPU's worker takes a second to start, which can pass while the tests are collected."""
+        with suppress(OSError):
+            self._stderr = os.fdopen(os.dup(2), "w")  # as it is now, while pytest captures nothing
+            self._config.add_cleanup(self._stderr.close)
         idle = self._distributes or self._config.getoption("collectonly") or self.settings.device == "cpu"
         if self.settings.gating and not idle:
             from pytest_gpuperf.devices import process
@@ -62,6 +69,12 @@ class Session:
             self._started.stop()
         self._started = None
 
+    def _tell(self, line: str) -> None:
+        print(f"\ngpuperf: {line}", file=self._stderr, flush=True)
+
+    def pytest_keyboard_interrupt(self) -> None:
+        self._was_interrupted = True
+
     def _open_device(self) -> "Device | None":
         from pytest_gpuperf.devices import gpu
 
@@ -71,7 +84,7 @@ class Session:
             self._stop_unused_worker()
         started, self._started = self._started, None
         try:
-            device = gpu.open_gpu(self.settings, self._assignment.slot, started)
+            device = gpu.open_gpu(self.settings, self._assignment.slot, started, self._tell)
         except NoGpuError as error:
             if self.settings.device == "gpu":
                 raise pytest.UsageError(f"--gpuperf-device=gpu, but no GPU can be used: {error}") from None
@@ -79,7 +92,7 @@ class Session:
             return None
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
-        self._config.add_cleanup(device.close)
+        self._config.add_cleanup(lambda: device.close(at_once=self._was_interrupted))
         return device
 
     @cached_property
@@ -97,7 +110,12 @@ class Session:
         from pytest_gpuperf.plugin.fixture import Gpuperf
         from pytest_gpuperf.plugin.ledger import Ledger
 
-        gate = self.gate
+        try:
+            gate = None if self._usage_error else self.gate
+        except pytest.UsageError as error:
+            gate, self._usage_error = None, str(error)
+        if gate is None:
+            raise InputError(self._usage_error)
         no_gpu = (
             None
             if gate.device

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_gpuperf.devices.protocol import Bench
-from pytest_gpuperf.errors import DeviceFaultError, InputError
+from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, InputError
 from pytest_gpuperf.stages.diagnose import Diagnosis, diagnose
 from pytest_gpuperf.stages.expect import Expectation
 from pytest_gpuperf.verdicts import Verdict
@@ -21,6 +21,7 @@ class Finding:
     problems: tuple[str, ...] = ()
     repeatable: bool | None = None
     ulps_from_vendor: int | None = None
+    stalled: bool = False
     sanitized: tuple[str, ...] = ()  # the tools that ran
     notes: tuple[str, ...] = ()
 
@@ -48,8 +49,8 @@ class Checker:
             self.blame(program, str(error))
 
     def sanitize(self, programs: Sequence[Program], *, must_run: bool) -> None:
-        """They have been checked already."""
-        distinct = list({program.key: program for program in programs}.values())
+        """They have been checked already. One that stalled then would only stall for longer."""
+        distinct = list({p.key: p for p in programs if not self.findings[p.key].stalled}.values())
         for program, results in zip(distinct, self._bench.sanitize(distinct), strict=True):
             finding = self.findings[program.key]
             errors = [f"{r.tool} found {r.errors} error{'s' * (r.errors != 1)}:\n{r.text}" for r in results if r.errors]
@@ -90,7 +91,7 @@ class Checker:
         try:
             observation = self._bench.observe(program)
         except DeviceFaultError as fault:
-            return Finding(Verdict.CRASHED, (str(fault),))
+            return Finding(Verdict.CRASHED, (str(fault),), stalled=isinstance(fault, DeviceStallError))
         runs = {name: [self._typed(name, raw) for raw in raws] for name, raws in observation.outputs.items()}
         diagnoses = [self._diagnose(name, arrays) for name, arrays in runs.items()]
         problems = (*_damage(observation), *(problem for d in diagnoses for problem in d.problems))

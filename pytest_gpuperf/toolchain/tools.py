@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -59,7 +58,6 @@ def run_tool(command: Sequence[str | Path], folder: Path) -> tuple[int, str]:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            process_group=0,  # so that its own children can be stopped with it
         ) as process,
     ):
         try:
@@ -69,8 +67,7 @@ def run_tool(command: Sequence[str | Path], folder: Path) -> tuple[int, str]:
                     return process.returncode, output.decode(errors="replace")
             raise KeyboardInterrupt
         finally:
-            if process.returncode is None:
-                os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -41,8 +41,9 @@ def commit(project, traces):
 
 def test_the_command_is_installed_and_follows_the_projects_configuration(project, traces):
     project.write("conftest.py", "def pytest_addoption(parser): parser.addoption('--mine')")
-    project.write("pytest.ini", "[pytest]\naddopts = --mine x\ngpuperf_baselines = my baselines\ntestpaths = .")
-    project.update()
+    ini = "[pytest]\naddopts = --mine x -n 2\nrequired_plugins = pytest-xdist\ngpuperf_baselines = my baselines"
+    project.write("pytest.ini", ini)
+    project.update("-n", "0")
     project.write("conftest.py", "raise SystemExit('the project ran')")
     done = subprocess.run(
         [sys.executable, "-m", "pytest_gpuperf", "show"],
@@ -128,12 +129,27 @@ def test_history_goes_on_past_a_commit_that_broke_the_file(project, commit, gpup
         (["diff", "--", "--output=file"], "is not a commit"),
         (["diff", "a..b", "c"], "not both"),
         (["diff", "--baselines", "elsewhere"], "neither side has any baselines"),
+        (["diff", "-k", "absent"], "neither side has any baselines for a test like 'absent'"),
         (["history", "absent"], "never had a baseline for a test like 'absent'"),
         (["history", "twice", "--plot", "a.png"], ".svg or .html"),
     ],
 )
 def test_mistakes_get_a_plain_message(commit, gpuperf_command, arguments, message):
     assert message in gpuperf_command(*arguments, status=2)
+
+
+def test_before_the_first_commit_all_is_added(project, gpuperf_command):
+    project.git("init"), project.update(VENDOR)
+    assert "1 added" in gpuperf_command("diff")
+    assert "uncommitted" in gpuperf_command("history", "twice")
+
+
+def test_gits_settings_and_the_current_folder_do_not_change_the_answer(project, commit, gpuperf_command, monkeypatch):
+    project.git("config", "i18n.logOutputEncoding", "UTF-16")
+    monkeypatch.setenv("GIT_DIR", str(project.path / ".git"))
+    monkeypatch.chdir(project.path / "baselines")
+    assert "No baseline differs" in gpuperf_command("diff")
+    assert "First" in gpuperf_command("history", "../test_it.py::test_twice")
 
 
 def test_outside_a_repository_git_says_so(project, gpuperf_command):

@@ -2,6 +2,7 @@ import pytest
 
 from pytest_gpuperf.devices import sanitizer
 from pytest_gpuperf.devices.protocol import Sanitized
+from pytest_gpuperf.errors import DeviceStallError
 from pytest_gpuperf.toolchain import tools
 
 RACE = """========= COMPUTE-SANITIZER
@@ -82,3 +83,11 @@ def test_it_finds_faults_that_leave_the_results_right(project, gpu, spoil, found
     else:
         assert run.ends("new").build()["sanitized"] == ["memcheck", "racecheck"], run.output
         assert run.build()["median_us"]
+
+
+def test_a_build_that_stalled_is_not_run_again(project, traces):
+    def stall(program, outputs):
+        raise DeviceStallError("it did not finish")
+
+    traces.observed = stall
+    assert project.run("--gpuperf-sanitize").ends("crashed", fails=True).build()["sanitized"] == []

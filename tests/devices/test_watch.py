@@ -91,7 +91,14 @@ def test_a_burst_after_a_lull_is_seen_and_its_process_is_named(look):
 
 
 def test_work_that_ended_with_the_race_is_seen(look):
-    assert "took 50%" in look(Card(during_race=(0.01, 0.005))).disturbances[0]
+    assert "took 50%" in look(Card(during_race=(0.05, 0.025))).disturbances[0]
+
+
+def test_one_pause_only_prolongs_the_watch(look):
+    card = Card(during_race=(0.008, 0.002))
+    assert not look(card).disturbances
+    assert card.spun_s > 0.02
+    assert look(Card(itertools.repeat(0.5))).disturbances
 
 
 def test_a_compositor_is_no_disturbance(look):

@@ -72,3 +72,17 @@ def test_a_power_cap_excuses_drift_unless_the_limit_was_changed(project, traces)
     traces.environment["power_limit_w"] = "350"
     project.gate().ends("drifted", fails=True)
     assert project.update().build()["recorded"]
+
+
+def test_one_disturbed_call_keeps_the_whole_test_from_being_written(project, traces):
+    second = "gpuperf(twice(8, 256, (x[:2048], Out(2048, 'f4'), 2048)), name='{}')"
+    project.tests(twice_test(after=second.format("old")))
+    project.update()
+    stored, states = project.baselines, iter([traces.state, BUSY] * 2)
+    traces.conditions = lambda: next(states)
+    project.kernel(15000)
+    for name in ("test_twice", "test_renamed"):
+        project.tests(twice_test(name, after=second.format("new")))
+        run = project.update("--gpuperf-prune")
+        assert [(run.build(test=n)["recorded"], run.build(test=n)["withheld"]) for n in (0, 1)] == [(False, True)] * 2
+        assert project.baselines == stored

@@ -33,7 +33,7 @@ def interrupt(project, process, sign):
     output = process.communicate(timeout=60)[0]
     assert time.monotonic() - started < 2
     assert process.returncode == pytest.ExitCode.INTERRUPTED, output
-    assert survivors(project) == []
+    wait_until(lambda: not survivors(project), timeout_s=started + 2 - time.monotonic())
 
 
 @pytest.mark.parametrize("workers", ["0", "2"])
@@ -64,12 +64,14 @@ extern "C" __global__ void twice(const float* x, float* y, int n) { TEN(TEN(TEN(
 """
 
 
-def test_ctrl_c_ends_the_wait_for_another_runs_turn(project, trace_worker):
+def test_a_long_wait_for_another_run_is_said_and_ctrl_c_ends_it(project, trace_worker):
     with project.write("locks/pytest-gpuperf-trace0.lock", "").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        project.tests("open('collected', 'w').close()", twice_test())
+        project.tests("from pytest_gpuperf.devices import lock; lock._LONG_WAIT_S = 0.1", twice_test())
         process = start_pytest(project, "--gpuperf", VENDOR)
-        interrupt(project, process, lambda: (project.path / "collected").exists() and not time.sleep(1.5))
+        interrupt(
+            project, process, lambda: f"Waiting for another run, which holds {lock.name}" in process.stdout.readline()
+        )
 
 
 def test_a_killed_run_leaves_no_worker_and_frees_the_card(project, worker):

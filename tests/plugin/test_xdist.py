@@ -144,3 +144,37 @@ def test_a_group_is_no_part_of_a_tests_id(project):
 def test_a_card_chosen_while_tests_are_collected_is_the_one_used(project, trace_worker):
     project.tests("import os; os.environ['TRACE_GPUS'] = '7'", twice_test())
     assert project.gate(VENDOR, subprocess=True).tests[0]["hardware"] == "trace-7-132sm"
+
+
+def test_nothing_is_pruned_when_a_workers_collection_fails(project):
+    project.update(VENDOR)
+    (project.path / "test_it.py").unlink()
+    project.tests("import missing", twice_test(), name="test_moved.py")
+    project.run("--gpuperf-prune", "-n", "2", subprocess=True).says("Nothing was pruned: test_moved.py")
+    assert len(project.baselines) == 1
+
+
+def test_a_remote_copy_of_the_tests_decides_no_pruning(project, remote):
+    run = remote("--gpuperf-prune")
+    assert run.status == pytest.ExitCode.USAGE_ERROR
+    run.says("Run it here")
+
+
+def test_a_remote_worker_that_would_give_other_ids_is_refused(project, tmp_path_factory):
+    project.update(VENDOR)
+    options = [
+        "--gpuperf-device=cpu",
+        "--dist=load",
+        f"--tx=popen//chdir={tmp_path_factory.mktemp('far')}",
+        "--rsyncdir=.",
+    ]
+    run = project.gate(VENDOR, *options, subprocess=True)
+    assert (run.status, run.tests) == (pytest.ExitCode.USAGE_ERROR, [])
+    run.says("another root directory", "absolute path")
+    project.gate(VENDOR, *options, str(project.path), subprocess=True).ends("unchanged")
+
+
+def test_a_lock_that_cannot_be_taken_is_said_plainly(project, trace_worker):
+    run = project.gate("-o", "gpuperf_lock_dir=/proc/nope", subprocess=True)
+    run.says("cannot take the GPU's lock", "gpuperf_lock_dir")
+    assert (run.outcomes, "session.py" in run.output) == ({"errors": 1}, False)

@@ -92,5 +92,5 @@ class TraceDevice:
     def peaks(self):
         return Peaks(3000.0, 60.0, 30.0, 600.0)
 
-    def close(self):
+    def close(self, at_once=False):
         pass

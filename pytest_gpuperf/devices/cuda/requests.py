@@ -106,5 +106,5 @@ class Requests:
 def _arm(program: LoadedProgram, runs: int, method: Method) -> Arm:
     launches, restores = len(program.launchers), len(program.restored)
     if method in (Method.GRAPH, Method.REPEATED):
-        return Arm(program.name, launches * runs, restores + 1, program.restore, partial(program.launch_graph, runs))
+        return Arm(program.name, launches, restores + 1, program.restore, partial(program.launch_graph, runs))
     return Arm(program.name, launches, restores + launches, program.restore, program.launch, runs)

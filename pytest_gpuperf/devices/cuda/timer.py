@@ -23,7 +23,7 @@ _MOST_EXPIRED_HOLDS = 5
 @dataclass(frozen=True)
 class Arm:
     name: str
-    launches: int
+    launches: int  # for the timeout. Repeats in a graph do not count: they are made only of what is short
     operations: int  # what `restore` and `run` together put in the stream
     restore: Callable[[], None]
     run: Callable[[], None]

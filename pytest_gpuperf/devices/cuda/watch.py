@@ -71,15 +71,14 @@ class Watch:
         pids = self._monitor.processes()
         strangers = _strangers(pids)
         spun_s, paused_s = self._spinner.take_pauses()
-        watch_s = _GLANCE_S if pids and not strangers else _WATCH_S
-        if paused_s < _BUSY_SHARE * max(spun_s, _GLANCE_S):
-            spun_s = paused_s = 0.0
-            while spun_s < watch_s and paused_s < _BUSY_SHARE * watch_s:
-                self._spinner.spin(_GLANCE_S)
-                more_s, more_paused_s = self._spinner.take_pauses()
-                spun_s, paused_s = spun_s + more_s, paused_s + more_paused_s
-            if paused_s < _BUSY_SHARE * watch_s:
+        # A single pause proves nothing, but is a reason to look for longer.
+        is_alone, watched_s = bool(pids) and not strangers, 0.0
+        while paused_s < _BUSY_SHARE * max(spun_s, _WATCH_S):
+            if watched_s >= (_GLANCE_S if is_alone and paused_s < _BUSY_SHARE * spun_s else _WATCH_S):
                 return None
+            self._spinner.spin(_GLANCE_S)
+            more_s, more_paused_s = self._spinner.take_pauses()
+            watched_s, spun_s, paused_s = watched_s + _GLANCE_S, spun_s + more_s, paused_s + more_paused_s
         listed = f" (NVML lists pid {', '.join(map(str, strangers))})" if strangers else ""
         return f"another process took {paused_s / spun_s:.0%} of the card's time{listed}"
 
