@@ -31,7 +31,8 @@ twice = Kernel("twice.cu", "twice", defines={{"EDITION": os.environ["EDITION"]}}
 @pytest.mark.parametrize("number", range({tests}))
 def test_twice(gpuperf, number):
     x = gpuperf.rng.random({size}, dtype=np.float32)
-    gpuperf(twice(-(-x.size // 256), 256, (x, Out(x.size, np.float32), x.size)), reference=lambda: 2 * x)
+    launch = twice(-(-x.size // 256), 256, (x, Out(x.size, np.float32), x.size))
+    gpuperf(launch, reference=lambda: 2 * x, cache="warm")
 """
 
 
@@ -92,7 +93,7 @@ def main() -> None:
     device = parser.parse_args().device
     measure(1, 1, device)  # fills the compile cache
     rows = []
-    for tests, array_mb in ((1, 1), (100, 1), (1000, 1), (1, 100), (1, 1000)):
+    for tests, array_mb in ((1, 1), (1, 100), (1, 1000), (100, 1), (1000, 1)):
         rows.append(measure(tests, array_mb, device))
         print(*rows[-1], file=sys.stderr, flush=True)
     headers = ["tests", "arrays, MB", "recording, s", "gating changed code, s", "peak MB (pytest + worker)", "verdicts"]
