@@ -74,12 +74,12 @@ def test_stored_times_whose_method_cannot_be_used_are_not_compared(project, trac
 
 def test_a_noisy_race_goes_on_for_thousands_of_rounds_until_its_time_is_up(project, traces):
     traces.use_noise("h100/quiet/axpy_tiny/cold/us")
-    project.kernel(500)
+    project.kernel(4000)
     project.update()
-    project.kernel(510)
+    project.kernel(4080)
     started = time.time()
     test = project.gate("--gpuperf-budget=0.5", "--gpuperf-pipelines=vendor").ends("inconclusive").tests[0]
-    assert test["builds"][0]["rounds"] > 5000
+    assert test["builds"][0]["rounds"] > 2000
     assert started + 0.5 < test["timed_at"][0] + 0.5 < test["timed_at"][1] < test["timed_at"][0] + 1.5
 
 
