@@ -23,9 +23,7 @@ from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.verdicts import BuildReport, CallReport, Peaks, Verdict, worst
 from pytest_gpuperf.workload.arrays import Array, Output
 from pytest_gpuperf.workload.binding import MAIN
-from pytest_gpuperf.workload.hardware import Hardware
-
-_DEFAULT_ARCH = "sm_90"
+from pytest_gpuperf.workload.hardware import DEFAULT_ARCH, Hardware
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Gate:
         known = sorted(self.lookup.hardware.values(), key=lambda hardware: hardware.is_gpu)
         against = self.lookup.hardware.get(self.settings.against or "")
         known = [against] if against else known
-        archs = self.settings.arch or sorted({hardware.arch for hardware in known}) or [_DEFAULT_ARCH]
+        archs = self.settings.arch or sorted({hardware.arch for hardware in known}) or [DEFAULT_ARCH]
         # A launch that is sized to the card must come out as it did for the baseline.
         return [Hardware.without_gpu(arch, next((h.sm_count for h in known if h.arch == arch), None)) for arch in archs]
 

@@ -16,7 +16,7 @@ from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.nvcc import pin_command
 from pytest_gpuperf.toolchain.tools import NVDISASM, SANITIZER
-from pytest_gpuperf.workload.hardware import Hardware
+from pytest_gpuperf.workload.hardware import DEFAULT_ARCH, Hardware
 
 OK, MISSING, PROBLEM = "ok", "missing", "PROBLEM"
 
@@ -114,7 +114,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     checks.add(OK, "Python", f"{platform.python_version()}, with {versions}")
     device = _open_gpu(checks, settings)
     try:
-        compiles = _compiler_works(checks, compiler, device.hardware if device else Hardware.without_gpu("sm_90"))
+        compiles = _compiler_works(checks, compiler, device.hardware if device else Hardware.without_gpu(DEFAULT_ARCH))
         for tool, use in ((NVDISASM, "the instruction mix and SASS diffs"), (SANITIZER, "--gpuperf-sanitize")):
             path = tool.find()
             checks.add(OK if path else MISSING, tool.name, path or f"{tool.missing}, for {use}")

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,14 +71,12 @@ class Repository:
             return {}
         listing = os.fsdecode(_git(self._top, "ls-tree", "-rz", self.commit(revision), "--", str(self._folder)))
         entries = (entry.split("\t", 1) for entry in listing.split("\0") if entry)
-        blobs = {name: about.split()[2] for about, path in entries if (name := self._name(path))}
-        contents = self.contents(blobs.values())
-        return {name: contents[blob] for name, blob in blobs.items()}
+        return self.contents({name: about.split()[2] for about, path in entries if (name := self._name(path))})
 
-    def contents(self, blobs: Iterable[str]) -> dict[str, bytes | str]:
-        """Each one's bytes, or why it was not read."""
+    def contents(self, blobs: Mapping[str, str]) -> dict[str, bytes | str]:
+        """From files' names and blobs, each file's bytes, or why it was not read."""
         sizes, found = {}, dict[str, bytes | str]()
-        asked = "".join(f"{blob}\n" for blob in set(blobs))
+        asked = "".join(f"{blob}\n" for blob in set(blobs.values()))
         for blob, *about in map(
             str.split, _git(self._top, "cat-file", "--batch-check", given=asked).decode().splitlines()
         ):
@@ -92,7 +90,7 @@ class Repository:
         for blob, size in sizes.items():
             start = data.index(b"\n", position) + 1
             found[blob], position = data[start : start + size], start + size + 1
-        return found
+        return {name: found[blob] for name, blob in blobs.items()}
 
     def commits(self) -> list[Commit]:
         """Those that changed a baseline on the current branch, oldest first. A merge stands for what it brought."""

@@ -30,8 +30,7 @@ def _selected_names(repository: Repository, commits: list[Commit], selection: Se
     names = set()
     for start in with_progress(range(0, len(latest), _BLOBS_AT_ONCE), "looking for the test"):
         group = dict(latest[start : start + _BLOBS_AT_ONCE])
-        contents = repository.contents(group.values())
-        store = Snapshot(root, {name: contents[blob] for name, blob in group.items()})
+        store = Snapshot(root, repository.contents(group))
         names |= {name for name in group if selection.takes(store, root / name)}
     return names
 
@@ -49,8 +48,7 @@ def _versions(repository: Repository, selection: Selection, root: Path) -> dict[
 
     for commit in with_progress([commit for commit in commits if names & commit.blobs.keys()], "reading commits"):
         blobs = {name: blob for name, blob in commit.blobs.items() if name in names}
-        contents = repository.contents(blobs.values())
-        then = Snapshot(root, {name: contents[blob] for name, blob in blobs.items()})
+        then = Snapshot(root, repository.contents(blobs))
         add(commit, selection.builds(then, then.paths(), commit.name))
     now = Store(root)
     add(
@@ -63,12 +61,11 @@ def _versions(repository: Repository, selection: Selection, root: Path) -> dict[
 def _rows(versions: list[Version]) -> list[list[str]]:
     slowest_us, rows = max(version.stored.median_us or 0 for version in versions), []
     for before, version in zip([None, *versions], versions, strict=False):
-        commit, stored, program = version.commit, version.stored, version.stored.entry.program
+        commit, stored = version.commit, version.stored
         bar = "#" * max(1, round(_BAR_WIDTH * stored.median_us / slowest_us)) if stored.median_us else ""
         change = stored.change_from(before.stored) if before else ""
-        spills = "" if program.spill_bytes is None else str(program.spill_bytes)
         subject = commit.subject[:_LONGEST_SUBJECT]
-        rows.append([commit.name, commit.date, stored.time, change, str(program.registers), spills, bar, subject])
+        rows.append([commit.name, commit.date, stored.time, change, *stored.resources, bar, subject])
     return rows
 
 

@@ -15,17 +15,7 @@ _FIGURES = ("median", "registers", "spill bytes")
 
 
 def _row(place: Place, stored: Stored) -> list[str]:
-    program = stored.entry.program
-    spills = "" if program.spill_bytes is None else str(program.spill_bytes)
-    return [
-        place.label,
-        place.build,
-        stored.time,
-        str(program.registers),
-        spills,
-        stored.method,
-        stored.entry.toolkit or "",
-    ]
+    return [place.label, place.build, stored.time, *stored.resources, stored.method, stored.entry.toolkit or ""]
 
 
 def _details(stored: Stored) -> dict[str, str]:

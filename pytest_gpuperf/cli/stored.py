@@ -44,6 +44,12 @@ class Stored:
     def method(self) -> str:
         return self.entry.timing.method if self.entry.timing else ""
 
+    @property
+    def resources(self) -> tuple[str, str]:
+        """Its registers and spill bytes, as cells of a table."""
+        program = self.entry.program
+        return str(program.registers), "" if program.spill_bytes is None else str(program.spill_bytes)
+
     def change_from(self, old: "Stored") -> str:
         """Only times of the same work, taken in the same way, are compared."""
         if not self.median_us or not old.median_us:

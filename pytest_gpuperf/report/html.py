@@ -63,21 +63,19 @@ def _comparisons(calls: Sequence[CallReport]) -> Iterator[Markup]:
 
 
 def _ceilings(calls: Sequence[CallReport]) -> Iterator[Markup]:
-    timed = [(call, build, build.median_us) for call in calls for build in call.builds if build.median_us]
+    timed = [(call, build) for call in calls for build in call.builds if build.median_us]
     peaks = next((call.peaks for call in calls if call.peaks), None)
     if peaks is None:
         if timed:
             yield tag("p", "There is no roofline, as the card's peaks could not be measured.", class_="faint")
         return
     points, rates = [], []
-    for call, build, median_us in timed:
+    for call, build in timed:
         kind, moved = "today" if build.name == "vendor" else "good", call.bytes_moved or call.array_bytes
-        if call.flops and moved:
-            points.append(
-                charts.Point(_short(call), build.name, kind, call.flops / moved, call.flops / median_us / 1e6)
-            )
-        elif call.bytes_moved:
-            rates.append((_label(call, build), kind, call.bytes_moved / median_us / 1e3))
+        if call.flops and moved and build.tflop_per_s:
+            points.append(charts.Point(_short(call), build.name, kind, call.flops / moved, build.tflop_per_s))
+        elif build.gb_per_s:
+            rates.append((_label(call, build), kind, build.gb_per_s))
     remark = "against peaks measured on this card. " + (
         "Blue is vendor, and green other builds. Bytes are bytes_moved=, or else the arrays' sizes."
         if points

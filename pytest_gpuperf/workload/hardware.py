@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 NO_GPU = "no-gpu"
+DEFAULT_ARCH = "sm_90"  # with no card and no baseline to ask
 SM_REGISTERS, WARP = 65536, 32
 # With no card and no baseline to ask, launches are sized for each architecture's best-known card.
 _USUAL_SM_COUNTS = {"sm_75": 40, "sm_80": 108, "sm_86": 82, "sm_89": 128, "sm_100": 148, "sm_120": 170}

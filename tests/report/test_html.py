@@ -70,7 +70,14 @@ def test_a_regression_is_pictured_in_one_file_that_loads_nothing_else(project, t
 
 def test_users_text_stays_text(tmp_path, show):
     hostile = "t.py::t[\"'><img src=x onerror=alert(1)></title></svg><script>alert(1)</script>&lt;]"
-    times = {"median_us": 2.0, "samples_us": (2.0,), "speedup": 1.0, "ratio": 1.0, "method": hostile}
+    times = {
+        "median_us": 2.0,
+        "samples_us": (2.0,),
+        "tflop_per_s": 5e-7,
+        "speedup": 1.0,
+        "ratio": 1.0,
+        "method": hostile,
+    }
     build = BuildReport(hostile, "regressed", notes=(hostile,), sass_diff=(f"+{hostile}",), **times)
     call = CallReport(hostile, hostile, hostile, "regressed", (build,), flops=1, array_bytes=1, peaks=Peaks(1, 1, 1, 1))
     (tmp_path / "r.html").write_text(as_html(RunReport([call], True, [hostile], hostile, [hostile])))
