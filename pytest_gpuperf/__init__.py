@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from pytest_gpuperf.stats import Comparison, compare_samples
     from pytest_gpuperf.workload.arrays import InOut, Out, Scratch
     from pytest_gpuperf.workload.kernel import Kernel, Launch
+    from pytest_gpuperf.workload.tunable import Tunable
 
 __all__ = [
     "Comparison",
@@ -20,6 +21,7 @@ __all__ = [
     "Out",
     "Result",
     "Scratch",
+    "Tunable",
     "compare_samples",
 ]
 
@@ -34,6 +36,7 @@ _HOMES = {
     "Out": "workload.arrays",
     "Result": "plugin.fixture",
     "Scratch": "workload.arrays",
+    "Tunable": "workload.tunable",
     "compare_samples": "stats",
 }
 

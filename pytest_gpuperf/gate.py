@@ -1,5 +1,6 @@
 """One test's way: build under each pipeline, check numerics, race the stored binaries, give the verdict."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -8,16 +9,19 @@ from pytest_gpuperf.baselines.lookup import Found, Lookup
 from pytest_gpuperf.devices.protocol import Device
 from pytest_gpuperf.errors import CompileError, DeviceFaultError, InputError
 from pytest_gpuperf.pipelines import VENDOR
+from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.stages.build import Build, build_all, check_launchable, plan_builds
 from pytest_gpuperf.stages.check import Checker
 from pytest_gpuperf.stages.expect import expectations
+from pytest_gpuperf.stages.jobs import Workshop
 from pytest_gpuperf.stages.judge import judge, unrecorded
 from pytest_gpuperf.stages.lineup import line_up
 from pytest_gpuperf.stages.record import fresh_entry, should_record
 from pytest_gpuperf.stages.request import Request
 from pytest_gpuperf.stages.summarize import summarize, with_changes
 from pytest_gpuperf.stages.trial import Evidence, Trial
+from pytest_gpuperf.stages.tuned import Builder, with_recipe
 from pytest_gpuperf.stats import Floats
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.verdicts import BuildReport, CallReport, Peaks, Verdict, worst
@@ -32,12 +36,14 @@ class Outcome:
     outputs: dict[Output, Array | None] = field(default_factory=dict)  # None if nothing could run
     vendor_times_us: Floats | None = None
     entries: dict[str, Entry] = field(default_factory=dict)  # what an update leaves stored
+    builds: list[Build] = field(default_factory=list)  # as they were judged
+    job: Job | None = None  # of the main launches
 
 
 class Gate:
     def __init__(self, settings: Settings, lookup: Lookup, device: Device | None) -> None:
         self.settings, self.lookup, self.device = settings, lookup, device
-        self._compiler = Compiler(settings.nvcc, settings.cache_dir)
+        self.compiler = Compiler(settings.nvcc, settings.cache_dir)
         self._peaks: Peaks | None = None
         self.hardware = [device.hardware] if device else self._hardware_to_compile_for()
 
@@ -52,8 +58,10 @@ class Gate:
     def run(self, request: Request, hardware: Hardware) -> Outcome:
         device, settings = self.device, self.settings
         memory_bytes = device.memory_bytes if device else None
+        workshop = Workshop(settings, self.compiler, hardware)
         try:
-            workload, builds = build_all(request, settings, self._compiler, hardware, memory_bytes)
+            workload, jobs = workshop.jobs(request.variants, memory_bytes)
+            builds = build_all(plan_builds(request, settings), jobs)
         except CompileError as error:
             return Outcome(self._not_compiled(request, hardware, error))
         for build in builds:
@@ -61,6 +69,9 @@ class Gate:
                 check_launchable(build.program, hardware)
         expected = expectations(request, workload.outputs, will_run=device is not None)
         found = self._find_baseline(request, builds[0], hardware)
+        builds, notes = self._apply_recipe(
+            request, builds, found, Builder(workshop, workload, jobs[MAIN], request.tunable)
+        )
 
         if device is None:
             evidence, results = Evidence(line_up(builds, found, request, {})), {}
@@ -81,7 +92,7 @@ class Gate:
             hardware.name,
             worst(report.verdict for report in reports if report.gating).value,
             tuple(reports),
-            found.notes,
+            found.notes + notes,
             gpu=device.uuid if device else None,
             timed_at=evidence.timed_at,
             disturbances=evidence.disturbances,
@@ -91,12 +102,28 @@ class Gate:
             peaks=self._peaks,
         )
         outputs = {output: results.get(name) for name, output in workload.outputs.items()}
-        return Outcome(report, outputs, evidence.race.times_us.get(vendor.key) if evidence.race else None, entries)
+        vendor_times_us = evidence.race.times_us.get(vendor.key) if evidence.race else None
+        return Outcome(report, outputs, vendor_times_us, entries, [c.build for c in evidence.contestants], jobs[MAIN])
 
     def _find_baseline(self, request: Request, vendor: Build, hardware: Hardware) -> Found:
         if not self.settings.gating:
             return Found({}, same_hardware=True)
         return self.lookup.find(request.test, request.name or "", vendor.program, hardware, self.settings.against)
+
+    def _apply_recipe(
+        self, request: Request, builds: list[Build], found: Found, builder: Builder
+    ) -> tuple[list[Build], tuple[str, ...]]:
+        store, hardware, call = self.lookup.store, builder.workshop.hardware, request.name or ""
+        recipes = self.lookup.recipes(request.test, hardware, found)
+        if recipes is None:
+            return builds, ()
+        path = os.path.relpath(store.recipe_path(recipes.hardware.name, recipes.test), self.settings.root)
+        if call not in recipes.calls:
+            return builds, (f"{path} has no recipe for the call with name={request.name!r}",)
+        if self.settings.update and recipes.test != request.test and recipes.hardware == hardware:
+            for name, recipe in recipes.calls.items():  # a renamed test takes them along, as it does its baseline
+                store.save_recipe(hardware, request.test, name, recipe)
+        return with_recipe(builds, recipes.calls[call], path, request.test, builder), ()
 
     def _conclude(
         self, request: Request, hardware: Hardware, found: Found, evidence: Evidence

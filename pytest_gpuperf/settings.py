@@ -14,6 +14,14 @@ PIPELINES = ("vendor", "optimized", "specialize")
 
 
 @dataclass(frozen=True)
+class Budget:
+    """Of a search. One of the two is infinite."""
+
+    seconds: float = math.inf
+    trials: float = math.inf
+
+
+@dataclass(frozen=True)
 class Settings:
     gating: bool
     update: str | None  # "all" or "new"
@@ -33,6 +41,13 @@ class Settings:
     html: Path | None
     sass: bool
     sanitize: bool
+    tune: bool
+    tune_budget: Budget
+    tune_storage: str | Path | None  # a database's URL, or a file
+    tune_across: bool
+    tune_fast_math: bool
+    tune_controls: Path | None
+    export: Path | None
     nvcc: str | None
     cache_dir: Path
     lock_dir: Path | None
@@ -76,6 +91,17 @@ def parse_seconds(text: str) -> float:
     if not 0 < seconds < math.inf:
         raise InputError(f"{text!r} is not a time: give a positive number of seconds, such as 30")
     return seconds
+
+
+def parse_budget(text: str) -> Budget:
+    """From `60s`, `5min` or `200trials`. A bare number could be either."""
+    match = re.fullmatch(r"(.*?)\s*(s|m|min|h|trials?)", text.strip().lower())
+    number, unit = (_number(match[1]), match[2]) if match else (math.nan, "")
+    if not 0 < number < math.inf or (unit.startswith("trial") and not number.is_integer()):
+        raise InputError(f"{text!r} is not a budget: give a time such as 60s or 5min, or a count such as 200trials")
+    if unit.startswith("trial"):
+        return Budget(trials=int(number))
+    return Budget(seconds=number * {"s": 1, "h": 3600}.get(unit, 60))
 
 
 def parse_choice(text: str, choices: tuple[str, ...]) -> str:

@@ -1,7 +1,7 @@
 """The verdicts, and the records that carry them to the reports."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -30,6 +30,43 @@ BROKEN = frozenset({Verdict.WRONG, Verdict.CRASHED, Verdict.INVALID})
 
 def worst(verdicts: Iterable[str]) -> Verdict:
     return max(map(Verdict, verdicts), key=list(Verdict).index)
+
+
+def label_of(test: str, name: str | None) -> str:
+    return f"{test} ({name})" if name else test
+
+
+@dataclass(frozen=True)
+class RecipeReport:
+    path: str  # from the root directory
+    settings: dict[str, Any]
+    is_applied: bool
+    outdated: str | None = None  # what to say of one that was found for other code
+
+
+@dataclass(frozen=True)
+class TuningReport:
+    """What a search found for one call of the fixture."""
+
+    id: str
+    name: str | None
+    hardware: str
+    winner: str | None = None  # "tuned" or "vendor"; None if there was no search
+    recipe: str | None = None  # its file, from the root directory
+    settings: dict[str, Any] = field(default_factory=dict)
+    effects: dict[str, float] = field(default_factory=dict)
+    speedup: float | None = None
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    specialize_speedup: float | None = None
+    trials: dict[str, int] = field(default_factory=dict)  # by outcome
+    seconds: float = 0.0
+    shared_by: int = 1
+    notes: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return label_of(self.id, self.name)
 
 
 @dataclass(frozen=True)
@@ -80,6 +117,12 @@ class BuildReport:
     baseline_samples_us: tuple[float, ...] = ()
     sanitized: tuple[str, ...] = ()
     sass_diff: tuple[str, ...] = ()
+    recipe: RecipeReport | None = None
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "BuildReport":
+        kernels = tuple(KernelReport(**kernel) for kernel in data["kernels"])
+        return cls(**{**data, "kernels": kernels, "recipe": data["recipe"] and RecipeReport(**data["recipe"])})
 
 
 @dataclass(frozen=True)
@@ -112,7 +155,7 @@ class CallReport:
 
     @property
     def label(self) -> str:
-        return f"{self.id} ({self.name})" if self.name else self.id
+        return label_of(self.id, self.name)
 
     def unrecorded(self, *, withheld: bool = False) -> "CallReport":
         builds = (replace(b, recorded=False, withheld=withheld) if b.recorded else b for b in self.builds)
@@ -121,8 +164,5 @@ class CallReport:
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "CallReport":
         """Undo `dataclasses.asdict`, the form in which a report crosses processes."""
-        builds = tuple(
-            BuildReport(**{**build, "kernels": tuple(KernelReport(**kernel) for kernel in build["kernels"])})
-            for build in data["builds"]
-        )
+        builds = tuple(map(BuildReport.from_dict, data["builds"]))
         return cls(**{**data, "builds": builds, "peaks": data["peaks"] and Peaks(**data["peaks"])})

@@ -11,7 +11,9 @@ from support.project import Project, twice_test
 from support.trace_device import TraceDevice
 from support.trace_worker import CONFTEST
 
+import pytest_gpuperf.plugin.export
 import pytest_gpuperf.plugin.fixture
+import pytest_gpuperf.plugin.tuning
 import pytest_gpuperf.report.formats
 import pytest_gpuperf.report.html  # noqa: F401
 from pytest_gpuperf.devices import gpu as gpu_module
@@ -107,6 +109,12 @@ def gpu(project, real_gpu, monkeypatch):
 def device(request):
     """Runs a test on recorded noise, and again on a GPU if there is one."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def only_macros(monkeypatch):
+    """A space that a few trials exhaust."""
+    monkeypatch.setattr("pytest_gpuperf.stages.tuned.knobs_of", lambda job, fast_math: [])
 
 
 @pytest.fixture(params=["stand-in", pytest.param("gpu", marks=pytest.mark.gpu)])

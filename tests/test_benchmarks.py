@@ -25,7 +25,7 @@ def test_another_edition_of_a_workload_is_changed_code_with_the_same_instruction
     assert sass.listing(first, tmp_path) == sass.listing(second, tmp_path)
 
 
-@pytest.mark.parametrize("script", ["peers", "scale", "speedups", "trust"])
+@pytest.mark.parametrize("script", ["peers", "scale", "search", "shipped", "spaces", "speedups", "trust", "tuned"])
 def test_each_script_starts(script):
     command = [sys.executable, REPOSITORY / "benchmarks" / f"{script}.py", "--help"]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.startswith("usage:")

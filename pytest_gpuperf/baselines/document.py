@@ -1,32 +1,50 @@
-"""A baseline file as JSON, in whatever state people and version control have left it."""
+"""A baseline or recipe file as JSON, in whatever state people and version control have left it."""
 
 import base64
 import hashlib
 import json
 import lzma
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from pytest_gpuperf.files import decode
 
-FORMAT = 1
 # Real files take some kilobytes, and nest 8 deep. Past these limits a file is refused before it costs much.
 LARGEST_FILE_BYTES = 64 << 20
 LARGEST_BINARIES_BYTES = 256 << 20
 DEEPEST_NESTING = 16
 # xz's largest preset needs 65 MB to decompress; a header can ask for gigabytes.
 _DECOMPRESSOR_BYTES = 128 << 20
-REMEDY = "Restore it from version control, or delete it and record again with --gpuperf-update."
 _CONFLICT = re.compile(r"^(?:<{7,}|>{7,}|={7,})(?: |$)", re.MULTILINE)
 _LFS_POINTER = "version https://git-lfs.github.com/spec/"
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    format: int
+    option: str  # that writes it
+
+    @property
+    def remedy(self) -> str:
+        return f"Restore it from version control, or delete it and record again with {self.option}."
+
+
+BASELINE, RECIPES = Kind("baseline", 1, "--gpuperf-update"), Kind("recipe", 1, "--gpuperf-tune")
+REMEDY = BASELINE.remedy
 
 
 class UnreadableError(ValueError):
     """Says what is wrong with a file, and what to do."""
 
 
-def too_large(size_bytes: int) -> UnreadableError:
-    return UnreadableError(f"it takes {size_bytes:,} bytes, over the limit of {LARGEST_FILE_BYTES >> 20} MB. {REMEDY}")
+def too_large(size_bytes: int, kind: Kind = BASELINE) -> UnreadableError:
+    return UnreadableError(
+        f"it takes {size_bytes:,} bytes, over the limit of {LARGEST_FILE_BYTES >> 20} MB. {kind.remedy}"
+    )
 
 
 def _is_too_deep(document: object) -> bool:
@@ -39,25 +57,25 @@ def _is_too_deep(document: object) -> bool:
     return True
 
 
-def _why_not_json(text: str, error: ValueError) -> str:
+def _why_not_json(text: str, error: ValueError, kind: Kind) -> str:
     if not text.strip("\0 \t\n"):
-        return f"it is empty. {REMEDY}"
+        return f"it is empty. {kind.remedy}"
     if text.startswith(_LFS_POINTER):
         return "it is a Git LFS pointer, not the file itself. Fetch that with git lfs pull (in CI, check out with LFS)."
     if _CONFLICT.search(text):
         return (
             "it has merge conflict markers. Keep one side whole, with git checkout --ours or --theirs, "
-            "then run --gpuperf-update."
+            f"then run {kind.option}."
         )
     if text.lstrip().startswith("{") and text.count("{") > text.count("}") and "\n}" not in text:
-        return f"it is damaged: it was cut off after {len(text):,} characters. {REMEDY}"
-    return f"it is damaged ({error}). {REMEDY}"
+        return f"it is damaged: it was cut off after {len(text):,} characters. {kind.remedy}"
+    return f"it is damaged ({error}). {kind.remedy}"
 
 
-def parse(data: bytes) -> dict[str, Any]:
+def parse(data: bytes, kind: Kind = BASELINE) -> dict[str, Any]:
     """The document, if it is within the limits and of a format that this release reads."""
     if len(data) > LARGEST_FILE_BYTES:
-        raise too_large(len(data))
+        raise too_large(len(data), kind)
     text = decode(data)
     try:
         document = json.loads(text)
@@ -65,17 +83,30 @@ def parse(data: bytes) -> dict[str, Any]:
     except RecursionError:
         too_deep = True
     except ValueError as error:
-        raise UnreadableError(_why_not_json(text, error)) from None
+        raise UnreadableError(_why_not_json(text, error, kind)) from None
     if too_deep:
-        raise UnreadableError(f"it nests deeper than the limit of {DEEPEST_NESTING} levels. {REMEDY}")
+        raise UnreadableError(f"it nests deeper than the limit of {DEEPEST_NESTING} levels. {kind.remedy}")
     version = document.get("format") if isinstance(document, dict) else None
     if type(version) is not int or version < 1:
-        raise UnreadableError(f"it is not a baseline, as it has no format number. {REMEDY}")
-    if version > FORMAT:
+        raise UnreadableError(f"it is not a {kind.name}, as it has no format number. {kind.remedy}")
+    if version > kind.format:
         raise UnreadableError(
-            f"it has format {version}, and this release reads format {FORMAT}. Upgrade pytest-gpuperf."
+            f"it has format {version}, and this release reads format {kind.format}. Upgrade pytest-gpuperf."
         )
     return dict(document)
+
+
+@contextmanager
+def explained(kind: Kind) -> Iterator[None]:
+    """While a parsed document's fields are read."""
+    try:
+        yield
+    except UnreadableError:
+        raise
+    except KeyError as error:
+        raise UnreadableError(f"it lacks {error!s:.60}. {kind.remedy}") from None
+    except (ValueError, TypeError, AttributeError, OverflowError) as error:
+        raise UnreadableError(f"it is damaged ({error!s:.100}). {kind.remedy}") from None
 
 
 def binary_id(cubin: bytes) -> str:

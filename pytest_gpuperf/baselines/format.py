@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
 from pytest_gpuperf.baselines import document as file
-from pytest_gpuperf.baselines.document import FORMAT, REMEDY, UnreadableError, binary_id
+from pytest_gpuperf.baselines.document import BASELINE, REMEDY, UnreadableError, binary_id
 from pytest_gpuperf.workload.hardware import Hardware
 from pytest_gpuperf.workload.kernel import Dim3
 from pytest_gpuperf.workload.program import Argument, Buffer, Call, Code, Program, Role, Step
@@ -74,7 +74,7 @@ def dumps(baseline: Baseline) -> bytes:
     entries = [entry for builds in baseline.calls.values() for entry in builds.values()]
     cubins = {step.code.cubin for entry in entries for step in entry.program.steps}
     document = {
-        "format": FORMAT,
+        "format": BASELINE.format,
         "test": baseline.test,
         "hardware": asdict(baseline.hardware),
         "calls": {
@@ -92,7 +92,7 @@ def dumps(baseline: Baseline) -> bytes:
     return data
 
 
-def _get(data: dict[str, Any], key: str, kind: type[T]) -> T:
+def required(data: dict[str, Any], key: str, kind: type[T]) -> T:
     value = data[key]
     if type(value) is not kind or (isinstance(value, int) and not 0 <= value < 2**63):
         raise TypeError(f"{key} is {value!r:.40}")
@@ -100,11 +100,11 @@ def _get(data: dict[str, Any], key: str, kind: type[T]) -> T:
 
 
 def _optional(data: dict[str, Any], key: str, kind: type[T]) -> T | None:
-    return None if data[key] is None else _get(data, key, kind)
+    return None if data[key] is None else required(data, key, kind)
 
 
 def _sizes(data: dict[str, Any], key: str) -> tuple[int, ...]:
-    return tuple(_get({key: size}, key, int) for size in _get(data, key, list))
+    return tuple(required({key: size}, key, int) for size in required(data, key, list))
 
 
 def _dim3(data: dict[str, Any], key: str) -> Dim3:
@@ -115,44 +115,46 @@ def _dim3(data: dict[str, Any], key: str) -> Dim3:
 
 
 def _step(data: dict[str, Any], cubins: dict[str, bytes]) -> Step:
-    if (binary := _get(data, "binary", str)) not in cubins:
+    if (binary := required(data, "binary", str)) not in cubins:
         raise UnreadableError(f"its binary {binary:.40} is missing. {REMEDY}")
     code = Code(
-        _get(data, "kernel", str),
-        _get(data, "entry", str),
+        required(data, "kernel", str),
+        required(data, "entry", str),
         cubins[binary],
-        _get(data, "code_hash", str),
-        _get(data, "registers", int),
+        required(data, "code_hash", str),
+        required(data, "registers", int),
         _optional(data, "spill_store_bytes", int),
         _optional(data, "spill_load_bytes", int),
-        _get(data, "local_bytes", int),
-        _get(data, "shared_bytes", int),
+        required(data, "local_bytes", int),
+        required(data, "shared_bytes", int),
     )
     arguments = tuple(
-        Argument(_get(a, "parameter", str), _get(a, "array", str) if "array" in a else bytes.fromhex(a["bytes"]))
+        Argument(
+            required(a, "parameter", str), required(a, "array", str) if "array" in a else bytes.fromhex(a["bytes"])
+        )
         for a in data["arguments"]
     )
-    return Step(code, Call(_dim3(data, "grid"), _dim3(data, "block"), _get(data, "shared_mem", int), arguments))
+    return Step(code, Call(_dim3(data, "grid"), _dim3(data, "block"), required(data, "shared_mem", int), arguments))
 
 
 def _buffer(data: dict[str, Any]) -> Buffer:
     return Buffer(
-        _get(data, "name", str),
+        required(data, "name", str),
         Role(data["role"]),
         _sizes(data, "shape"),
-        _get(data, "dtype", str),
-        _get(data, "size_bytes", int),
+        required(data, "dtype", str),
+        required(data, "size_bytes", int),
         None if data["fill"] is None else bytes.fromhex(data["fill"]),
         _optional(data, "checksum", str),
     )
 
 
 def _timing(data: dict[str, Any]) -> Timing:
-    samples = tuple(map(float, _get(data, "samples_us", list)))
+    samples = tuple(map(float, required(data, "samples_us", list)))
     if not samples or not all(0 < sample < math.inf for sample in samples):
         raise ValueError("samples_us must hold positive times")
-    environment = {name: str(value) for name, value in _get(data, "environment", dict).items()}
-    return Timing(samples, _get(data, "method", str), environment)
+    environment = {name: str(value) for name, value in required(data, "environment", dict).items()}
+    return Timing(samples, required(data, "method", str), environment)
 
 
 def _entry(data: dict[str, Any], cubins: dict[str, bytes]) -> Entry:
@@ -164,30 +166,28 @@ def _entry(data: dict[str, Any], cubins: dict[str, bytes]) -> Entry:
     if not program.steps:
         raise ValueError("a build has no launches")
     timing = None if data["timing"] is None else _timing(data["timing"])
-    return Entry(program, _get(data, "cache", str), _optional(data, "toolkit", str), timing)
+    return Entry(program, required(data, "cache", str), _optional(data, "toolkit", str), timing)
 
 
 def loads(data: bytes) -> Baseline:
     """Raises UnreadableError, saying what is wrong and what to do."""
     document = file.parse(data)
-    try:
+    with file.explained(BASELINE):
         return _baseline(document)
-    except UnreadableError:
-        raise
-    except KeyError as error:
-        raise UnreadableError(f"it lacks {error!s:.60}. {REMEDY}") from None
-    except (ValueError, TypeError, AttributeError, OverflowError) as error:
-        raise UnreadableError(f"it is damaged ({error!s:.100}). {REMEDY}") from None
+
+
+def hardware_from(document: dict[str, Any]) -> Hardware:
+    card = document["hardware"]
+    if not re.fullmatch(r"sm_[0-9]{2,3}", required(card, "arch", str)):
+        raise ValueError(f"arch is {card['arch']!r:.40}")
+    return Hardware(required(card, "model", str), required(card, "arch", str), required(card, "sm_count", int))
 
 
 def _baseline(document: dict[str, Any]) -> Baseline:
-    cubins = file.unpack(_get(document, "binaries", dict))
-    card = document["hardware"]
-    if not re.fullmatch(r"sm_[0-9]{2,3}", _get(card, "arch", str)):
-        raise ValueError(f"arch is {card['arch']!r:.40}")
+    cubins = file.unpack(required(document, "binaries", dict))
     return Baseline(
-        _get(document, "test", str),
-        Hardware(_get(card, "model", str), _get(card, "arch", str), _get(card, "sm_count", int)),
+        required(document, "test", str),
+        hardware_from(document),
         {
             call: {build: _entry(entry, cubins) for build, entry in builds.items()}
             for call, builds in document["calls"].items()

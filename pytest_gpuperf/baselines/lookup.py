@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_gpuperf.baselines.format import Baseline, Entry
+from pytest_gpuperf.baselines.recipes import Recipes
 from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.workload.hardware import Hardware
 from pytest_gpuperf.workload.program import Program, Role, short_hash
@@ -16,6 +17,7 @@ class Found:
     entries: dict[str, Entry]
     same_hardware: bool  # so its times mean something here
     notes: tuple[str, ...] = ()
+    place: tuple[str, str] | None = None  # the hardware and the test whose baseline this is
 
 
 def _identity(program: Program) -> str:
@@ -66,12 +68,35 @@ class Lookup:
             if baseline is None and (baseline := self._adopt(folder, test, call, program)):
                 notes = (f"adopted the baseline of {baseline.test}, which no longer exists",)
             if baseline and call in baseline.calls:
-                return Found(baseline.calls[call], folder == hardware.name, notes)
+                return Found(baseline.calls[call], folder == hardware.name, notes, (folder, baseline.test))
             other_calls.update(baseline.calls if baseline else ())
         if other_calls:
             names = ", ".join(repr(name or None) for name in sorted(other_calls))
             return Found({}, True, (f"the baseline has no call with name={call or None!r}, only with {names}",))
         return Found({}, True, self._elsewhere(test, hardware))
+
+    def recipes(self, test: str, hardware: Hardware, found: Found) -> Recipes | None:
+        """The test's own; else those that the baseline was built with, which may be another card's or a renamed test's.
+
+        With no GPU and no card's baseline, they are those of a card of that architecture, so that their code is gated.
+        """
+        places = [(hardware.name, test)]
+        if found.place:
+            places += [(found.place[0], test), found.place]
+        if not hardware.is_gpu and (not found.place or found.place[0] == hardware.name):
+            tests = {test: None} | ({found.place[1]: None} if found.place else {})
+            places += [(folder, name) for name in tests for folder in self._recipe_folders]
+        stored = (self.store.load_recipes(*place) for place in dict.fromkeys(places))
+        return next((recipes for recipes in stored if recipes and recipes.hardware.arch == hardware.arch), None)
+
+    @cached_property
+    def _recipe_folders(self) -> list[str]:
+        return sorted({path.parent.parent.name for path in self.store.recipe_paths()})
+
+    def orphaned_recipes(self) -> dict[Path, str]:
+        """With the test that each was for."""
+        tests = {path: self.store.test_of(path) for path in self.store.recipe_paths()}
+        return {path: test for path, test in tests.items() if test is not None and self._is_gone(test)}
 
     def heirs(self) -> dict[Path, str]:
         """The orphans that a renamed test needs, having no baseline of its own on their hardware yet."""

@@ -1,10 +1,10 @@
 """Binds a stored program to today's arrays, so that it can run beside today's builds."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from pytest_gpuperf.baselines.format import Entry
-from pytest_gpuperf.workload.program import Argument, Buffer, Program, Role, Step
+from pytest_gpuperf.workload.program import Buffer, Program, Role
 
 
 @dataclass(frozen=True)
@@ -54,14 +54,6 @@ def _scratch_for(stored: Buffer, free: list[Buffer]) -> Buffer:
     return replace(stored, name=name, role=Role.SCRATCH)
 
 
-def _rebound(program: Program, bound: Mapping[str, Buffer]) -> Program:
-    def argument(old: Argument) -> Argument:
-        return replace(old, value=bound[old.value].name) if isinstance(old.value, str) else old
-
-    steps = (Step(s.code, replace(s.call, arguments=tuple(map(argument, s.call.arguments)))) for s in program.steps)
-    return Program.of(steps, {buffer.name: buffer for buffer in bound.values()})
-
-
 def plan_replay(entry: Entry, today: Program, cache: str) -> Replay:
     stored = entry.program
     if entry.cache != cache:
@@ -83,4 +75,4 @@ def plan_replay(entry: Entry, today: Program, cache: str) -> Replay:
         return Replay(entry, unreplayable=reason, same_values=same_values)
     free = [buffer for buffer in today.buffers if buffer.role is Role.SCRATCH]
     bound |= {buffer.name: _scratch_for(buffer, free) for buffer in stored.buffers if buffer.name not in bound}
-    return Replay(entry, program=_rebound(stored, bound), same_values=same_values)
+    return Replay(entry, program=stored.rebound(bound), same_values=same_values)

@@ -1,20 +1,22 @@
-"""The baselines folder: a folder for each hardware, and in it a file for each test."""
+"""The baselines folder: a folder for each hardware, and in it a file for each test, and a folder of recipes."""
 
 import hashlib
 import os
 import re
 import stat
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_gpuperf.baselines import document
+from pytest_gpuperf.baselines import document, recipes
 from pytest_gpuperf.baselines.format import Baseline, dumps, loads
+from pytest_gpuperf.baselines.recipes import Recipe, Recipes
 from pytest_gpuperf.errors import BaselineError
 from pytest_gpuperf.files import write_atomically
 from pytest_gpuperf.workload.hardware import Hardware
 
 _LONGEST_STEM = 100
+_RECIPES = "recipes"
 
 
 def readable_part(test: str) -> str:
@@ -32,22 +34,32 @@ class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
 
+    def _matching(self, pattern: str) -> list[Path]:
+        return sorted(self.root.glob(pattern))
+
     def paths(self) -> list[Path]:
-        return sorted(self.root.glob("*/*.json"))
+        return self._matching("*/*.json")
+
+    def recipe_paths(self) -> list[Path]:
+        return self._matching(f"*/{_RECIPES}/*.json")
+
+    def _kind(self, path: Path) -> document.Kind:
+        return document.RECIPES if path.parent.parent.parent == self.root else document.BASELINE
 
     def has(self, path: Path) -> bool:
         return os.path.lexists(path)  # a link that leads nowhere is no reason to record over it
 
     def _bytes(self, path: Path) -> bytes:
+        kind = self._kind(path)
         try:
             status = path.stat()
             if not stat.S_ISREG(status.st_mode):
-                raise document.UnreadableError(f"it is not a plain file. {document.REMEDY}")
+                raise document.UnreadableError(f"it is not a plain file. {kind.remedy}")
             if status.st_size > document.LARGEST_FILE_BYTES:
-                raise document.too_large(status.st_size)
+                raise document.too_large(status.st_size, kind)
             return path.read_bytes()
         except OSError as error:
-            raise document.UnreadableError(f"{error.strerror}. {document.REMEDY}") from None
+            raise document.UnreadableError(f"{error.strerror}. {kind.remedy}") from None
 
     def _write(self, path: Path, data: bytes) -> None:
         write_atomically(path, data)
@@ -66,12 +78,41 @@ class Store:
         return self.read(path) if self.has(path) else None
 
     def save(self, baseline: Baseline) -> None:
-        path = self.path(baseline.hardware.name, baseline.test)
+        self._save(self.path(baseline.hardware.name, baseline.test), lambda: dumps(baseline))
+
+    def _save(self, path: Path, data: Callable[[], bytes]) -> None:
         try:
-            self._write(path, dumps(baseline))
+            self._write(path, data())
         except (OSError, ValueError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
-            raise BaselineError(f"cannot write the baseline {path}: {reason}. The file is as it was.") from None
+            what = self._kind(path).name
+            raise BaselineError(f"cannot write the {what} {path}: {reason}. The file is as it was.") from None
+
+    def recipe_path(self, hardware: str, test: str) -> Path:
+        return self.root / hardware / _RECIPES / file_name(test)
+
+    def load_recipes(self, hardware: str, test: str) -> Recipes | None:
+        path = self.recipe_path(hardware, test)
+        try:
+            return recipes.loads(self._bytes(path)) if self.has(path) else None
+        except document.UnreadableError as error:
+            raise BaselineError(f"cannot read the recipe {path}: {error}") from None
+
+    def save_recipe(self, hardware: Hardware, test: str, call: str, recipe: Recipe) -> Path:
+        """One that is stored already is left alone, so that its figures' noise makes no diff."""
+        path, old = self.recipe_path(hardware.name, test), self.load_recipes(hardware.name, test)
+        calls = old.calls if old else {}
+        if calls.get(call) != recipe:
+            self._save(path, lambda: recipes.dumps(Recipes(test, hardware, calls | {call: recipe})))
+        return path
+
+    def receive(self, data: bytes) -> None:
+        """A file of either kind, which a Snapshot was asked to write."""
+        if "recipes" in document.parse(data):
+            sent = recipes.loads(data)
+            self._save(self.recipe_path(sent.hardware.name, sent.test), lambda: data)
+        else:
+            self.save(loads(data))
 
     def readable(self, paths: Iterable[Path]) -> Iterator[tuple[Path, Baseline]]:
         """A damaged file is its own test's failure, not every run's."""
@@ -99,10 +140,14 @@ class Store:
         names = set(map(file_name, tests))
         return [path for path in self.paths() if path.name not in names]
 
+    def take_written(self) -> list[bytes]:
+        """What is yet to reach the real folder."""
+        return []
+
     def files(self) -> dict[str, bytes | str]:
         """What a Snapshot is made of."""
         files: dict[str, bytes | str] = {}
-        for path in self.paths():
+        for path in (*self.paths(), *self.recipe_paths()):
             name = path.relative_to(self.root).as_posix()
             try:
                 files[name] = self._bytes(path)
@@ -120,8 +165,11 @@ class Snapshot(Store):
         self._files = {root / name: content for name, content in files.items()}
         self._written: list[bytes] = []
 
-    def paths(self) -> list[Path]:
-        return sorted(self._files)
+    def _matching(self, pattern: str) -> list[Path]:
+        inside = {path: path.relative_to(self.root) for path in self._files}
+        return sorted(
+            p for p, name in inside.items() if name.match(pattern) and len(name.parts) == pattern.count("/") + 1
+        )
 
     def has(self, path: Path) -> bool:
         return path in self._files

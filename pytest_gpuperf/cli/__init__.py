@@ -14,7 +14,7 @@ _PATTERN = "a part of a test's id, or a baseline's file"
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="gpuperf", description="Look at this machine, and at stored baselines.")
+    parser = argparse.ArgumentParser(prog="gpuperf", description="Look at this machine and at baselines; ship builds.")
     parser.add_argument("--version", action="version", version=metadata.version("pytest-gpuperf"))
     commands = parser.add_subparsers(dest="command", required=True)
 
@@ -39,6 +39,10 @@ def _parser() -> argparse.ArgumentParser:
     history = command("history", "a test's times through git's history")
     history.add_argument("test", help=_PATTERN)
     history.add_argument("--plot", type=Path, metavar="FILE", help="also draw them, in an .svg or .html file")
+    text = "gate the tests, then write their builds and loaders into a folder; other arguments go to pytest"
+    export = commands.add_parser("export", help=text, description=text, allow_abbrev=False)
+    export.add_argument("output", type=Path, metavar="DIR", help="the folder to write")
+    export.add_argument("rest", nargs=argparse.REMAINDER, metavar="...", help="such as a test file, or -k gemm")
     return parser
 
 
@@ -47,8 +51,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        from pytest_gpuperf.plugin.project import project_settings
+        from pytest_gpuperf.plugin.project import project_settings, run_export
 
+        if arguments.command == "export":
+            return run_export(arguments.output, arguments.rest)
         status: int = import_module(f"{__name__}.{arguments.command}").run(
             arguments, project_settings(arguments.baselines)
         )

@@ -14,6 +14,7 @@ from pytest_gpuperf.baselines.store import Store, readable_part
 from pytest_gpuperf.cli.output import complain
 from pytest_gpuperf.errors import BaselineError
 from pytest_gpuperf.report.table import duration
+from pytest_gpuperf.verdicts import label_of
 
 
 class Place(NamedTuple):
@@ -24,7 +25,7 @@ class Place(NamedTuple):
 
     @property
     def label(self) -> str:
-        return f"{self.test} ({self.call})" if self.call else self.test
+        return label_of(self.test, self.call)
 
 
 @dataclass(frozen=True)

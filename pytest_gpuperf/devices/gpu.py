@@ -1,7 +1,7 @@
 """A GPU, as the test process sees it: through a worker process that a fault or a stall can take down."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -50,8 +50,8 @@ class Gpu:
         self.uuid: str = card["uuid"]
         self.memory_bytes: int = card["memory_bytes"]
         self.environment: dict[str, str] = card["environment"]
-        self._lock = CardLock(self.uuid, settings.lock_dir if settings else None, tell)
-        with self._lock.held():
+        self.lock = CardLock(self.uuid, settings.lock_dir if settings else None, tell)
+        with self.lock.held():
             worker.ask("open", *self.opening)
 
     def worker(self) -> process.Worker:
@@ -63,7 +63,7 @@ class Gpu:
 
     @contextmanager
     def bench(self, contents: Mapping[str, Bytes], timeout_s: float) -> Iterator[Bench]:
-        with self._lock.held():
+        with self.lock.held():
             try:
                 yield _GpuBench(self, contents, timeout_s)
             except KeyboardInterrupt:
@@ -77,7 +77,7 @@ class Gpu:
     def close(self, *, at_once: bool = False) -> None:
         try:
             if self._worker.is_alive and not at_once:
-                with suppress(InputError), self._lock.held():
+                with suppress(InputError), self.lock.held():
                     self._worker.stop()
         finally:
             self._worker.stop()
@@ -85,7 +85,7 @@ class Gpu:
 
 class _GpuBench:
     def __init__(self, gpu: Gpu, contents: Mapping[str, Bytes], timeout_s: float) -> None:
-        self._gpu, self._contents, self._timeout_s = gpu, contents, timeout_s
+        self._gpu, self._contents, self.timeout_s = gpu, contents, timeout_s
         self._transfer: Transfer | None = None
         # By name and checksum. Bytes that the caller still holds are not fetched again.
         self._outputs: WeakValueDictionary[tuple[str, int], Bytes] = WeakValueDictionary()
@@ -104,7 +104,7 @@ class _GpuBench:
 
     def _ask(self, request: str, *arguments: object) -> Any:
         worker = self._gpu.worker()
-        reply = worker.ask(request, *arguments, timeout_s=self._timeout_s)
+        reply = worker.ask(request, *arguments, timeout_s=self.timeout_s)
         printed = worker.printed()
         if not self._has_printed:
             self._has_printed = True
@@ -128,7 +128,7 @@ class _GpuBench:
 
     def sanitize(self, programs: Sequence[Program]) -> list[list[Sanitized]]:
         self._make_room()
-        return sanitize(programs, self._contents, self._gpu.opening, self._timeout_s)
+        return sanitize(programs, self._contents, self._gpu.opening, self.timeout_s)
 
     def sample(self, programs: Sequence[Program], rounds: int, sampling: Sampling) -> NDArray[np.float64]:
         self._placed(programs)
@@ -143,3 +143,11 @@ class _GpuBench:
         self._make_room()
         peaks: Peaks = self._ask("peaks")
         return peaks
+
+    def forget(self, programs: Sequence[Program]) -> None:
+        if self._transfer and self._transfer.worker.is_alive:  # else they went down with it
+            with suppress(DeviceFaultError):
+                self._ask("unload", [program.key for program in programs])
+
+    def idle(self) -> AbstractContextManager[None]:
+        return self._gpu.lock.released()

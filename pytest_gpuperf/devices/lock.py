@@ -21,6 +21,7 @@ class CardLock:
     def __init__(self, uuid: str, folder: Path | None, tell: Callable[[str], object]) -> None:
         folder = folder or (_SHARED_FOLDER if os.access(_SHARED_FOLDER, os.W_OK) else Path(tempfile.gettempdir()))
         self._path, self._tell = folder / f"pytest-gpuperf-{uuid}.lock", tell
+        self._file: BinaryIO | None = None
 
     def _open(self) -> BinaryIO:
         self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -53,4 +54,17 @@ class CardLock:
                     "Choose another folder with the ini key gpuperf_lock_dir."
                 ) from None
             stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # closing would not, if the test has forked meanwhile
+            self._file = file
             yield
+
+    @contextmanager
+    def released(self) -> Iterator[None]:
+        """Within `held`. After Ctrl-C there is no more work to wait a turn for."""
+        assert self._file
+        fcntl.flock(self._file, fcntl.LOCK_UN)
+        try:
+            yield
+        except Exception:
+            self._take(self._file)
+            raise
+        self._take(self._file)

@@ -55,6 +55,8 @@ class Bench(Protocol):
     After a DeviceFaultError the bench can be used again, with its modules freshly loaded.
     """
 
+    timeout_s: float  # for each launch
+
     def observe(self, program: Program) -> Observation: ...
 
     def sanitize(self, programs: Sequence[Program]) -> list[list[Sanitized]]: ...
@@ -66,6 +68,12 @@ class Bench(Protocol):
         """Since the last call. Looking for other processes' work takes some time."""
 
     def peaks(self) -> Peaks: ...
+
+    def forget(self, programs: Sequence[Program]) -> None:
+        """They may never run again."""
+
+    def idle(self) -> AbstractContextManager[None]:
+        """Meanwhile, other runs may have the device. The arrays stay on it."""
 
 
 class Device(Protocol):

@@ -11,11 +11,12 @@ loops and memory accesses: where the copies disagree there, the thread runs them
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import product
 
-from pytest_gpuperf.pipelines.statements import AXES, Body, Statement
+from pytest_gpuperf.pipelines.statements import AXES, Body, Statement, independent_body
 from pytest_gpuperf.workload.kernel import Dim3
 
 Axes = frozenset[int]
@@ -45,6 +46,8 @@ class Merger:
                 for register in statement.written:
                     changed |= self._axes[register] != axes
                     self._axes[register] = axes
+        self._statements, self._divergent = Counter(map(self._depends_on, body.statements)), self._divergent_axes()
+        self._merged: dict[Dim3, str] = {}
 
     def _depends_on(self, statement: Statement) -> Axes:
         return frozenset().union(*(self._axes[register] for register in statement.registers))
@@ -61,35 +64,46 @@ class Merger:
         late_branches = [statement for statement in statements[min(starts, default=0) :] if statement.branch_to]
         return frozenset().union(*map(self._depends_on, late_branches))
 
-    def choices(self, fewest_blocks: int) -> list[Dim3]:
-        """The factors that are worth merging by, best first."""
-        statements, loops, divergent = self._body.statements, self._body.loops, self._divergent_axes()
-        loads = [
-            (statement, statement.loaded_bytes * _LOOP_WEIGHT ** sum(at in loop for loop in loops))
-            for at, statement in enumerate(statements)
-            if statement.loaded_bytes
+    def factors(self, offered: Sequence[int]) -> list[list[int]]:
+        """For each axis, those of `offered` by which it can be merged."""
+        return [
+            [factor for factor in offered if size % factor == 0 and (factor == 1 or axis not in self._divergent)]
+            for axis, size in enumerate(self._grid)
         ]
 
+    def allows(self, factors: Dim3) -> bool:
+        is_valid = all(factor in valid for factor, valid in zip(factors, self.factors(factors), strict=True))
+        return is_valid and _copies_of(self._statements, factors) <= _MOST_STATEMENTS
+
+    def choices(self, fewest_blocks: int) -> list[Dim3]:
+        """The factors that are worth merging by, best first."""
+        loops, loads = self._body.loops, Counter[Axes]()
+        for at, statement in enumerate(self._body.statements):
+            if size := statement.loaded_bytes:
+                loads[self._depends_on(statement)] += size * _LOOP_WEIGHT ** sum(at in loop for loop in loops)
+
         def cost(factors: Dim3) -> float:
-            loaded = sum(weight * len(self._copies(statement, factors)) for statement, weight in loads)
+            loaded = _copies_of(loads, factors)
             return float(loaded / math.prod(factors) * _GAIN_PER_DOUBLING ** math.log2(math.prod(factors)))
 
-        xs, ys, zs = (
-            [factor for factor in _FACTORS if size % factor == 0 and (factor == 1 or axis not in divergent)]
-            for axis, size in enumerate(self._grid)
-        )
+        xs, ys, zs = self.factors(_FACTORS)
         worthwhile = [
             factors
             for factors in product(xs, ys, zs)
             if math.prod(factors) <= min(_MOST_COPIES, math.prod(self._grid) // fewest_blocks)
             and cost(factors) < cost((1, 1, 1))
-            and sum(len(self._copies(statement, factors)) for statement in statements) <= _MOST_STATEMENTS
+            and self.allows(factors)
         ]
         # Among equals, prefer y: what neighbours in x share tends to be a broadcast, which is cheap anyway.
         return sorted(worthwhile, key=lambda factors: (cost(factors), factors))
 
     def merged(self, factors: Dim3) -> str:
         """The kernel, for a grid that is smaller by `factors`."""
+        if factors not in self._merged:
+            self._merged[factors] = self._write(factors)
+        return self._merged[factors]
+
+    def _write(self, factors: Dim3) -> str:
         body = self._body
         suffixes = ["", *map(_suffix, product(*map(range, factors)))]
         lines = [f".reg {kind} {prefix}{s}<{count}>;" for kind, prefix, count in body.declarations for s in suffixes]
@@ -142,6 +156,17 @@ class Merger:
                 yield "bra $L_copy_done;" if re.match(r"ret\b", statement.text) else statement.text
         yield from ("$L_copy_done:", "add.u32 %copy, %copy, 1;", f"setp.lt.u32 %parted, %copy, {math.prod(factors)};")
         yield from ("@%parted bra $L_next_copy;", "ret;")
+
+
+@lru_cache(maxsize=64)
+def merger_for(kernel: str, grid: Dim3) -> Merger | None:
+    """A search comes back to the same PTX many times."""
+    body = independent_body(kernel)
+    return Merger(body, grid) if body else None
+
+
+def _copies_of(counts: Mapping[Axes, int], factors: Dim3) -> int:
+    return sum(count * math.prod(factors[axis] for axis in axes) for axes, count in counts.items())
 
 
 def _suffix(copy: tuple[int, ...]) -> str:

@@ -7,6 +7,8 @@ so it cannot just be assigned to. No line is added, so errors and asserts keep t
 from collections.abc import Iterator, Mapping
 
 from pytest_gpuperf.pipelines.facts import Facts
+from pytest_gpuperf.pipelines.tweaks import Tweaks
+from pytest_gpuperf.toolchain.bodies import reach_of
 from pytest_gpuperf.toolchain.definitions import Definition
 from pytest_gpuperf.workload.program import ALIGNMENT_BYTES
 
@@ -23,6 +25,7 @@ template <class T> {_INLINE} T* __gpuperf_aligned(T* pointer) {{
 }}
 """
 _BITS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 8: "unsigned long long"}
+_INLINING = {"always": "always_inline", "never": "noinline"}
 
 Edit = tuple[int, int, str]  # start, length, replacement
 
@@ -63,9 +66,23 @@ def _edits(definition: Definition, facts: Facts) -> Iterator[Edit]:
     yield definition.body_at, 0, " ".join(prologue)
 
 
-def patched(text: str, facts: Mapping[Definition, Facts]) -> str:
+def _advice(text: str, definition: Definition, tweaks: Tweaks) -> Iterator[tuple[int, str]]:
+    if not (tweaks.unroll or tweaks.unroll_outer or tweaks.inline):
+        return
+    reach = reach_of(text, definition)
+    for loop in reach.loops:
+        if count := tweaks.unroll if loop.is_innermost else tweaks.unroll_outer:
+            yield loop.start, f'_Pragma("unroll {count}") '
+    if tweaks.inline:
+        yield from ((at, f" __attribute__(({_INLINING[tweaks.inline]}))") for at in reach.functions)
+
+
+def patched(text: str, facts: Mapping[Definition, Facts], tweaks: Mapping[Definition, Tweaks]) -> str:
+    """A function that several kernels call follows the tweaks of one of them."""
+    advice = dict(piece for item in tweaks.items() for piece in _advice(text, *item))
+    edits = [*(edit for item in facts.items() for edit in _edits(*item)), *((at, 0, new) for at, new in advice.items())]
     pieces, position = [_HELPERS], 0
-    for start, length, replacement in sorted(e for item in facts.items() for e in _edits(*item)):
+    for start, length, replacement in sorted(edits, key=lambda edit: edit[:2]):
         pieces += [text[position:start], replacement]
         position = start + length
     return "".join([*pieces, text[position:]])

@@ -1,7 +1,7 @@
 """What a pipeline is given, and what it hands back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from pytest_gpuperf.toolchain.compiler import Compiler
@@ -25,6 +25,13 @@ class Job:
     sites: list[Site]
     buffers: Mapping[str, Buffer]
     sm_count: int
+    _assembled: dict[int, dict[str, Code]] = field(default_factory=dict, repr=False)
+
+    def vendor_codes(self, index: int) -> dict[str, Code]:
+        """Of one unit, by the user's name."""
+        if index not in self._assembled:
+            self._assembled[index] = self.compiler.assemble(self.units[index])
+        return self._assembled[index]
 
     def program(self, codes: list[dict[str, Code]]) -> Program:
         """The launches, with the given machine code for each unit."""

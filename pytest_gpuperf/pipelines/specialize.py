@@ -1,43 +1,21 @@
 """Builds a kernel for one launch: its scalars, its geometry, and buffers that are aligned and apart."""
 
-import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from pytest_gpuperf.errors import CompileError, InputError
 from pytest_gpuperf.pipelines.facts import Facts, common_facts, facts_of, reachable_indirectly
-from pytest_gpuperf.pipelines.merge import Merger
+from pytest_gpuperf.pipelines.forms import Draft, Form
 from pytest_gpuperf.pipelines.patch import patched
 from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.read_only import with_read_only_loads
-from pytest_gpuperf.pipelines.statements import independent_body
+from pytest_gpuperf.pipelines.tweaks import Tweaks, family
 from pytest_gpuperf.toolchain.definitions import Definition
 from pytest_gpuperf.toolchain.tools import in_parallel
-from pytest_gpuperf.toolchain.units import PtxUnit, Signature, SourceUnit
-from pytest_gpuperf.workload.hardware import SM_REGISTERS, block_registers
+from pytest_gpuperf.toolchain.units import PtxUnit, SourceUnit, Unit
 from pytest_gpuperf.workload.kernel import Dim3
 from pytest_gpuperf.workload.program import Code
-
-# Left alone, ptxas squeezes a simple kernel into 32 registers to fit the most threads, and so keeps
-# few loads in flight. Half the threads with twice the registers hide more latency.
-_REGISTERS, _MERGED_REGISTERS = 64, 128
-_MOST_RESIDENT_BLOCKS = 16  # every architecture holds this many
-# After merging, each SM still needs this much work, or idle SMs cost more than the loads saved.
-_FEWEST_BLOCKS_PER_SM, _FEWEST_THREADS_PER_SM = 3, 768
-_MERGES_TRIED = 3
-
-
-class _NotApplicableError(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class _Form:
-    """One way to finish a kernel."""
-
-    ptx: str
-    grid: Dim3 | None = None  # if it differs from the launch's
 
 
 @dataclass(frozen=True)
@@ -47,16 +25,26 @@ class _Built:
     fallback: str | None = None
 
 
+def first_error(error: Exception) -> str:
+    found = re.search(r"^.*\b(error|fatal)\b.*$", str(error), re.MULTILINE)
+    return found[0] if found else str(error)
+
+
+def why_not_specializable(unit: Unit) -> str | None:
+    if not isinstance(unit, SourceUnit):
+        return "there is no C++ source to specialize"
+    unknown = next((name for name, signature in unit.kernels.items() if not signature.definitions), None)
+    return unknown and f"the definition of {unknown} was not recognised in the source"
+
+
 @dataclass(frozen=True)
 class Specialize:
-    """Each kind of fact is a switch, since any of them can also cost speed."""
+    """As it stands, it hands back the vendor's code for a file that it cannot build. Once tweaked, it raises."""
 
-    scalars: bool = True
-    geometry: bool = True
-    launch_bounds: bool = True
-    alignment: bool = True
-    no_alias: bool = True
-    merge_blocks: bool = True
+    tweaks: tuple[tuple[str, Tweaks], ...] = ()  # by the kernel's family
+    nvcc_options: tuple[str, ...] = ()
+    ptxas_options: tuple[str, ...] = ()
+    controls: bytes | None = None
 
     def build(self, job: Job) -> Product:
         built = in_parallel(lambda index: self._build_unit(job, index), range(len(job.units)))
@@ -67,75 +55,72 @@ class Specialize:
         reasons = "; ".join(unit.fallback for unit in built if unit.fallback)
         return Product(replace(job, sites=sites).program([unit.codes for unit in built]), reasons or None)
 
+    def _tweaks(self, kernel: str) -> Tweaks:
+        return dict(self.tweaks).get(family(kernel), Tweaks())
+
     def _build_unit(self, job: Job, index: int) -> _Built:
         unit = job.units[index]
-        vendor = job.compiler.assemble(unit)
-        try:
-            if not isinstance(unit, SourceUnit):
-                raise _NotApplicableError("there is no C++ source to specialize")
-            facts = self._facts(job, index, unit)
-            rewritten = job.compiler.rewritten(unit, patched(unit.source.text, facts))
-            forms = {
-                name: self._forms(rewritten, signature, facts[signature.definitions[0]], vendor[name], job.sm_count)
-                for name, signature in rewritten.kernels.items()
-            }
-            return _first_that_fit(job, rewritten, forms, vendor)
-        except _NotApplicableError as error:
-            reason = str(error)
-        except (CompileError, InputError) as error:
-            first_error = re.search(r"^.*\b(error|fatal)\b.*$", str(error), re.MULTILINE)
-            reason = f"the specialized copy does not compile: {first_error[0] if first_error else error}"
+        vendor, reason = job.vendor_codes(index), why_not_specializable(unit)
+        is_tweaked = replace(self, tweaks=()) != Specialize() or any(self._tweaks(k) != Tweaks() for k in unit.kernels)
+        if isinstance(unit, PtxUnit) and (is_tweaked or not reason):
+            try:
+                drafted, drafts = self.drafts(job, index, unit)
+                forms = {name: draft.forms(self._tweaks(name)) for name, draft in drafts.items()}
+                flags = replace(drafted.flags.with_options(self.ptxas_options), controls=self.controls)
+                return _first_that_fit(job, replace(drafted, flags=flags), forms, vendor)
+            except (CompileError, InputError) as error:
+                if is_tweaked:
+                    raise
+                reason = f"the specialized copy does not compile: {first_error(error)}"
         return _Built(vendor, {}, f"{unit.path.name}: {reason}")
 
-    def _facts(self, job: Job, index: int, unit: SourceUnit) -> dict[Definition, Facts]:
-        """By definition, not by kernel: a template's instantiations share theirs."""
-        launches, indirect = defaultdict(list), reachable_indirectly(job)
-        for site in dict.fromkeys(site for site in job.sites if site.unit == index):
-            signature = unit.kernels[site.kernel]
-            if not signature.definitions:
-                raise _NotApplicableError(f"the definition of {site.kernel} was not recognised in the source")
-            for definition in signature.definitions:
-                launches[definition].append(facts_of(site.call, signature, unit.ptx, job.buffers, indirect))
-        # Launch bounds would override the user's register limit.
-        capped = any("maxrregcount" in option for option in unit.flags.others)
-        return {definition: self._chosen(common_facts(facts), capped) for definition, facts in launches.items()}
-
-    def _chosen(self, facts: Facts, registers_capped: bool) -> Facts:
-        return Facts(
-            facts.grid if self.geometry else None,
-            facts.block if self.geometry else None,
-            facts.max_threads if self.launch_bounds and not registers_capped else None,
-            facts.constants if self.scalars else frozenset(),
-            facts.aligned if self.alignment else frozenset(),
-            facts.unaliased if self.no_alias else frozenset(),
-            facts.read_only if self.no_alias else frozenset(),
+    def drafts(self, job: Job, index: int, unit: PtxUnit) -> tuple[PtxUnit, dict[str, Draft]]:
+        """With no definitions to patch, the kernels stay as they are."""
+        if not isinstance(unit, SourceUnit) or why_not_specializable(unit):
+            texts = {name: unit.ptx.text(signature.entry) for name, signature in unit.kernels.items()}
+            return unit, {name: Draft(text, None, None, 0, job.sm_count) for name, text in texts.items()}
+        known, vendor = _facts(job, index, unit), job.vendor_codes(index)
+        tweaks = {d: self._tweaks(name) for name, signature in unit.kernels.items() for d in signature.definitions}
+        told = {definition: _chosen(facts, tweaks[definition]) for definition, facts in known.items()}
+        rewritten = job.compiler.rewritten(
+            replace(unit, flags=unit.flags.with_options(self.nvcc_options)), patched(unit.source.text, told, tweaks)
         )
-
-    def _forms(self, unit: PtxUnit, signature: Signature, facts: Facts, vendor: Code, sm_count: int) -> list[_Form]:
-        """From the boldest to the plainest."""
-        pointers = {position for position, parameter in enumerate(signature.parameters) if parameter.may_point}
-        ptx = with_read_only_loads(unit.ptx.text(signature.entry), signature.entry, pointers, facts.read_only)
-        grid, threads = facts.grid, facts.max_threads
-        if not grid or not threads:
-            return [_Form(ptx)]
-
-        def for_resident_blocks(kernel: str, blocks: Dim3, registers: int) -> str:
-            """No SM needs room for more blocks than the grid gives it."""
-            fitting = SM_REGISTERS // block_registers(max(registers, vendor.registers), threads)
-            resident = max(1, min(math.ceil(math.prod(blocks) / sm_count), fitting, _MOST_RESIDENT_BLOCKS))
-            return kernel.replace(".maxntid", f".minnctapersm {resident}\n.maxntid", 1)
-
-        forms = []
-        if self.merge_blocks and (body := independent_body(ptx)):
-            merger = Merger(body, grid)
-            fewest_blocks = sm_count * max(_FEWEST_BLOCKS_PER_SM, _FEWEST_THREADS_PER_SM // threads)
-            for x, y, z in merger.choices(fewest_blocks)[:_MERGES_TRIED]:
-                smaller = grid[0] // x, grid[1] // y, grid[2] // z
-                forms.append(_Form(for_resident_blocks(merger.merged((x, y, z)), smaller, _MERGED_REGISTERS), smaller))
-        return [*forms, _Form(for_resident_blocks(ptx, grid, _REGISTERS)), _Form(ptx)]
+        drafts = {}
+        for name, signature in rewritten.kernels.items():
+            entry, definition = signature.entry, signature.definitions[0]
+            pointers = {position for position, parameter in enumerate(signature.parameters) if parameter.may_point}
+            ptx = with_read_only_loads(rewritten.ptx.text(entry), entry, pointers, told[definition].read_only)
+            facts = known[definition]
+            drafts[name] = Draft(ptx, facts.grid, facts.max_threads, vendor[name].registers, job.sm_count)
+        return rewritten, drafts
 
 
-def _first_that_fit(job: Job, unit: PtxUnit, forms: dict[str, list[_Form]], vendor: dict[str, Code]) -> _Built:
+def _facts(job: Job, index: int, unit: SourceUnit) -> dict[Definition, Facts]:
+    """By definition, not by kernel: a template's instantiations share theirs."""
+    launches, indirect = defaultdict(list), reachable_indirectly(job)
+    for site in dict.fromkeys(site for site in job.sites if site.unit == index):
+        signature = unit.kernels[site.kernel]
+        for definition in signature.definitions:
+            launches[definition].append(facts_of(site.call, signature, unit.ptx, job.buffers, indirect))
+    common = {definition: common_facts(facts) for definition, facts in launches.items()}
+    if unit.flags.mentions("maxrregcount"):  # which launch bounds would override
+        return {definition: replace(facts, max_threads=None) for definition, facts in common.items()}
+    return common
+
+
+def _chosen(facts: Facts, tweaks: Tweaks) -> Facts:
+    return Facts(
+        facts.grid if tweaks.geometry else None,
+        facts.block if tweaks.geometry else None,
+        facts.max_threads if tweaks.launch_bounds else None,
+        facts.constants if tweaks.scalars else frozenset(),
+        facts.aligned if tweaks.alignment else frozenset(),
+        facts.unaliased if tweaks.no_alias else frozenset(),
+        facts.read_only if tweaks.no_alias else frozenset(),
+    )
+
+
+def _first_that_fit(job: Job, unit: PtxUnit, forms: dict[str, list[Form]], vendor: dict[str, Code]) -> _Built:
     """For each kernel, the first form that spills no more than the vendor's build, else the last."""
     while True:
         ptx = unit.ptx

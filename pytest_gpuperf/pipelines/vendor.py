@@ -9,4 +9,4 @@ from pytest_gpuperf.toolchain.tools import in_parallel
 @dataclass(frozen=True)
 class Vendor:
     def build(self, job: Job) -> Product:
-        return Product(job.program(in_parallel(job.compiler.assemble, job.units)))
+        return Product(job.program(in_parallel(job.vendor_codes, range(len(job.units)))))

@@ -1,9 +1,10 @@
 """The object that tests get as `gpuperf`, and what calling it returns."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pytest
@@ -19,6 +20,10 @@ from pytest_gpuperf.stages.request import Launches, Request, all_variants, posit
 from pytest_gpuperf.stats import call_alpha
 from pytest_gpuperf.verdicts import BuildReport, worst
 from pytest_gpuperf.workload.arrays import Array, Output
+from pytest_gpuperf.workload.tunable import Tunable
+
+if TYPE_CHECKING:
+    from pytest_gpuperf.plugin.tuning import Tuning
 
 Reference = ArrayLike | Mapping[Output, ArrayLike]
 Limit = float | Mapping[Output, float]
@@ -54,8 +59,10 @@ class Result:
 
 
 class Gpuperf:
-    def __init__(self, request: pytest.FixtureRequest, gate: Gate, ledger: Ledger, tests: int) -> None:
-        self._request, self._gate, self._ledger, self._tests = request, gate, ledger, tests
+    def __init__(
+        self, request: pytest.FixtureRequest, gate: Gate, ledger: Ledger, tests: int, tuning: "Tuning | None"
+    ) -> None:
+        self._request, self._gate, self._ledger, self._tests, self._tuning = request, gate, ledger, tests, tuning
         self._has_shared_samples = False
         self.rng = np.random.default_rng(_SEED)
         hardware = gate.hardware[0]
@@ -63,7 +70,7 @@ class Gpuperf:
 
     def __call__(
         self,
-        launches: Launches,
+        launches: Launches | Tunable,
         /,
         *,
         name: str | None = None,
@@ -86,7 +93,7 @@ class Gpuperf:
             self._ledger.test,
             name,
             all_variants(launches, variants),
-            reference,
+            functools.cache(reference) if self._tuning and callable(reference) else reference,
             rtol,
             atol,
             self._gate.settings.threshold if threshold is None else parse_threshold(threshold),
@@ -95,7 +102,10 @@ class Gpuperf:
             positive(flops, "flops"),
             positive(bytes_moved, "bytes_moved"),
             call_alpha(self._tests, len(self._ledger.names)),
+            launches if isinstance(launches, Tunable) else None,
         )
+        if self._tuning:
+            self._tuning.take(self._request.node, request)
         outcomes = []
         for hardware in self._gate.hardware:
             outcomes.append(self._gate.run(request, hardware))

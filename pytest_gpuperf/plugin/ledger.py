@@ -1,8 +1,8 @@
 """One test's calls of the fixture, held until it is known whether the test passed."""
 
 from pytest_gpuperf.baselines.format import Baseline, Calls
-from pytest_gpuperf.baselines.store import Snapshot
 from pytest_gpuperf.gate import Gate, Outcome
+from pytest_gpuperf.shipping.launches import Data, launches_to_ship
 from pytest_gpuperf.verdicts import CallReport, Verdict
 from pytest_gpuperf.workload.hardware import Hardware
 
@@ -15,10 +15,13 @@ class Ledger:
         self.skipped_for_output = False
         self._to_store: dict[Hardware, Calls] = {}
         self._stored = False
+        self.to_ship: list[Data] = []
 
     def add(self, hardware: Hardware, outcome: Outcome) -> None:
         self.reports.append(outcome.report)
         self._to_store.setdefault(hardware, {})[outcome.report.name or ""] = outcome.entries
+        if self._gate.settings.export and outcome.job and not any(build.failed for build in outcome.report.builds):
+            self.to_ship += launches_to_ship(outcome.report, outcome.builds, outcome.job, hardware.arch)
 
     def add_invalid(self, message: str) -> None:
         self.reports.append(
@@ -42,11 +45,6 @@ class Ledger:
             if new.calls and new != old:
                 store.save(new)
         self._stored = True
-
-    def to_send(self) -> list[str]:
-        """What was stored, if the baselines are on another machine."""
-        store = self._gate.lookup.store
-        return [data.decode() for data in store.take_written()] if isinstance(store, Snapshot) else []
 
     def final_reports(self) -> list[CallReport]:
         return self.reports if self._stored else [report.unrecorded() for report in self.reports]

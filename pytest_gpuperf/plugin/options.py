@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,9 +11,11 @@ import pytest
 
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.settings import (
+    Budget,
     Settings,
     default_cache_dir,
     parse_archs,
+    parse_budget,
     parse_choice,
     parse_defines,
     parse_pipelines,
@@ -30,6 +32,9 @@ _FLAGS = {
     "changed": "do not time builds whose code is unchanged",
     "sass": "show how the machine code of each changed build differs from its baseline's",
     "sanitize": "also run each build under compute-sanitizer's memcheck and racecheck",
+    "tune": "search for each test's fastest build, and store it as a recipe",
+    "tune-across": "search for one recipe for all of a test's parameters",
+    "tune-fast-math": "let the search try options that change results, within the test's tolerance",
 }
 _VALUES = {
     "baselines": ("DIR", "where baselines are stored (default: baselines under the root directory)"),
@@ -43,9 +48,13 @@ _VALUES = {
     "json": ("PATH", "write a JSON report"),
     "md": ("PATH", "write a Markdown report"),
     "html": ("PATH", "write an HTML report with charts"),
+    "tune-budget": ("60s|200trials", "how long each search goes on (default: 60s)"),
+    "tune-storage": ("URL|PATH", "the Optuna database or journal file for the trials (default: in the cache)"),
+    "tune-controls": ("PATH", "a ptxas controls file for the search to try"),
+    "export": ("DIR", "if the gate passes, write the builds and their loaders there"),
 }
-PATH_OPTIONS = ("--gpuperf-baselines", "--gpuperf-json", "--gpuperf-md", "--gpuperf-html")
-MODE_FLAGS = (
+PATH_OPTIONS = tuple(f"--gpuperf-{name}" for name, (metavar, _) in _VALUES.items() if metavar.endswith(("DIR", "PATH")))
+_MODE_FLAGS = (
     "--gpuperf",
     "--gpuperf-update",
     "--gpuperf-update=all",
@@ -54,8 +63,19 @@ MODE_FLAGS = (
 )
 
 
+def without_modes(arguments: Iterable[str]) -> list[str]:
+    """A command line, fit to be run again in another mode."""
+    kept, words = [], iter(arguments)
+    for word in words:
+        if not word.startswith("--gpuperf-tune"):
+            kept += [word] * (word not in _MODE_FLAGS)
+        elif word.removeprefix("--gpuperf-") in _VALUES:
+            next(words, None)
+    return kept
+
+
 def _key(name: str) -> str:
-    return f"gpuperf_{name}".rstrip("_")
+    return f"gpuperf_{name}".replace("-", "_").rstrip("_")
 
 
 def _flag(name: str) -> str:
@@ -142,11 +162,33 @@ def _update_mode(text: str) -> str | None:
     return {"true": "all", "false": None}.get(mode, mode)
 
 
+def _storage(reader: _Reader) -> str | Path | None:
+    text = reader.value("tune-storage", str, "")
+    return text if "://" in text else reader.path("tune-storage", is_folder=False)
+
+
+def _check_tuning(config: pytest.Config, settings: Settings) -> None:
+    given = [name for name in (*_FLAGS, *_VALUES) if name.startswith("tune-") and config.getoption(_key(name))]
+    if given and not settings.tune:
+        raise pytest.UsageError(f"{_flag(given[0])} has no effect without --gpuperf-tune")
+    if settings.tune and settings.tune_controls and not settings.tune_controls.exists():
+        raise pytest.UsageError(f"--gpuperf-tune-controls: there is no file {settings.tune_controls}")
+    if settings.tune and settings.tune_across:
+        if config.getoption("dist", "no") not in ("no", "each"):
+            raise pytest.UsageError("--gpuperf-tune-across needs all of a test's parameters in one process: give -n0")
+        if settings.update or settings.export:
+            raise pytest.UsageError(
+                "--gpuperf-tune-across finds a recipe only after the test's parameters have been judged: "
+                "record or export it in a run of its own"
+            )
+
+
 def read(config: pytest.Config) -> Settings:
     reader = _Reader(config)
     update, prune = reader.value("update", _update_mode, None), reader.flag("prune")
-    return Settings(
-        gating=reader.flag("") or bool(update) or prune,
+    tune, export = reader.flag("tune"), reader.path("export", is_folder=True)
+    settings = Settings(
+        gating=reader.flag("") or bool(update) or prune or tune or bool(export),
         update=update,
         prune=prune,
         baselines=reader.path("baselines", is_folder=True) or config.rootpath / "baselines",
@@ -164,6 +206,13 @@ def read(config: pytest.Config) -> Settings:
         html=reader.path("html", is_folder=False),
         sass=reader.flag("sass"),
         sanitize=reader.flag("sanitize"),
+        tune=tune,
+        tune_budget=reader.value("tune-budget", parse_budget, Budget(seconds=60)),
+        tune_storage=_storage(reader),
+        tune_across=reader.flag("tune-across"),
+        tune_fast_math=reader.flag("tune-fast-math"),
+        tune_controls=reader.path("tune-controls", is_folder=False),
+        export=export,
         nvcc=reader.value("nvcc", reader.program, None),
         cache_dir=reader.path("cache_dir", is_folder=True) or default_cache_dir(),
         lock_dir=reader.path("lock_dir", is_folder=True),
@@ -173,3 +222,5 @@ def read(config: pytest.Config) -> Settings:
         root=config.rootpath,
         options_dir=reader.ini_dir,
     )
+    _check_tuning(config, settings)
+    return settings

@@ -1,4 +1,4 @@
-"""The settings of the project in the current folder, for the `gpuperf` command."""
+"""The project in the current folder, for the `gpuperf` command."""
 
 from pathlib import Path
 
@@ -23,6 +23,11 @@ class _Reader:
     def pytest_cmdline_main(self, config: pytest.Config) -> int:
         self.settings = options.read(config)
         return 0
+
+
+def run_export(folder: Path, arguments: list[str]) -> int:
+    """Today's source is built and gated afresh: a baseline may hold older code that was as fast."""
+    return int(pytest.main([f"--gpuperf-export={folder}", *arguments]))
 
 
 def project_settings(baselines: Path | None) -> Settings:

@@ -1,21 +1,22 @@
 """The end of a run: orphaned baselines, the report files and the terminal summary."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_gpuperf.errors import BaselineError
+from pytest_gpuperf.errors import BaselineError, InputError
 from pytest_gpuperf.files import remove_abandoned, write_atomically
 from pytest_gpuperf.plugin.distribution import Controller
-from pytest_gpuperf.plugin.options import MODE_FLAGS, PATH_OPTIONS
+from pytest_gpuperf.plugin.options import PATH_OPTIONS, without_modes
 from pytest_gpuperf.plugin.session import Session
-from pytest_gpuperf.verdicts import CallReport
+from pytest_gpuperf.verdicts import CallReport, TuningReport
 
 if TYPE_CHECKING:
+    from pytest_gpuperf.plugin.export import Export
     from pytest_gpuperf.report.summary import RunReport
 
 _RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
@@ -26,9 +27,16 @@ class Reporting:
         self._config, self._session, self._settings = config, session, session.settings
         self._controller = controller
         self._arrived: list[tuple[int, CallReport]] = []
+        self._searches: list[TuningReport] = []
         self._write_failed = False
         self._never_started: list[str] = []  # files that were not collected, and tests whose set-up failed
         self._remarks = dict.fromkeys(self._root_warnings())  # each once, in order
+        self._export: Export | None = None
+        if self._settings.export:
+            from pytest_gpuperf.plugin import export
+
+            self._export = export.Export(self._settings.export)
+            config.pluginmanager.register(self._export, "gpuperf-export")
 
     def _shown(self, path: Path) -> str:
         return os.path.relpath(path, self._config.invocation_params.dir)
@@ -51,21 +59,21 @@ class Reporting:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed and report.when == "setup":
             self._never_started.append(report.nodeid)
+        self._searches += [TuningReport(**search) for search in getattr(report, "gpuperf_tuning", ())]
+        is_stored = self._store(getattr(report, "gpuperf_files", ()))
         if data := getattr(report, "gpuperf", None):
             calls = list(map(CallReport.from_dict, data["calls"]))
-            if data["baselines"] and not self._store(data["baselines"]):
+            if not is_stored:
                 calls = [call.unrecorded() for call in calls]
             self._arrived += [(data["position"], call) for call in calls]
             if data["no_gpu"]:
                 self._remarks[data["no_gpu"]] = None
 
-    def _store(self, baselines: list[str]) -> bool:
+    def _store(self, files: Sequence[str]) -> bool:
         """Those that a worker on another machine has recorded."""
-        from pytest_gpuperf.baselines.format import loads
-
         try:
-            for text in baselines:
-                self._session.lookup.store.save(loads(text.encode()))
+            for text in files:
+                self._session.lookup.store.receive(text.encode())
         except (BaselineError, ValueError) as error:
             self._remarks[f"ERROR: {error}"], self._write_failed = None, True
             return False
@@ -79,10 +87,16 @@ class Reporting:
     def _report(self) -> "RunReport":
         from pytest_gpuperf.report.summary import RunReport
 
-        arguments = [str(word) for word in self._config.invocation_params.args if word not in MODE_FLAGS]
+        arguments = without_modes(map(str, self._config.invocation_params.args))
         baselines = self._shown(self._settings.baselines)
         return RunReport(
-            self._calls, self._settings.gating, arguments, baselines, list(self._remarks), self._settings.sass
+            self._calls,
+            self._settings.gating,
+            arguments,
+            baselines,
+            list(self._remarks),
+            self._settings.sass,
+            self._searches,
         )
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
@@ -93,9 +107,10 @@ class Reporting:
                 self._handle_orphans(
                     ran_all=not (session.shouldfail or session.shouldstop or self._controller.lost_a_worker)
                 )
-            if self._settings.update:
-                for folder in self._settings.baselines.glob("*/"):
+            if self._settings.update or self._settings.tune:
+                for folder in self._settings.baselines.glob("**/"):
                     remove_abandoned(folder)
+            self._write_export(has_passed=exitstatus == pytest.ExitCode.OK)
             self._write_files()
         except OSError as error:
             self._remarks[f"ERROR: cannot write {error.filename}: {error.strerror}"], self._write_failed = None, True
@@ -113,17 +128,31 @@ class Reporting:
         # A test that failed before its baseline was looked for may be a renamed one.
         unknown = self._never_started + [call.id for call in self._calls if call.id not in lookup.looked_up]
         heirs = lookup.heirs()
-        for path, orphan in lookup.orphans.items():
+        # A recipe has the name of its test's baseline, and goes when that does.
+        heirs |= {
+            path: heir for path in lookup.orphaned_recipes() for kept, heir in heirs.items() if kept.name == path.name
+        }
+        for path, test in (
+            {p: orphan.test for p, orphan in lookup.orphans.items()} | lookup.orphaned_recipes()
+        ).items():
             if path in heirs:
                 remark = f"{self._shown(path)} now serves {heirs[path]}, until an update on that hardware"
             elif self._settings.prune and unknown:
                 remark = f"Nothing was pruned: {unknown[0]} failed before it could claim a baseline"
             elif self._settings.prune and ran_all:
                 path.unlink()
-                remark = f"Removed {self._shown(path)}: {orphan.test} no longer exists"
+                remark = f"Removed {self._shown(path)}: {test} no longer exists"
             else:
-                remark = f"{orphan.test} no longer exists; --gpuperf-prune removes {self._shown(path)}"
+                remark = f"{test} no longer exists; --gpuperf-prune removes {self._shown(path)}"
             self._remarks[remark] = None
+
+    def _write_export(self, *, has_passed: bool) -> None:
+        if self._export:
+            try:
+                said = self._export.write(self._shown(self._export.folder), has_passed=has_passed)
+            except InputError as error:
+                said, self._write_failed = [f"ERROR: {error}"], True
+            self._remarks |= dict.fromkeys(said)
 
     def _write_files(self) -> None:
         settings = self._settings

@@ -13,6 +13,7 @@ import pytest
 from pytest_gpuperf.errors import CompilerMissingError, GpuperfError, InputError, NoGpuError
 from pytest_gpuperf.plugin.collection import POSITION, TEST_ID, Collection
 from pytest_gpuperf.plugin.distribution import Assignment, is_worker
+from pytest_gpuperf.plugin.progress import Progress
 from pytest_gpuperf.settings import Settings
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from pytest_gpuperf.gate import Gate
     from pytest_gpuperf.plugin.fixture import Gpuperf
     from pytest_gpuperf.plugin.ledger import Ledger
+    from pytest_gpuperf.plugin.tuning import Tuning
 
 _LEDGER: "pytest.StashKey[Ledger]" = pytest.StashKey()
 
@@ -36,6 +38,7 @@ class Session:
         self._was_interrupted = False
         self._usage_error: str | None = None
         self._stderr: TextIO | None = None
+        self._tuning: Tuning | None = None
         self.runs_elsewhere = False  # whether any worker is on another machine
 
     @cached_property
@@ -50,6 +53,13 @@ class Session:
     @property
     def _distributes(self) -> bool:
         return self._config.pluginmanager.has_plugin("dsession")
+
+    @property
+    def _needs_gpu(self) -> str | None:
+        """The option that does."""
+        if self.settings.device == "gpu":
+            return "--gpuperf-device=gpu"
+        return "--gpuperf-tune" if self.settings.tune else None
 
     def pytest_sessionstart(self) -> None:
         """A GPU's worker takes a second to start, which can pass while the tests are collected."""
@@ -79,6 +89,8 @@ class Session:
         from pytest_gpuperf.devices import gpu
 
         if self.settings.device == "cpu":
+            if self.settings.tune:
+                raise pytest.UsageError("--gpuperf-tune times builds, which --gpuperf-device=cpu cannot")
             return None
         if self._started and self._started.is_stale:
             self._stop_unused_worker()
@@ -86,8 +98,8 @@ class Session:
         try:
             device = gpu.open_gpu(self.settings, self._assignment.slot, started, self._tell)
         except NoGpuError as error:
-            if self.settings.device == "gpu":
-                raise pytest.UsageError(f"--gpuperf-device=gpu, but no GPU can be used: {error}") from None
+            if self._needs_gpu:
+                raise pytest.UsageError(f"{self._needs_gpu}, but no GPU can be used: {error}") from None
             self._no_gpu_reason = str(error)
             return None
         except InputError as error:
@@ -126,14 +138,19 @@ class Session:
         ledger = request.node.stash[_LEDGER] = Ledger(
             request.node.stash.get(TEST_ID, request.node.nodeid), gate, no_gpu
         )
-        return Gpuperf(request, gate, ledger, max(1, self.collection.selected) * self._assignment.copies)
+        if self.settings.tune and gate.device and not self._tuning:
+            from pytest_gpuperf.plugin.tuning import Tuning
+
+            progress = Progress(self._stderr, is_alone=not is_worker(self._config))
+            self._tuning = Tuning(gate, gate.device, progress, request.session.items)
+        return Gpuperf(request, gate, ledger, max(1, self.collection.selected) * self._assignment.copies, self._tuning)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
         """A device or a baseline that was asked for and is not there ends the run before any test."""
         if self._config.getoption("collectonly") or is_worker(self._config) or self.runs_elsewhere:
             return
-        if (self.collection.selected or self._distributes) and (self.settings.device == "gpu" or self.settings.against):
+        if (self.collection.selected or self._distributes) and (self._needs_gpu or self.settings.against):
             device = self.gate.device
             if device and self._distributes:
                 device.close()
@@ -166,6 +183,16 @@ class Session:
             return
         raise failure
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
+        """This also comes for a last parameter that was skipped."""
+        yield
+        try:
+            return self._tuning.after(item) if self._tuning else None
+        except GpuperfError as error:
+            failure = self._plain_failure(item, error)
+        raise failure
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._has_failed |= report.failed
 
@@ -182,6 +209,10 @@ class Session:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        if call.when == "teardown" and self._tuning:
+            vars(report)["gpuperf_tuning"] = list(map(asdict, self._tuning.take_reports()))
+        if call.when == "teardown" and self.settings.gating:
+            vars(report)["gpuperf_files"] = [data.decode() for data in self.lookup.store.take_written()]
         if call.when == "teardown" and (ledger := item.stash.get(_LEDGER, None)):
             del item.stash[_LEDGER]
             # As plain data on the report, so that it also arrives from a pytest-xdist worker.
@@ -189,6 +220,6 @@ class Session:
                 "calls": list(map(asdict, ledger.final_reports())),
                 "no_gpu": ledger.no_gpu,
                 "position": item.stash.get(POSITION, 0),
-                "baselines": ledger.to_send(),
+                "to_ship": ledger.to_ship,
             }
         return report

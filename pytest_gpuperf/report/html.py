@@ -8,7 +8,8 @@ from pytest_gpuperf.report import charts
 from pytest_gpuperf.report.markup import Markup, page, tag
 from pytest_gpuperf.report.summary import RunReport, last_line, toolkit_warnings
 from pytest_gpuperf.report.table import by_hardware, notes, table
-from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, BuildReport, CallReport
+from pytest_gpuperf.report.tuning import tuning_blocks, tuning_table
+from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, BuildReport, CallReport, TuningReport
 
 Numbered = Sequence[tuple[int, CallReport]]
 
@@ -44,6 +45,18 @@ def _table(calls: Numbered) -> Markup:
             )
         )
     return tag("div", tag("table", *lines), class_="scroll")
+
+
+def _searches(searches: Sequence[TuningReport]) -> Iterator[Markup]:
+    if not searches:
+        return
+    headers, rows, alignments = tuning_table(searches)
+    lines = [
+        tag("tr", *(tag(kind, cell, class_=side) for cell, side in zip(cells, alignments, strict=True)))
+        for kind, cells in (("th", headers), *(("td", row) for row in rows))
+    ]
+    yield tag("div", tag("table", *lines), class_="scroll")
+    yield from (tag("pre", "\n".join(block)) for block in tuning_blocks(searches))
 
 
 def _comparisons(calls: Sequence[CallReport]) -> Iterator[Markup]:
@@ -126,6 +139,7 @@ def as_html(run: RunReport) -> str:
             tag("h2", hardware),
             _table(numbered),
             *starmap(_details, failing),
+            *_searches(run.searches_on(hardware)),
             tag("div", *_comparisons(calls), *_ceilings(calls), class_="charts"),
             *(_details(number, call) for number, call in numbered if _tone(call.verdict) != "bad"),
         ]

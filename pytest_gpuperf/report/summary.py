@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from pytest_gpuperf.report.table import notes
 from pytest_gpuperf.toolchain.nvcc import pin_command
-from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, CallReport, Verdict
+from pytest_gpuperf.verdicts import BROKEN, SLOWER, CallReport, TuningReport, Verdict
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,12 @@ class RunReport:
     baselines: str
     remarks: Sequence[str] = field(default_factory=list)
     shows_sass: bool = False
+    searches: Sequence[TuningReport] = ()
+
+    def searches_on(self, hardware: str) -> list[TuningReport]:
+        order = {(call.id, call.name): place for place, call in enumerate(self.calls)}
+        own = (search for search in self.searches if search.hardware == hardware)
+        return sorted(own, key=lambda search: order.get((search.id, search.name), 0))
 
     def command(self, *flags: str) -> str:
         return shlex.join(["pytest", *flags, *self.arguments])
@@ -41,6 +47,8 @@ def _next_step(run: RunReport) -> str:
         return f"To gate these kernels on their baselines: {run.command('--gpuperf')}"
     if any(build.withheld for build in builds):
         return f"The card was disturbed, so not all was recorded. On a quiet one: {run.command('--gpuperf-update')}"
+    if any(search.recipe for search in run.searches) and not open_ & SLOWER and not any(b.recorded for b in builds):
+        return f"To keep the recipes' speed under the gate: {run.command('--gpuperf-update')}"
     if open_ & SLOWER:
         return f"To accept a slowdown: {run.command('--gpuperf-update')}"
     if Verdict.INCONCLUSIVE in open_:
@@ -63,7 +71,7 @@ def last_line(run: RunReport) -> str:
 def failure_message(call: CallReport, rerun: Sequence[str]) -> str:
     """`rerun` are the arguments that run this test again."""
     lines = [f"{call.verdict}: {call.label} on {call.hardware}", *notes(call, failed_only=True)]
-    if call.verdict in WARNING:
+    if call.verdict not in BROKEN | SLOWER:
         lines.append("--gpuperf-strict makes this warning a failure.")
     if any(build.verdict == Verdict.REGRESSED and build.failed and not build.sass_diff for build in call.builds):
         lines.append(

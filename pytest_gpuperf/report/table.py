@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 
 from pytest_gpuperf.verdicts import SLOWER, BuildReport, CallReport
 
+Table = tuple[list[str], list[list[str]], list[str]]  # headers, rows and alignments
+
 
 def duration(us: float | None) -> str:
     if us is None:
@@ -11,11 +13,12 @@ def duration(us: float | None) -> str:
     return f"{us / 1000:.2f} ms" if us >= 10_000 else f"{us:.{2 if us < 100 else 1}f} us"
 
 
+def speedup_cell(speedup: float | None, low: float | None, high: float | None) -> str:
+    return "" if speedup is None else f"{speedup:.2f}x" + (f" ({low:.2f} to {high:.2f})" if low else "")
+
+
 def _speedup(build: BuildReport) -> str:
-    if build.speedup is None or build.name == "vendor":
-        return ""
-    bounds = f" ({build.speedup_low:.2f} to {build.speedup_high:.2f})" if build.speedup_low else ""
-    return f"{build.speedup:.2f}x{bounds}"
+    return "" if build.name == "vendor" else speedup_cell(build.speedup, build.speedup_low, build.speedup_high)
 
 
 def _change(build: BuildReport) -> str:
@@ -28,6 +31,7 @@ def _change(build: BuildReport) -> str:
 def _verdict(build: BuildReport) -> str:
     marks = ["accepted" if build.verdict in SLOWER else "recorded"] * build.recorded
     marks += ["not recorded"] * build.withheld
+    marks += ["recipe"] * bool(build.recipe and build.recipe.is_applied)
     marks += ["advisory"] * (not build.gating) + ["fell back"] * bool(build.fallback)
     return build.verdict + (f" ({', '.join(marks)})" if marks else "")
 
@@ -50,8 +54,8 @@ _COLUMNS: dict[str, Callable[[BuildReport], str]] = {
 _LEFT_ALIGNED = ("test", "build", "verdict")
 
 
-def table(reports: Sequence[CallReport]) -> tuple[list[str], list[list[str]], list[str]]:
-    """Headers, rows and alignments. A column with nothing in it is left out."""
+def table(reports: Sequence[CallReport]) -> Table:
+    """A column with nothing in it is left out."""
     rows = [
         {"test": "" if index else report.label} | {name: cell(build) for name, cell in _COLUMNS.items()}
         for report in reports
@@ -73,6 +77,8 @@ def _build_notes(build: BuildReport) -> tuple[str, ...]:
     notes = list(build.notes)
     if build.fallback:
         notes.append(f"fell back to the vendor's code: {build.fallback}")
+    if build.recipe and build.recipe.outdated:
+        notes.append(build.recipe.outdated)
     if build.repeatable is False:
         notes.append("not bitwise repeatable: its results differ from run to run, within the tolerance")
     elif build.ulps_from_vendor:

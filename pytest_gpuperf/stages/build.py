@@ -1,8 +1,8 @@
 """Compiles a request's launches under each pipeline."""
 
 import math
-from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.pipelines import OPTIMIZED, VENDOR, pipeline_named
@@ -11,12 +11,12 @@ from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.stages.request import Request
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.cubin import MAX_THREADS, REQNTID, read_cubin
-from pytest_gpuperf.toolchain.flags import anchored
 from pytest_gpuperf.toolchain.tools import in_parallel
 from pytest_gpuperf.toolchain.units import CubinUnit
+from pytest_gpuperf.verdicts import RecipeReport
 from pytest_gpuperf.workload.binding import MAIN, Workload, bind
 from pytest_gpuperf.workload.hardware import SM_REGISTERS, WARP, Hardware, block_registers
-from pytest_gpuperf.workload.kernel import Launch, Source
+from pytest_gpuperf.workload.kernel import Launch
 from pytest_gpuperf.workload.program import Program
 
 
@@ -36,6 +36,7 @@ class Build(Plan):
     program: Program
     fallback: str | None
     toolkit: str | None  # None if all its cubins were built elsewhere
+    recipe: RecipeReport | None = None
 
 
 def plan_builds(request: Request, settings: Settings) -> list[Plan]:
@@ -50,60 +51,18 @@ def plan_builds(request: Request, settings: Settings) -> list[Plan]:
     return plans
 
 
-def _with_project(source: Source, settings: Settings) -> Source:
-    """The kernel's own defines and options come last, and so win; its folders are searched first."""
-    return replace(
-        source,
-        defines=settings.defines + source.defines,
-        include_dirs=source.include_dirs + settings.include_dirs,
-        options=anchored(settings.options, settings.options_dir) + source.options,
-    )
+def toolkit_of(job: Job) -> str | None:
+    return None if all(isinstance(unit, CubinUnit) for unit in job.units) else job.compiler.nvcc.version
 
 
-def _kernels_by_source(launches: list[Launch]) -> dict[Source, list[str]]:
-    names: dict[Source, list[str]] = defaultdict(list)
-    for launch in launches:
-        if launch.kernel.name not in names[launch.kernel.source]:
-            names[launch.kernel.source].append(launch.kernel.name)
-    return names
-
-
-def build_all(
-    request: Request, settings: Settings, compiler: Compiler, hardware: Hardware, memory_bytes: int | None = None
-) -> tuple[Workload, list[Build]]:
-    files = {variant: _kernels_by_source(launches) for variant, launches in request.variants.items()}
-    places = [(variant, source) for variant, sources in files.items() for source in sources]
-    read = in_parallel(
-        lambda at: compiler.read(_with_project(at[1], settings), files[at[0]][at[1]], hardware.arch), places
-    )
-    units = dict(zip(places, read, strict=True))
-    workload = bind(
-        {
-            variant: [(x, units[variant, x.kernel.source].kernels[x.kernel.name].parameters) for x in launches]
-            for variant, launches in request.variants.items()
-        },
-        memory_bytes,
-    )
-    jobs = {}
-    for variant, launches in request.variants.items():
-        sources = list(files[variant])
-        sites = [
-            Site(sources.index(launch.kernel.source), launch.kernel.name, call)
-            for launch, call in zip(launches, workload.calls[variant], strict=True)
-        ]
-        jobs[variant] = Job(
-            compiler, [units[variant, source] for source in sources], sites, workload.buffers, hardware.sm_count
-        )
-    plans = plan_builds(request, settings)
+def build_all(plans: list[Plan], jobs: Mapping[str, Job]) -> list[Build]:
     tasks = list(dict.fromkeys((plan.variant, pipeline_named(plan.pipeline)) for plan in plans))
     products = dict(zip(tasks, in_parallel(lambda task: task[1].build(jobs[task[0]]), tasks), strict=True))
     builds = []
     for plan in plans:
-        product = products[plan.variant, pipeline_named(plan.pipeline)]
-        prebuilt = all(isinstance(unit, CubinUnit) for unit in jobs[plan.variant].units)
-        toolkit = None if prebuilt else compiler.nvcc.version
+        product, toolkit = products[plan.variant, pipeline_named(plan.pipeline)], toolkit_of(jobs[plan.variant])
         builds.append(Build(plan.variant, plan.pipeline, plan.gating, product.program, product.fallback, toolkit))
-    return workload, builds
+    return builds
 
 
 def vendor_build(launch: Launch, compiler: Compiler, hardware: Hardware) -> tuple[Workload, Program]:

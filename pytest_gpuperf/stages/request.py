@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.verdicts import label_of
 from pytest_gpuperf.workload.binding import MAIN
-from pytest_gpuperf.workload.kernel import Kernel, Launch
+from pytest_gpuperf.workload.kernel import Launch, launch_list
+from pytest_gpuperf.workload.tunable import Tunable
 
 Launches = Launch | Sequence[Launch]
 
@@ -27,27 +28,22 @@ class Request:
     flops: float | None
     bytes_moved: float | None
     alpha: float
+    tunable: Tunable | None = None  # what the main launches came from
 
-
-def _launch_list(given: object, what: str) -> list[Launch]:
-    launches: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
-    if not launches:
-        raise InputError(f"{what} is an empty list: give at least one launch")
-    for launch in launches:
-        if not isinstance(launch, Launch):
-            advice = ": call it, as in kernel(grid, block, args)" if isinstance(launch, Kernel) else ""
-            raise InputError(f"{what} must be a launch or a list of them, not a {type(launch).__name__}{advice}")
-    return launches
+    @property
+    def label(self) -> str:
+        return label_of(self.test, self.name)
 
 
 def all_variants(main: object, variants: object) -> dict[str, list[Launch]]:
     if not isinstance(variants, Mapping | None):
         raise InputError(f"`variants` must be a dict from names to launches, not a {type(variants).__name__}")
-    found = {MAIN: _launch_list(main, "the first argument of gpuperf()")}
+    first = main.launches({}) if isinstance(main, Tunable) else launch_list(main, "the first argument of gpuperf()")
+    found = {MAIN: first}
     for name, launches in (variants or {}).items():
         if not isinstance(name, str) or not name:
             raise InputError(f"a variant's name must be a string that is not empty, not {name!r}")
-        found[name] = _launch_list(launches, f"the variant {name!r}")
+        found[name] = launch_list(launches, f"the variant {name!r}")
     return found
 
 

@@ -34,6 +34,9 @@ class Sampler:
         fastest_us = self._bench.sample(self._programs, _PILOT_ROUNDS, single).min(axis=0)
         return {p.key: max(float(us), SHORTEST_US) for p, us in zip(self._programs, fastest_us, strict=True)}
 
+    def slowest_us(self) -> float:
+        return max(self._pilot_us.values())
+
     def best(self) -> Sampling:
         if self._is_long:
             return self._by(Method.GRAPH)

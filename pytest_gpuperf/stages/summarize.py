@@ -34,13 +34,15 @@ def summarize(
     build, program, finding = contestant.build, contestant.build.program, contestant.finding
     # Recording accepts how a build compares with its old baseline, and nothing else.
     standing = judgement.lasting if recorded else judgement.verdict
+    is_stale = bool(build.recipe and not build.recipe.is_applied)
+    warns = standing in WARNING or is_stale
     report = BuildReport(
         name=build.name,
         verdict=judgement.verdict.value,
         gating=build.gating,
-        failed=build.gating and (standing in BROKEN | SLOWER or (settings.strict and standing in WARNING)),
+        failed=build.gating and (standing in BROKEN | SLOWER or (settings.strict and warns)),
         recorded=recorded,
-        acceptable=judgement.lasting is Verdict.UNCHANGED,
+        acceptable=judgement.lasting is Verdict.UNCHANGED and not (is_stale and settings.strict),
         code_hash=program.code_hash,
         registers=program.registers,
         spill_bytes=program.spill_bytes,
@@ -57,6 +59,7 @@ def summarize(
         repeatable=finding.repeatable if finding else None,
         ulps_from_vendor=finding.ulps_from_vendor if finding else None,
         fallback=build.fallback,
+        recipe=build.recipe,
         notes=judgement.notes + (finding.notes if finding else ()),
         sanitized=finding.sanitized if finding else (),
     )

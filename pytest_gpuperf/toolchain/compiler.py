@@ -1,5 +1,6 @@
 """From a user's file to machine code, in nvcc's own stages: preprocess, C++ to PTX, PTX to cubin."""
 
+import copy
 import hashlib
 import re
 import tempfile
@@ -42,6 +43,12 @@ class Compiler:
         with self._lock:
             self._nvcc = self._nvcc or find_nvcc(self._nvcc_path)
             return self._nvcc
+
+    def caching_in(self, folder: Path) -> "Compiler":
+        """The same compiler, for outputs that are not worth keeping."""
+        other = copy.copy(self)
+        other._cache_dir = folder
+        return other
 
     def read(self, source: Source, names: Sequence[str], arch: str) -> Unit:
         """Find the kernels `names` in a file."""
@@ -95,7 +102,8 @@ class Compiler:
         else:
             text = unit.ptx.reduced_to(signature.entry for signature in unit.kernels.values())
             try:
-                log, data = self._compile(text, "ptx", "cubin", [*unit.flags.arguments, "-Xptxas=-v"])
+                arguments = [*unit.flags.arguments, "-Xptxas=-v"]
+                log, data = self._compile(text, "ptx", "cubin", arguments, unit.flags.controls)
             except CompileError as error:
                 shown = str(unit.path) if unit.path.suffix.lower() == ".ptx" else "its PTX"
                 raise _does_not_compile(unit.path, str(error).replace("unit.ptx", shown)) from None
@@ -144,15 +152,21 @@ class Compiler:
             )
         raise _does_not_compile(path, log)
 
-    def _compile(self, text: str, given: str, wanted: str, arguments: list[str]) -> tuple[str, bytes]:
+    def _compile(
+        self, text: str, given: str, wanted: str, arguments: list[str], controls: bytes | None = None
+    ) -> tuple[str, bytes]:
         """The log and the output of one stage."""
         data = text.encode(BYTE_TEXT)
         command = [f"-{wanted}", f"unit.{given}", "-o", f"unit.{wanted}", *arguments]
+        # A copy, under a name that nvcc's shell leaves alone, and by which the cache tells it from others.
+        copies = {} if controls is None else {f"controls-{hashlib.sha256(controls).hexdigest()}": controls}
+        command += [f"-Xptxas=--apply-controls={name}" for name in copies]
 
         def run() -> bytes:
-            with tempfile.TemporaryDirectory(prefix="gpuperf-") as temporary:
+            with tempfile.TemporaryDirectory(prefix="gpuperf-", ignore_cleanup_errors=True) as temporary:
                 work = Path(temporary)
-                (work / f"unit.{given}").write_bytes(data)
+                for name, content in {f"unit.{given}": data, **copies}.items():
+                    (work / name).write_bytes(content)
                 log = self.nvcc.run(command, work)
                 if not (work / f"unit.{wanted}").exists():
                     raise CompileError(f"nvcc {' '.join(command)} wrote no {wanted}: check the options.\n{log}")

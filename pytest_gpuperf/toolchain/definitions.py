@@ -5,37 +5,20 @@ This is no C++ parser. It follows braces and namespaces, and reads only what sta
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-_SKIPPED = r"""^\#.*$ | R"(?P<tag>[^(\s"]*)\([\s\S]*?\)(?P=tag)" | "(?:\\.|[^"\\\n])*" | '(?:\\.[^'\n]*|[^'\\\n])'"""
+from pytest_gpuperf.toolchain.tokens import CLOSING, SKIPPED, Token, after_group, tokens_from
+
 _STRUCTURE = re.compile(
-    rf"""{_SKIPPED} | (?P<kernel>__attribute__\(\(global\)\))
+    rf"""{SKIPPED} | (?P<kernel>__attribute__\(\(global\)\))
     | \bnamespace\b(?P<namespace>(?:[\w\s:]|^\#.*$|\(\(.*?\)\))*)\{{ | (?P<open>\{{) | (?P<close>\}})""",
     re.MULTILINE | re.VERBOSE,
 )
-_TOKEN = re.compile(rf"{_SKIPPED} | (?P<token>[\w$\\\x80-\xff]+|::|\.\.\.|\S)", re.MULTILINE | re.VERBOSE)
 _NOT_A_NAME = {"__attribute__", "__declspec", "decltype", "__decltype", "alignas", "noexcept", "requires"}
 _QUALIFIERS = {"const", "volatile", "__restrict__", "__restrict", "struct", "class", "enum", "typename"}
 _TYPE_WORDS = {"void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned"}
-_CLOSING = {"(": ")", "[": "]", "{": "}", "<": ">"}
-
-
-@dataclass(frozen=True)
-class Token:
-    text: str
-    start: int
-
-    @property
-    def is_word(self) -> bool:
-        return bool(re.match(r"[A-Za-z_$\\\x80-\xff]", self.text))
-
-    @property
-    def readable(self) -> str:
-        """The preprocessor leaves a letter outside ASCII as UTF-8 bytes, or as an escape."""
-        text = self.text.encode("latin-1").decode(errors="replace")
-        return re.sub(r"\\U(\w{8})", lambda escape: chr(int(escape[1], 16)), text)
 
 
 @dataclass(frozen=True)
@@ -69,26 +52,13 @@ class Definition:
 def _head(text: str, start: int) -> list[Token] | None:
     """The tokens up to and with the body's brace, or None for a mere declaration."""
     tokens, depth = [], 0
-    for match in _TOKEN.finditer(text, start):
-        if not (word := match["token"]):
-            continue
-        tokens.append(Token(word, match.start()))
+    for token in tokens_from(text, start):
+        tokens.append(token)
+        word = token.text
         if depth == 0 and word in ("{", ";"):
             return tokens if word == "{" else None
         depth += (word == "(") - (word == ")")
     return None
-
-
-def _after_group(tokens: list[Token], start: int) -> int:
-    """The position after the bracket that closes the one at `start`. A `<` may turn out to open nothing."""
-    index = start + 1
-    while index < len(tokens):
-        word = tokens[index].text
-        if word == _CLOSING[tokens[start].text]:
-            return index + 1
-        nested = word in _CLOSING and (word != "<" or tokens[start].text == "<")
-        index = _after_group(tokens, index) if nested else index + 1
-    return start + 1
 
 
 def _outer(tokens: list[Token]) -> Iterator[int]:
@@ -96,7 +66,7 @@ def _outer(tokens: list[Token]) -> Iterator[int]:
     index = 0
     while index < len(tokens):
         yield index
-        index = _after_group(tokens, index) if tokens[index].text in _CLOSING else index + 1
+        index = after_group(tokens, index) if tokens[index].text in CLOSING else index + 1
 
 
 def _declarator(tokens: list[Token]) -> Declarator:
@@ -107,9 +77,9 @@ def _declarator(tokens: list[Token]) -> Declarator:
         if token.text == "=":
             break
         if token.text == "[" and has_type:
-            return Declarator(name, tuple(words), tuple(tokens[index : _after_group(tokens, index)]))
+            return Declarator(name, tuple(words), tuple(tokens[index : after_group(tokens, index)]))
         if token.text == "(" and tokens[index + 1].text == "*" and words[-1:] != ["decltype"]:
-            inner = tokens[index : _after_group(tokens, index)]
+            inner = tokens[index : after_group(tokens, index)]
             name = next((t for t in inner if t.is_word and t.text not in _QUALIFIERS), None)
             return Declarator(name, (*words, *(t.text for t in inner)))
         if token.is_word and token.text not in _QUALIFIERS | {"__attribute__"}:
@@ -127,7 +97,8 @@ def _parameters(tokens: list[Token]) -> tuple[Declarator, ...]:
     return tuple(_declarator(tokens[start + 1 : end]) for start, end in pairwise(cuts))
 
 
-def _definition(text: str, start: int, scope: list[str]) -> Definition | None:
+def definition_at(text: str, start: int, scope: Sequence[str] = ()) -> Definition | None:
+    """Of the function whose head goes on from `start`."""
     tokens = _head(text, start)
     if tokens is None:
         return None
@@ -138,14 +109,16 @@ def _definition(text: str, start: int, scope: list[str]) -> Definition | None:
         before = [tokens[i].text for i in outer[:place]]
         if before[-1:] == ["<"]:
             before.pop()
+        if "=" in before:  # a variable's initialiser
+            return None
         if not before or before[-1] in _NOT_A_NAME:
             continue
         names = [Token(before.pop(), 0).readable]
         while len(before) > 1 and before[-1] == "::" and before[-2] != "void":
             names.insert(0, before[-2])
             del before[-2:]
-        parameters = _parameters(tokens[index + 1 : _after_group(tokens, index) - 1])
-        return Definition("::".join(scope + names), start, tokens[-1].start + 1, parameters)
+        parameters = _parameters(tokens[index + 1 : after_group(tokens, index) - 1])
+        return Definition("::".join([*scope, *names]), start, tokens[-1].start + 1, parameters)
     return None
 
 
@@ -154,7 +127,7 @@ def find_definitions(text: str) -> list[Definition]:
     found = []
     for match in _STRUCTURE.finditer(text):
         if match["kernel"]:
-            found.append(_definition(text, match.end(), [name for scope in scopes for name in scope]))
+            found.append(definition_at(text, match.end(), [name for scope in scopes for name in scope]))
         elif match["namespace"] is not None:
             names = re.sub(r"^#.*$|__attribute__\s*\(\(.*\)\)|\binline\b", "", match["namespace"], flags=re.M)
             scopes.append(re.findall(r"\w+", names))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_gpuperf.errors import InputError
@@ -24,6 +24,13 @@ class Flags:
     system_include_dirs: tuple[Path, ...]
     pre_includes: tuple[Path, ...]
     others: tuple[str, ...]
+    controls: bytes | None = None  # a file that steers ptxas
+
+    def with_options(self, options: tuple[str, ...]) -> "Flags":
+        return replace(self, others=self.others + options)
+
+    def mentions(self, option: str) -> bool:
+        return any(option in word for word in self.others)
 
     @property
     def arguments(self) -> list[str]:

@@ -5,6 +5,7 @@ import re
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from pytest_gpuperf.errors import CompileError, CompilerMissingError
@@ -49,6 +50,10 @@ class Nvcc:
     def identity(self) -> str:
         return repr((self.build, [os.environ.get(name) for name in _ENVIRONMENT]))
 
+    def options_of(self, tool: str) -> frozenset[str]:
+        """The long options of `nvcc`, or of the `ptxas` that it runs."""
+        return _options(self.path if tool == "nvcc" else self.path.with_name(tool), self.build)
+
     def run(self, arguments: Sequence[str], folder: Path) -> str:
         """Run in `folder` and return the log."""
         status, log = run_tool([self.path, *arguments], folder)
@@ -71,6 +76,15 @@ class Nvcc:
                 wheel = f" (the wheel nvidia-{prefix})" if f"[{prefix}]" in package else ""
                 return f'\n{header} comes with pip install "{package}=={release}.*"{wheel}.'
         return f"\nGive the folder that holds {header} in include_dirs= or the ini key gpuperf_include_dirs."
+
+
+@cache
+def _options(tool: Path, build: str) -> frozenset[str]:
+    try:
+        text = subprocess.run([tool, "--help"], capture_output=True, text=True, check=False).stdout
+    except OSError:  # as beside a script that wraps nvcc
+        return frozenset()
+    return frozenset(re.findall(r"^--[\w-]+", text, re.MULTILINE))
 
 
 def find_nvcc(configured: str | None) -> Nvcc:

@@ -30,6 +30,7 @@ class Preprocessed:
     text: str
     folders: tuple[Path, ...]  # what each link stood for
     stamps: dict[Path, Stamp]
+    users_files: tuple[Path, ...]  # in the order in which they are read
 
     @property
     def is_current(self) -> bool:
@@ -39,6 +40,13 @@ class Preprocessed:
 def real_paths(log: str, folders: tuple[Path, ...]) -> str:
     """Put the user's own paths back into a compiler's log."""
     return re.sub(rf"(?:\./)?{_LINK}(\d+)", lambda link: str(folders[int(link[1])]), log)
+
+
+def users_spans(text: str) -> list[tuple[int, int]]:
+    """The parts of a preprocessed text that come from the user's own files."""
+    markers = list(re.finditer(r'^# \d+ "(.*)', text, re.MULTILINE))
+    ends = [*(marker.start() for marker in markers[1:]), len(text)]
+    return [(marker.end(), end) for marker, end in zip(markers, ends, strict=True) if _LINK in marker[1]]
 
 
 def _stamp(path: Path) -> Stamp:
@@ -77,9 +85,10 @@ def preprocess(nvcc: Nvcc, source: Source, flags: Flags) -> Preprocessed:
             raise CompileError(real_paths(str(error), folders)) from None
         text = (work / "gpuperf-unit.cup").read_bytes().decode(BYTE_TEXT)
     _refuse_wide_headers(real_paths(log, folders))
-    read = {Path(real_paths(os.fsdecode(name.encode(BYTE_TEXT)), folders)) for name in set(_LINE_MARKER.findall(text))}
-    stamps = {path: _stamp(path) for path in (source.path, *read) if path.is_absolute()}
-    return Preprocessed(text, folders, stamps)
+    names = dict.fromkeys(_LINE_MARKER.findall(text))
+    read = {name: Path(real_paths(os.fsdecode(name.encode(BYTE_TEXT)), folders)) for name in names}
+    stamps = {path: _stamp(path) for path in (source.path, *read.values()) if path.is_absolute()}
+    return Preprocessed(text, folders, stamps, tuple(path for name, path in read.items() if _LINK in name))
 
 
 def _define(text: str) -> str:

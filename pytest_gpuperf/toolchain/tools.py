@@ -2,22 +2,28 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
+
+from pytest_gpuperf.errors import CompileError
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_CORES = len(os.sched_getaffinity(0))
+CORES = len(os.sched_getaffinity(0))
 # Limits processes, not threads, so that parallel steps can nest without starving each other.
-_PROCESS_SLOTS = threading.BoundedSemaphore(max(2, _CORES))
+_PROCESS_SLOTS = threading.BoundedSemaphore(max(2, CORES))
 _POLL_S = 0.1
+_BACKGROUND_NICENESS = 10
 _interrupted = threading.Event()
 
 
@@ -47,8 +53,34 @@ NVDISASM = OptionalTool("nvdisasm", "nvidia-cuda-nvdisasm")
 SANITIZER = OptionalTool("compute-sanitizer", "cuda-toolkit[sanitizer]")
 
 
+@dataclass(frozen=True)
+class Leash:
+    """Bounds the programs that are run within `held`, in threads started by `in_parallel` too."""
+
+    timeout_s: float
+    pulled: threading.Event = field(default_factory=threading.Event)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        token = _leash.set(self)
+        try:
+            yield
+        finally:
+            _leash.reset(token)
+
+    def check(self, running_s: float) -> None:
+        if self.pulled.is_set():
+            raise CancelledError
+        if running_s > self.timeout_s:
+            raise CompileError(f"the compiler did not finish within {self.timeout_s:.0f} s")
+
+
+_leash: ContextVar[Leash | None] = ContextVar("leash", default=None)
+
+
 def run_tool(command: Sequence[str | Path], folder: Path) -> tuple[int, str]:
     """Run in `folder`, and return the exit status and all that was printed."""
+    leash = _leash.get()
     with (
         _PROCESS_SLOTS,
         subprocess.Popen(
@@ -58,24 +90,34 @@ def run_tool(command: Sequence[str | Path], folder: Path) -> tuple[int, str]:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            process_group=0 if leash else None,  # with no Ctrl-C, nothing else would end what nvcc has started
         ) as process,
     ):
+        started = time.monotonic()
         try:
+            if leash:
+                with suppress(OSError):  # work in the background yields to that which feeds the GPU
+                    os.setpriority(os.PRIO_PROCESS, process.pid, _BACKGROUND_NICENESS)
             while not _interrupted.is_set():
+                if leash:
+                    leash.check(time.monotonic() - started)
                 with suppress(subprocess.TimeoutExpired):
                     output, _ = process.communicate(timeout=_POLL_S)
                     return process.returncode, output.decode(errors="replace")
             raise KeyboardInterrupt
         finally:
+            if leash and process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)
             process.kill()
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Ctrl-C reaches only the main thread, which then has the others give up their programs."""
+    context = copy_context()
     try:
-        with ThreadPoolExecutor(max(2, _CORES)) as pool:
+        with ThreadPoolExecutor(max(2, CORES)) as pool:
             try:
-                return list(pool.map(function, items))
+                return list(pool.map(lambda item: context.copy().run(function, item), items))
             except KeyboardInterrupt:
                 _interrupted.set()
                 raise

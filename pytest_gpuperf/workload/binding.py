@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeGuard
 
 import numpy as np
@@ -35,6 +35,7 @@ class Workload:
     buffers: dict[str, Buffer]
     contents: dict[str, NDArray[np.uint8]]  # of inputs, and of InOut arrays before a run
     outputs: dict[str, Output]
+    arrays: dict[int, tuple[str, ArrayArgument]]  # by identity, with their names
 
 
 def bind(variants: Mapping[str, Sequence[Signed]], memory_bytes: int | None = None) -> Workload:
@@ -62,7 +63,46 @@ def bind(variants: Mapping[str, Sequence[Signed]], memory_bytes: int | None = No
     with ThreadPoolExecutor() as pool:  # zlib lets other threads run
         checksums = dict(zip(contents, pool.map(zlib.crc32, (data.data for data in contents.values())), strict=True))
     buffers = {name: _buffer(name, array, checksums.get(name)) for name, array in arrays.values()}
-    return Workload(calls, buffers, contents, outputs)
+    return Workload(calls, buffers, contents, outputs, arrays)
+
+
+def bind_also(workload: Workload, launches: Sequence[Signed]) -> tuple[list[Call], dict[str, Buffer]]:
+    """Other launches on a workload's arrays. Only working memory may be new."""
+    names, buffers = {identity: name for identity, (name, _) in workload.arrays.items()}, dict(workload.buffers)
+    taken = {names[id(value)] for launch, _ in launches for value in launch.args if id(value) in names}
+    for launch, parameters in launches:
+        _check_count(launch, parameters)
+        for value, parameter in zip(launch.args, parameters, strict=True):
+            if id(value) in names or not _is_array(value, parameter):
+                continue
+            if not isinstance(value, Scratch):
+                raise InputError(
+                    f"{parameter} of {launch.kernel.name} is given another array than with the default macros: "
+                    "make inputs and outputs outside Tunable's function. Only a Scratch may depend on the macros"
+                )
+            buffer = _scratch(_buffer(parameter.name, value, None), workload.buffers, taken)
+            names[id(value)], buffers[buffer.name] = buffer.name, buffer
+            taken.add(buffer.name)
+    if lost := sorted(workload.outputs.keys() - taken):
+        raise InputError(f"with these macros, no launch is given the output `{lost[0]}`")
+    return [_call(launch, parameters, names) for launch, parameters in launches], buffers
+
+
+def _scratch(wanted: Buffer, existing: Mapping[str, Buffer], taken: set[str]) -> Buffer:
+    """One that the workload has, if that is free and alike. A name never stands for two layouts."""
+    for buffer in existing.values():
+        if buffer.name not in taken and buffer == replace(wanted, name=buffer.name):
+            return buffer
+    name = f"{wanted.name} ({wanted.layout}{f' of {wanted.fill.hex()}' if wanted.fill else ''})"
+    return replace(wanted, name=_unused(name, taken))
+
+
+def _unused(wanted: str, taken: set[str]) -> str:
+    name, copies = wanted, 1
+    while name in taken:
+        copies += 1
+        name = f"{wanted}#{copies}"
+    return name
 
 
 def _check_count(launch: Launch, parameters: Sequence[Parameter]) -> None:
@@ -93,10 +133,7 @@ def _name_arrays(launches: Sequence[Signed], named: dict[int, tuple[str, ArrayAr
                 found.setdefault(id(value), (rank, parameter.name, value))
     taken = {name for name, _ in named.values()}
     for _, wanted, array in sorted(found.values(), key=lambda entry: entry[0]):
-        name, copies = wanted, 1
-        while name in taken:
-            copies += 1
-            name = f"{wanted}#{copies}"
+        name = _unused(wanted, taken)
         taken.add(name)
         named[id(array)] = name, array
 

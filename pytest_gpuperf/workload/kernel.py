@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.settings import parse_defines
@@ -35,7 +36,7 @@ class Source:
     options_dir: Path  # what relative paths in `options` start from
 
 
-def _defines(defines: Mapping[str, object] | Iterable[str]) -> tuple[str, ...]:
+def defines_of(defines: Mapping[str, object] | Iterable[str]) -> tuple[str, ...]:
     if not isinstance(defines, Mapping):
         return parse_defines(_strings(defines, "defines"))
     return parse_defines(
@@ -99,7 +100,7 @@ class Kernel:
         self.name = name.strip()
         self.source = Source(
             here / path,
-            _defines(defines or ()),
+            defines_of(defines or ()),
             tuple(here / folder for folder in _strings(include_dirs or (), "include_dirs")),
             tuple(_split_options(options) if isinstance(options, str) else _strings(options or (), "options")),
             here,
@@ -127,3 +128,14 @@ class Launch:
     block: Dim3
     args: tuple[object, ...]
     shared_mem: int
+
+
+def launch_list(given: object, what: str) -> list[Launch]:
+    launches: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    if not launches:
+        raise InputError(f"{what} is an empty list: give at least one launch")
+    for launch in launches:
+        if not isinstance(launch, Launch):
+            advice = ": call it, as in kernel(grid, block, args)" if isinstance(launch, Kernel) else ""
+            raise InputError(f"{what} must be a launch or a list of them, not a {type(launch).__name__}{advice}")
+    return launches

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
@@ -122,6 +122,15 @@ class Program:
         steps = tuple(steps)
         used = dict.fromkeys(name for step in steps for name in step.call.buffer_names)
         return cls(steps, tuple(buffers[name] for name in used))
+
+    def rebound(self, bound: Mapping[str, Buffer]) -> "Program":
+        """On other buffers, given by the names of its own."""
+
+        def argument(old: Argument) -> Argument:
+            return replace(old, value=bound[old.value].name) if isinstance(old.value, str) else old
+
+        steps = (Step(s.code, replace(s.call, arguments=tuple(map(argument, s.call.arguments)))) for s in self.steps)
+        return Program.of(steps, {buffer.name: buffer for buffer in bound.values()})
 
     @cached_property
     def fingerprint(self) -> str:

@@ -3,18 +3,34 @@
 from dataclasses import fields
 from pathlib import Path
 
+from pytest_gpuperf import Tunable
 from pytest_gpuperf.settings import Settings
-from pytest_gpuperf.stages.build import build_all
+from pytest_gpuperf.stages.build import build_all, plan_builds
+from pytest_gpuperf.stages.jobs import Workshop
 from pytest_gpuperf.stages.request import Request, all_variants
+from pytest_gpuperf.stages.tuned import Builder
 from pytest_gpuperf.workload.hardware import Hardware
 
 
+def settings(pipelines=()):
+    given = {"pipelines": pipelines, "defines": (), "include_dirs": (), "options": (), "options_dir": Path()}
+    return Settings(**dict.fromkeys(field.name for field in fields(Settings)) | given | {"root": Path()})
+
+
+def workshop(compiler, arch="sm_90"):
+    return Workshop(settings(), compiler, Hardware.without_gpu(arch))
+
+
 def builds_of(compiler, launches, *, pipelines=("vendor", "specialize"), arch="sm_90"):
-    settings = dict.fromkeys(field.name for field in fields(Settings))
-    settings |= {"pipelines": pipelines, "defines": (), "include_dirs": (), "options": (), "options_dir": Path()}
     request = dict.fromkeys(field.name for field in fields(Request)) | {"variants": all_variants(launches, None)}
-    _, builds = build_all(Request(**request), Settings(**settings), compiler, Hardware.without_gpu(arch))
-    return {build.name: build for build in builds}
+    _, jobs = workshop(compiler, arch).jobs(request["variants"])
+    return {build.name: build for build in build_all(plan_builds(Request(**request), settings(pipelines)), jobs)}
+
+
+def builder_of(compiler, launches, arch="sm_90"):
+    shop = workshop(compiler, arch)
+    workload, jobs = shop.jobs(all_variants(launches, None))
+    return Builder(shop, workload, jobs[""], launches if isinstance(launches, Tunable) else None)
 
 
 def vendor_code(compiler, kernel, arch="sm_90"):

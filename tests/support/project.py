@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from support.trace_device import twice_source
 
-HEADER = "import numpy as np, pytest\nfrom pytest_gpuperf import InOut, Kernel, Out, Scratch\n"
+HEADER = "import numpy as np, pytest\nfrom pytest_gpuperf import InOut, Kernel, Out, Scratch, Tunable\n"
 
 
 def twice_test(name="test_twice", *, n=4096, block=256, values="", extra="", call="", after=""):
@@ -21,6 +21,18 @@ def {name}(gpuperf):
 """
 
 
+def tunable_test(macros, *, name="test_twice", where=None, values="", call="", n="4096", decorator="", parameter=""):
+    return f"""
+{decorator}
+def {name}(gpuperf{parameter}):
+    x = gpuperf.rng.standard_normal({n}, dtype=np.float32){values}
+    y = Out(x.size, np.float32)
+    twice = Kernel("twice.cu", "twice")
+    launch = lambda BLOCK=256, **others: twice(x.size // BLOCK, BLOCK, (x, y, x.size))
+    gpuperf(Tunable(launch, {macros}, where={where}), reference=2 * x, {call})
+"""
+
+
 def make_stored_times_shorter(entry):
     entry["timing"]["samples_us"] = [0.7 * time for time in entry["timing"]["samples_us"]]
 
@@ -31,6 +43,7 @@ class Run:
     output: str
     tests: list
     outcomes: dict
+    searches: list
 
     @property
     def verdicts(self):
@@ -40,6 +53,11 @@ class Run:
     def verdict(self):
         assert len(self.tests) == 1, self.output
         return self.tests[0]["verdict"]
+
+    @property
+    def search(self):
+        assert len(self.searches) == 1, self.output
+        return self.searches[0]
 
     def build(self, name="vendor", test=0):
         return next(build for build in self.tests[test]["builds"] if build["name"] == name)
@@ -75,9 +93,11 @@ class Project:
         report.unlink(missing_ok=True)
         runner = self._pytester.runpytest_subprocess if subprocess else self._pytester.runpytest_inprocess
         result = runner("-rA", f"--gpuperf-json={report}", *args)
-        tests = json.loads(report.read_text())["tests"] if report.exists() else []
+        written = json.loads(report.read_text()) if report.exists() else {"tests": [], "tuning": []}
         outcomes = result.parseoutcomes() if result.ret in (0, 1) else {}
-        return Run(int(result.ret), "\n".join(result.outlines + result.errlines), tests, outcomes)
+        return Run(
+            int(result.ret), "\n".join(result.outlines + result.errlines), written["tests"], outcomes, written["tuning"]
+        )
 
     def gate(self, *args, **kwargs):
         return self.run("--gpuperf", *args, **kwargs)
@@ -87,6 +107,16 @@ class Project:
         assert run.status == 0, run.output
         return run
 
+    def tune(self, *args, **kwargs):
+        run = self.run("--gpuperf-tune", *args, **kwargs)
+        assert run.status == 0, run.output
+        return run
+
+    @property
+    def recipe_path(self):
+        (path,) = self.path.glob("baselines/*/recipes/*")
+        return path
+
     def git(self, *words):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
         return subprocess.run(
@@ -95,7 +125,7 @@ class Project:
 
     @property
     def baselines(self):
-        return {path: path.read_bytes() for path in sorted(self.path.glob("baselines/*/*"))}
+        return {path: path.read_bytes() for path in sorted(self.path.glob("baselines/*/*")) if path.is_file()}
 
     def edit_baselines(self, edit):
         """Call `edit` on every stored build."""

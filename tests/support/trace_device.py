@@ -2,7 +2,7 @@
 
 import struct
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
@@ -33,7 +33,7 @@ extern "C" __global__ void {name}(const float* x, float* y, int n{extra}) {{
 """
 
 
-def _tag(step):
+def read_tag(step):
     cubin = step.code.cubin
     return struct.unpack_from("<ii", cubin, cubin.index(struct.pack("<i", TAG)) + 4)
 
@@ -60,8 +60,14 @@ class TraceDevice:
 
     @contextmanager
     def bench(self, contents, timeout_s):
-        self._contents = contents
+        self._contents, self.timeout_s = contents, timeout_s
         yield self
+
+    def forget(self, programs):
+        pass
+
+    def idle(self):
+        return nullcontext()
 
     def observe(self, program):
         memory = {b.name: self._contents[b.name].view("f") for b in program.buffers if b.role is Role.INPUT}
@@ -69,7 +75,7 @@ class TraceDevice:
             source, target = step.call.buffer_names[:2]
             if step.code.entry.encode() not in step.code.cubin:
                 raise DeviceFaultError(f"kernel {step.code.kernel}: named symbol not found")
-            memory[target] = memory[source] * np.float32(_tag(step)[1])
+            memory[target] = memory[source] * np.float32(read_tag(step)[1])
         outputs = self.observed(program, {b.name: memory[b.name] for b in program.buffers if b.is_output})
         return Observation({name: [array.view("u1")] * len(POISONS) for name, array in outputs.items()}, [], {})
 
@@ -82,7 +88,7 @@ class TraceDevice:
         self.rounds += rounds
         positions = self._taken + np.arange(rounds * len(programs)).reshape(rounds, -1)
         self._taken += positions.size
-        typical_us = [US_PER_STEP * sum(_tag(step)[0] for step in program.steps) for program in programs]
+        typical_us = [US_PER_STEP * sum(read_tag(step)[0] for step in program.steps) for program in programs]
         time.sleep(rounds * sum(typical_us) / 1e6)  # budgets are in time
         return self._noise.take(self._shuffler.permuted(positions, axis=1), mode="wrap") * typical_us
 

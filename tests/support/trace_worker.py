@@ -59,6 +59,9 @@ class Requests:
     def read(self, name, start, size):
         self._window[:size] = self._memory[name][start : start + size]
 
+    def unload(self, keys):
+        pass
+
     def clear(self):
         self._memory = {}
 

@@ -61,6 +61,10 @@ class Requests:
         self._buffers, self._programs, self._warmed = {}, {}, None
         self._watch.forget()
 
+    def unload(self, keys: list[str]) -> None:
+        for key in self._programs.keys() & keys:
+            self._programs.pop(key).unload()
+
     def _load(self, program: Program) -> LoadedProgram:
         if program.key not in self._programs:
             self._announce(Working(f"loading kernel {', '.join(code.kernel for code in program.codes)}"))

@@ -1,0 +1,159 @@
+"""What can be varied in a job's build, and the pipeline that a choice of settings stands for."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytest_gpuperf.errors import CompileError, InputError
+from pytest_gpuperf.pipelines.forms import MOST_RESIDENT_BLOCKS, Draft
+from pytest_gpuperf.pipelines.hints import has_plain_loads, has_plain_stores
+from pytest_gpuperf.pipelines.protocol import Job
+from pytest_gpuperf.pipelines.specialize import Specialize, why_not_specializable
+from pytest_gpuperf.pipelines.tweaks import Tweaks, family
+from pytest_gpuperf.toolchain.bodies import reach_of
+from pytest_gpuperf.toolchain.compiler import Compiler
+from pytest_gpuperf.toolchain.nvcc import Nvcc
+from pytest_gpuperf.toolchain.units import PtxUnit, SourceUnit
+from pytest_gpuperf.workload.hardware import SM_LIMITS, SM_REGISTERS, block_registers
+from pytest_gpuperf.workload.tunable import Value
+
+AUTO = "auto"
+CONTROLS = "ptxas --apply-controls"
+_CONTROLS_SINCE = (13, 3)  # older releases know the option too, but not today's files
+_FACTS = ("scalars", "geometry", "launch_bounds", "alignment", "no_alias")
+_REGISTER_CAPS = (32, 40, 48, 64, 80, 96, 128, 168, 255)
+_BLOCKS = (1, 2, 3, 4, 6, 8, 12, MOST_RESIDENT_BLOCKS)
+_OPTIONS: dict[str, tuple[Value, ...]] = {
+    "nvcc --extra-device-vectorization": (False, True),
+    "nvcc --jump-table-density": (AUTO, 0, 50),
+    "ptxas --opt-level": (AUTO, 1, 2),
+    "ptxas --register-usage-level": (AUTO, 0, 2, 8, 10),
+    "ptxas --allow-expensive-optimizations": (AUTO, "false"),
+    "ptxas --disable-optimizer-constants": (False, True),
+}
+_FAST_MATH: dict[str, tuple[Value, ...]] = {
+    "nvcc --use_fast_math": (False, True),
+    "nvcc --ftz": (AUTO, "true"),
+    "nvcc --prec-div": (AUTO, "false"),
+    "nvcc --prec-sqrt": (AUTO, "false"),
+    "ptxas --optimize-float-atomics": (False, True),
+}
+
+
+@dataclass(frozen=True)
+class Knob:
+    """A kernel's are named as in `gemm.unroll`, an option as in `ptxas --opt-level`, and a macro by itself."""
+
+    name: str
+    choices: tuple[Value, ...]  # the default comes first
+
+    @property
+    def is_fact(self) -> bool:
+        return self.name.partition(".")[2] in _FACTS
+
+    @property
+    def changes_numerics(self) -> bool:
+        return self.name.isidentifier() or self.name in _FAST_MATH
+
+
+def _source_knobs(unit: SourceUnit, kernel: str) -> Iterator[tuple[str, Sequence[Value]]]:
+    yield from ((fact, (True, False)) for fact in _FACTS)
+    reaches = [reach_of(unit.source.text, definition) for definition in unit.kernels[kernel].definitions]
+    loops = [loop for reach in reaches for loop in reach.loops]
+    if loops:
+        yield "unroll", (AUTO, 1, 2, 4, 8, 16, 32, 64, 128)
+    if not all(loop.is_innermost for loop in loops):
+        yield "unroll_outer", (AUTO, 1, 2, 4, 8, 16)
+    if any(reach.functions for reach in reaches):
+        yield "inline", (AUTO, "always", "never")
+
+
+def _ptx_knobs(unit: PtxUnit, draft: Draft, threads: int) -> Iterator[tuple[str, Sequence[Value]]]:
+    arch, head = unit.flags.target.rstrip("af"), draft.ptx.partition("{")[0]
+    if merger := draft.merger:
+        for axis, factors in zip("xyz", merger.factors((1, 2, 4, 8, 16)), strict=True):
+            yield f"merge_{axis}", (AUTO, *factors) if factors[1:] else ()
+    if ".maxnreg" not in head and not unit.flags.mentions("maxrregcount"):
+        yield "max_registers", (AUTO, *(n for n in _REGISTER_CAPS if block_registers(n, threads) <= SM_REGISTERS))
+        if re.search(r"\.(maxntid|reqntid)\b", head):
+            most_threads = SM_LIMITS[arch].threads if arch in SM_LIMITS else SM_LIMITS["sm_75"].threads
+            yield "blocks_per_sm", (AUTO, *(blocks for blocks in _BLOCKS if blocks * threads <= most_threads))
+    if has_plain_loads(draft.ptx):
+        yield "loads", (AUTO, "evict_first", "evict_last", "no_allocate")
+        yield "prefetch_bytes", (AUTO, 64, 128, 256) if arch != "sm_75" else (AUTO, 64, 128)
+    if has_plain_stores(draft.ptx):
+        yield "stores", (AUTO, "cg", "cs", "wt")
+
+
+def _kernel_knobs(job: Job, index: int, unit: PtxUnit) -> Iterator[Knob]:
+    with suppress(CompileError, InputError):  # plain `specialize` reports that
+        for kernel, draft in Specialize().drafts(job, index, unit)[1].items():
+            threads = max(math.prod(s.call.block) for s in job.sites if (s.unit, s.kernel) == (index, kernel))
+            found = list(_ptx_knobs(unit, draft, threads))
+            if isinstance(unit, SourceUnit) and not why_not_specializable(unit):
+                found[:0] = _source_knobs(unit, kernel)
+            yield from (Knob(f"{family(kernel)}.{name}", tuple(choices)) for name, choices in found)
+
+
+def _option_knobs(nvcc: Nvcc, units: Sequence[PtxUnit], fast_math: bool) -> Iterator[Knob]:
+    """Those that this toolkit has, and that the user has not set."""
+    for name, choices in (_OPTIONS | (_FAST_MATH if fast_math else {})).items():
+        tool, option = name.split()
+        applies = tool == "ptxas" or not all(map(why_not_specializable, units))
+        if applies and option in nvcc.options_of(tool) and not any(u.flags.mentions(option[2:]) for u in units):
+            yield Knob(name, choices)
+
+
+def shared(groups: Iterable[Sequence[Knob]]) -> list[Knob]:
+    """The knobs that all groups have, with the choices that all offer."""
+    first, *others = ({knob.name: knob.choices for knob in group} for group in groups)
+    common = (
+        Knob(name, tuple(c for c in choices if all(c in other.get(name, ()) for other in others)))
+        for name, choices in first.items()
+    )
+    return [knob for knob in common if knob.choices[1:]]
+
+
+def knobs_of(job: Job, *, fast_math: bool) -> list[Knob]:
+    units = {index: unit for index, unit in enumerate(job.units) if isinstance(unit, PtxUnit)}
+    by_name = defaultdict(list)
+    for knob in (knob for index, unit in units.items() for knob in _kernel_knobs(job, index, unit)):
+        by_name[knob.name].append([knob])
+    options = _option_knobs(job.compiler.nvcc, list(units.values()), fast_math) if by_name else ()
+    return [*(knob for namesakes in by_name.values() for knob in shared(namesakes)), *options]
+
+
+def read_controls(path: Path, nvcc: Nvcc) -> bytes:
+    if tuple(map(int, nvcc.version.split("."))) < _CONTROLS_SINCE:
+        raise InputError(f"the controls file {path} needs the ptxas of CUDA 13.3 or later, and this is {nvcc.version}")
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read the controls file {path}: {error.strerror}") from None
+
+
+def pipeline_for(settings: Mapping[str, Value], compiler: Compiler, root: Path) -> Specialize:
+    """`settings` are those that are not at their default. Macros among them are the job's business."""
+    tweaks: dict[str, dict[str, Any]] = defaultdict(dict)
+    options: dict[str, list[str]] = defaultdict(list)
+    controls = None
+    for name, value in sorted(settings.items()):
+        if name == CONTROLS:
+            controls = read_controls(root / str(value), compiler.nvcc)
+        elif " " in name:
+            tool, option = name.split()
+            options[tool].append(option if value is True else f"{option}={value}")
+        elif "." in name:
+            kernel, _, tweak = name.partition(".")
+            tweaks[kernel][tweak] = value
+    return Specialize(
+        tuple((kernel, Tweaks(**values)) for kernel, values in tweaks.items()),
+        tuple(options["nvcc"]),
+        tuple(f"-Xptxas={option}" for option in options["ptxas"]),
+        controls,
+    )

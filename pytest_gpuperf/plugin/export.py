@@ -1,0 +1,43 @@
+"""With --gpuperf-export, ships the builds of a run that passed."""
+
+from pathlib import Path
+
+import pytest
+
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.shipping.folder import check_replaceable, export
+from pytest_gpuperf.shipping.launches import Data
+
+
+class Export:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._launches = folder, list[Data]()
+        self._failed: set[str] = set()
+        try:
+            check_replaceable(folder)
+        except InputError as error:
+            raise pytest.UsageError(f"cannot export: {error}") from None
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, "wasxfail") and report.skipped:  # its failure lets the run pass
+            self._failed.add(report.nodeid)
+        if report.nodeid not in self._failed:
+            self._launches += getattr(report, "gpuperf", {}).get("to_ship", ())
+
+    def write(self, shown: str, *, has_passed: bool) -> list[str]:
+        """Returns what to say of it. Raises InputError."""
+        if not has_passed:
+            return [f"Nothing was exported to {shown}, as the run did not pass."]
+        if not self._launches:
+            raise InputError("nothing was exported, as no kernel was built")
+        kernels = export(self.folder, self._launches)
+        tuned = sum(len(build["tuned"]) for kernel in kernels.values() for build in kernel["architectures"].values())
+        return [
+            *(
+                f"{launch['test']} ships only the vendor's build for {launch['arch']}: {launch['left_out']}"
+                for launch in self._launches
+                if launch["left_out"]
+            ),
+            f"Exported {len(kernels)} kernel{'s' * (len(kernels) != 1)} to {shown}, "
+            f"with a tuned build for {tuned} launch{'es' * (tuned != 1)}.",
+        ]

@@ -1,0 +1,1 @@
+"""Builds as files that programs can load, with no pytest."""

@@ -1,0 +1,128 @@
+"""What one call of the fixture has to ship, as plain data: each launch's vendor build, and a faster one if any."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from pytest_gpuperf.pipelines import OPTIMIZED
+from pytest_gpuperf.pipelines.protocol import Job
+from pytest_gpuperf.stages.build import Build
+from pytest_gpuperf.toolchain.cubin import read_cubin
+from pytest_gpuperf.verdicts import BuildReport, CallReport
+from pytest_gpuperf.workload.parameters import Parameter
+from pytest_gpuperf.workload.program import ALIGNMENT_BYTES, Argument, Buffer, Code, Program, Role, Step
+
+Data = dict[str, Any]
+
+# The compiler's own constant data: the texts of asserts, and the tables of math functions.
+_CONSTANT_DATA = ("$str", "__unnamed_", "__cudart_")
+
+
+def _has_variables(program: Program) -> bool:
+    return any(
+        symbol.size and (symbol.section or "").startswith(".nv.global") and not symbol.name.startswith(_CONSTANT_DATA)
+        for code in program.codes
+        for symbol in read_cubin(code.cubin).symbols
+    )
+
+
+def _why_left_out(vendor: Program, build: Build | None, report: BuildReport | None) -> str | None:
+    if build is None or report is None:
+        return "`optimized` was not built"
+    program, recipe = build.program, build.recipe
+    if program.key == vendor.key:
+        return "`optimized` is the vendor's code"
+    if report.speedup is None and not (recipe and not recipe.outdated):
+        return "`optimized` was not timed in this run, and no search has confirmed this very code"
+    if report.speedup is not None and (report.speedup_low or 0) <= 1:
+        return f"`optimized` was not shown to be faster ({report.speedup:.2f}x)"
+    if _has_variables(vendor) or _has_variables(program):
+        return "it has __device__ variables, which two builds would not share"
+    has_macros = recipe and any(name.isidentifier() for name in recipe.settings)
+    is_alike = len(program.steps) == len(vendor.steps) == 1 and set(program.buffers) <= set(vendor.buffers)
+    if has_macros and not is_alike:
+        return (
+            "the recipe's macros tie several launches together, or need other working memory, so no launch can fall "
+            "back alone. Put their values first in Tunable, which makes them the vendor build's too, and tune again"
+        )
+    return None
+
+
+def _types(parameter: Parameter, argument: Argument) -> list[str]:
+    """Empty where only the size is known."""
+    return ["pointer"] if isinstance(argument.value, str) or parameter.pointee else list(parameter.number_dtypes)
+
+
+def _assumed(argument: Argument, types: Sequence[str], buffers: Mapping[str, Buffer]) -> Data:
+    if isinstance(argument.value, str):
+        return {"size_bytes": buffers[argument.value].size_bytes}
+    if types == ["pointer"]:
+        return {"size_bytes": None}
+    is_number = types and types[0] != "bfloat16"
+    shown = {"value": str(np.frombuffer(argument.value, types[0])[0])} if is_number else {}
+    return {"bytes": argument.value.hex(), **shown}
+
+
+def _geometry(step: Step) -> Data:
+    return {"grid": list(step.call.grid), "block": list(step.call.block), "shared_mem": step.call.shared_mem}
+
+
+def _code(code: Code) -> Data:
+    return {"cubin": code.cubin, "entry": code.entry}
+
+
+def _tuned(vendor: Step, tuned: Step, types: list[list[str]], buffers: Mapping[str, Buffer]) -> Data:
+    """It is taken to assume all of the launch that was tested, whichever facts its compiler was told."""
+    arguments = vendor.call.arguments
+    arrays = {at: buffers[argument.value] for at, argument in enumerate(arguments) if isinstance(argument.value, str)}
+    pairs = list(combinations(arrays, 2))
+    position = {buffer.name: at for at, buffer in arrays.items()}
+    return {
+        "assumes": {
+            **_geometry(vendor),
+            "arguments": [
+                {"parameter": argument.parameter, **_assumed(argument, kinds, buffers)}
+                for argument, kinds in zip(arguments, types, strict=True)
+            ],
+            "alignment_bytes": ALIGNMENT_BYTES,
+            "same": [[a, b] for a, b in pairs if arrays[a] == arrays[b]],
+            "apart": [
+                [a, b] for a, b in pairs if arrays[a] != arrays[b] and {arrays[a].role, arrays[b].role} != {Role.INPUT}
+            ],
+        },
+        "runs": {
+            **_code(tuned.code),
+            **_geometry(tuned),
+            "arguments": [
+                {"argument": position[a.value]} if isinstance(a.value, str) else {"bytes": a.value.hex()}
+                for a in tuned.call.arguments
+            ],
+        },
+    }
+
+
+def launches_to_ship(report: CallReport, builds: Sequence[Build], job: Job, arch: str) -> list[Data]:
+    vendor, build = builds[0].program, next((b for b in builds if b.name == OPTIMIZED), None)
+    left_out = _why_left_out(vendor, build, next((b for b in report.builds if b.name == OPTIMIZED), None))
+    origin = {"test": report.label, "settings": build.recipe.settings if build and build.recipe else {}}
+    shipped = {}
+    for at, (site, step) in enumerate(zip(job.sites, vendor.steps, strict=True)):
+        parameters = job.units[site.unit].kernels[site.kernel].parameters
+        types = [_types(*pair) for pair in zip(parameters, step.call.arguments, strict=True)]
+        tuned = _tuned(step, build.program.steps[at], types, job.buffers) if build and not left_out else None
+        shipped[site] = {
+            "test": report.label,
+            "kernel": site.kernel,
+            "arch": arch,
+            "code_hash": step.code.code_hash,
+            "parameters": [
+                {"name": parameter.name, "size_bytes": parameter.size_bytes, "types": kinds}
+                for parameter, kinds in zip(parameters, types, strict=True)
+            ],
+            "vendor": _code(step.code),
+            "tuned": tuned and origin | tuned,
+            "left_out": left_out,
+        }
+    return list(shipped.values())

@@ -1,0 +1,1 @@
+"""The search for the fastest build of a test."""

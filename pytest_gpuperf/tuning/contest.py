@@ -1,0 +1,112 @@
+"""One search's way: try candidates, choose among the best, confirm the winner."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pytest_gpuperf.baselines.recipes import Recipe
+from pytest_gpuperf.baselines.store import readable_part
+from pytest_gpuperf.devices.protocol import Device
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.pipelines.knobs import read_controls
+from pytest_gpuperf.stages.jobs import Workshop
+from pytest_gpuperf.stages.tuned import spelled
+from pytest_gpuperf.tuning.compiling import Compilers, compilers_for
+from pytest_gpuperf.tuning.confirm import Confirmation, confirm
+from pytest_gpuperf.tuning.finals import Finals, Winner
+from pytest_gpuperf.tuning.sampler import Learner
+from pytest_gpuperf.tuning.search import SMALLEST_GAIN, Search
+from pytest_gpuperf.tuning.space import Space
+from pytest_gpuperf.tuning.study import Archive, Result, Study
+from pytest_gpuperf.tuning.subject import Subject
+from pytest_gpuperf.tuning.track import BrokenError, Track
+from pytest_gpuperf.workload.program import short_hash
+from pytest_gpuperf.workload.tunable import Chosen
+
+# A compile may take this many times as long as the plain build's did.
+_COMPILE_FACTOR, _SHORTEST_COMPILE_LIMIT_S = 20, 30.0
+# After so many winners were wrong on fresh values, the search's results are not to be trusted.
+_MOST_CONFIRMATIONS = 5
+
+
+@dataclass(frozen=True)
+class Ending:
+    winner: Winner | None  # None for the vendor's build
+    confirmation: Confirmation | None
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Contest:
+    workshop: Workshop
+    device: Device
+    show: Callable[[str], None]
+    subjects: Sequence[Subject]
+    space: Space
+    stored: Sequence[Recipe | None]
+    started: float
+
+    def run(self) -> tuple[list[Result], Ending]:
+        subjects, device, settings = self.subjects, self.device, self.workshop.settings
+        if not self.space.knobs:
+            return [], Ending(None, None, ("there is nothing to vary: a .cubin is already machine code",))
+        study = Study(self.space, Learner(self.space), self._archive())
+        for favourite in self._favourites():
+            study.suggest(favourite)
+        contents = {name: data for subject in subjects for name, data in subject.contents({}).items()}
+        limit_s = max(_SHORTEST_COMPILE_LIMIT_S, _COMPILE_FACTOR * (time.monotonic() - self.started))
+        notes, doubted = list[str](), list[Chosen]()
+        with compilers_for(subjects, limit_s) as compilers:
+            for attempt in range(_MOST_CONFIRMATIONS):
+                with device.bench(contents, settings.timeout_s) as bench:
+                    track = Track(bench, subjects, [subject.expected for subject in subjects])
+                    if not attempt:
+                        Search(study, compilers, track, settings.tune_budget, self.show).run(self.started)
+                    winner = Finals(self.space, compilers, track).winner(
+                        (r for r in study.results.values() if self._numerics(r.settings) not in doubted),
+                        [chosen for chosen in self._favourites() if self._numerics(chosen) not in doubted],
+                    )
+                if winner is None:
+                    break
+                try:
+                    return list(study.results.values()), self._confirmed(winner, compilers, track.timeout_s, notes)
+                except BrokenError as error:
+                    doubted.append(self._numerics(winner.candidate.settings))
+                    name = spelled(winner.candidate.settings) or "plain specialize"
+                    notes.append(f"{name} led, but was {error.verdict} on fresh input values: {error}")
+        return list(study.results.values()), Ending(None, None, tuple(notes))
+
+    def _confirmed(self, winner: Winner, compilers: Compilers, timeout_s: float, notes: list[str]) -> Ending:
+        plain = compilers.start({}).result()
+        budget_s = self.workshop.settings.budget_s
+        confirmation = confirm(self.device, self.subjects, winner.candidate, plain, timeout_s, budget_s)
+        if not confirmation.has_fresh_values:
+            notes.append("confirmed on the test's own input values, as no others were found on which the kernel works")
+        if not confirmation.is_faster:
+            measured = ", ".join(f"{speedup:.3f}x" for speedup, _, _ in confirmation.speedups)
+            wanted = f"{SMALLEST_GAIN:.0%} faster than vendor" + " and slower on none" * bool(self.subjects[1:])
+            notes.append(f"the best candidate ({measured}) was not shown to be {wanted}")
+        return Ending(winner if confirmation.is_faster else None, confirmation, tuple(notes))
+
+    def _numerics(self, settings: Chosen) -> Chosen:
+        """The settings that decide what is computed. What else shares them with a wrong build is suspect too."""
+        changing = {knob.name for knob in self.space.knobs if knob.changes_numerics}
+        return {name: value for name, value in settings.items() if name in changing}
+
+    def _favourites(self) -> list[Chosen]:
+        """The recipes so far, so that a new search never ends worse; and plain `specialize`."""
+        favourites = []
+        for subject, recipe in zip(self.subjects, self.stored, strict=True):
+            with suppress(InputError):
+                if recipe and (settings := subject.builder.applicable(recipe.settings)) in self.space:
+                    favourites.append(settings)
+        return list({self.space.point(settings): settings for settings in (*favourites, {})}.values())
+
+    def _archive(self) -> Archive:
+        workshop, request = self.workshop, self.subjects[0].request
+        settings, nvcc = workshop.settings, workshop.compiler.nvcc
+        controls = settings.tune_controls and read_controls(settings.tune_controls, nvcc)
+        identity = short_hash(([s.identity for s in self.subjects], self.space.knobs, nvcc.version, controls))
+        name = f"{workshop.hardware.name}-{readable_part(request.label)}-{identity}"
+        return Archive(settings.tune_storage or settings.cache_dir / "studies" / f"{name}.log", name)

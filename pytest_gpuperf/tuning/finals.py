@@ -1,0 +1,107 @@
+"""From a search's best trials to one plain recipe, and what each of its settings is worth."""
+
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_gpuperf.stats import Floats
+from pytest_gpuperf.tuning.compiling import Candidate, Compilers
+from pytest_gpuperf.tuning.search import score
+from pytest_gpuperf.tuning.space import Space
+from pytest_gpuperf.tuning.study import Result
+from pytest_gpuperf.tuning.track import BrokenError, Track
+from pytest_gpuperf.workload.tunable import Chosen
+
+_FINALISTS = 6
+# Builds within this factor count as equally fast, and the plainer one is taken.
+_TIE = 1.004
+# A slow kernel's race ends after the batch in which this time has passed.
+_BATCH_ROUNDS, _BATCHES, _RACE_S = 5, 4, 0.5
+# Each candidate costs a compile, so so many ways of leaving settings out are tried at once.
+_MOST_CUTS = 8
+
+
+@dataclass(frozen=True)
+class Winner:
+    candidate: Candidate
+    effects: dict[str, float]  # how many times slower it is without each setting, and without each fact
+
+
+@dataclass(frozen=True)
+class Finals:
+    space: Space
+    compilers: Compilers
+    track: Track
+
+    def winner(self, results: Iterable[Result], favourites: Sequence[Chosen]) -> Winner | None:
+        """A search's best is partly its luckiest, so the leaders are raced afresh. Favourites win ties."""
+        leaders: dict[str | None, Chosen] = {}
+        for result in sorted(results, key=lambda result: (result.ratio, len(result.settings))):
+            if not result.problem and len(leaders) < _FINALISTS:
+                leaders.setdefault(result.code, result.settings)
+        field = self._race([*favourites, *sorted(leaders.values(), key=len)])
+        if not field:
+            return None
+        best = self._simplified(_first_good(field))
+        return Winner(best, self._effects(best, with_facts=True))
+
+    def _race(self, field: Sequence[Chosen]) -> list[tuple[Candidate, float]]:
+        """Those that build and are right, in the same order, with their scores."""
+        with self.track.bench.idle():
+            built = [future.result() for future in list(map(self.compilers.start, field))]
+        sound = [candidate for candidate in built if self._is_sound(candidate)]
+        try:
+            ratios = self._ratios(sound)
+        except BrokenError:  # a fault does not tell whose it was
+            scored = []
+            for candidate in sound:
+                with suppress(BrokenError):
+                    scored.append((candidate, score(self._ratios([candidate])[0])))
+            return scored
+        return list(zip(sound, map(score, ratios), strict=True))
+
+    def _is_sound(self, candidate: Candidate) -> bool:
+        with suppress(BrokenError):
+            if not candidate.problem:
+                self.track.check(candidate)
+                return True
+        return False
+
+    def _ratios(self, candidates: Sequence[Candidate]) -> Floats:
+        batches, started = list[Floats](), time.monotonic()
+        while not batches or (len(batches) < _BATCHES and time.monotonic() - started < _RACE_S):
+            batches.append(self.track.ratios(candidates, _BATCH_ROUNDS))
+        return np.concatenate(batches, axis=1)
+
+    def _effects(self, best: Candidate, *, with_facts: bool) -> dict[str, float]:
+        others = {name: _without(best.settings, [name]) for name in best.settings}
+        facts = [knob.name for knob in self.space.knobs if with_facts and knob.is_fact and knob.name not in others]
+        others |= {name: best.settings | {name: False} for name in facts}
+        field = self._race([best.settings, *(settings for settings in others.values() if settings in self.space)])
+        scores = {self.space.point(candidate.settings): value for candidate, value in field}
+        own = scores.get(self.space.point(best.settings))
+        points = {name: self.space.point(settings) for name, settings in others.items()}
+        return {name: scores[point] / own for name, point in points.items() if own and point in scores}
+
+    def _simplified(self, best: Candidate) -> Candidate:
+        """Two settings may each stand in for the other, so they are left out together only as far as that holds."""
+        effects = self._effects(best, with_facts=False) if best.settings else {}
+        idle = sorted((name for name, effect in effects.items() if effect <= _TIE), key=effects.__getitem__)
+        if not idle:
+            return best
+        counts = dict.fromkeys(np.linspace(len(idle), 1, _MOST_CUTS).round().astype(int).tolist())
+        cuts = [_without(best.settings, idle[:count]) for count in counts]
+        field = self._race([*(settings for settings in cuts if settings in self.space), best.settings])
+        return _first_good(field) if field else best
+
+
+def _without(settings: Chosen, names: Sequence[str]) -> Chosen:
+    return {name: value for name, value in settings.items() if name not in names}
+
+
+def _first_good(field: Sequence[tuple[Candidate, float]]) -> Candidate:
+    lowest = min(value for _, value in field)
+    return next(candidate for candidate, value in field if value <= _TIE * lowest)

@@ -1,0 +1,104 @@
+"""The search's loop: propose, compile ahead, check, race briefly, record."""
+
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pytest_gpuperf.settings import Budget
+from pytest_gpuperf.stats import Floats
+from pytest_gpuperf.tuning.compiling import THREADS, Candidate, Compilers
+from pytest_gpuperf.tuning.study import Result, Study
+from pytest_gpuperf.tuning.track import BrokenError, Track
+
+# After each batch of rounds, a candidate goes on only if it is within that factor of the best so far.
+_HEATS = ((3, 1.05), (5, 1.01), (8, math.inf))
+# The rest of a budget in time is left for choosing among the best, and for confirming the winner.
+_SEARCH_SHARE = 0.85
+_POLL_S = 0.2
+# The same instructions at another address can differ by some tenths of a per cent, race after race.
+SMALLEST_GAIN = 0.01
+
+
+def score(ratios: Floats, slack: float = 1.0) -> float:
+    """From a candidate's ratios by round and subject. One that loses on any subject is worth only that."""
+    each = np.median(ratios, axis=0)
+    return float(each.max() if each.max() > slack * (1 + SMALLEST_GAIN) else np.exp(np.log(each).mean()))
+
+
+@dataclass
+class Search:
+    study: Study
+    compilers: Compilers
+    track: Track
+    budget: Budget
+    show: Callable[[str], None]
+
+    @property
+    def _best(self) -> float:
+        return min((result.ratio for result in self.study.results.values()), default=math.inf)
+
+    @property
+    def _seconds(self) -> float:
+        """A budget is the study's: it counts what earlier runs and other workers have spent."""
+        return sum(result.seconds for result in self.study.results.values())
+
+    def run(self, started: float) -> None:
+        """`started` is when the work for this search began, on the monotonic clock."""
+        results, budget, accounted, is_exhausted = self.study.results, self.budget, started, False
+        building: list[Future[Candidate]] = []
+
+        def goes_on() -> bool:
+            has_time = self._seconds + time.monotonic() - accounted < _SEARCH_SHARE * budget.seconds
+            return has_time and len(results) < budget.trials
+
+        while goes_on():
+            with self.track.bench.idle():
+                while not is_exhausted and len(building) < min(THREADS, budget.trials - len(results)):
+                    if (settings := self.study.propose()) is None:
+                        is_exhausted = True
+                    else:
+                        building.append(self.compilers.start(settings))
+                if not building:
+                    break
+                built = wait(building, _POLL_S, FIRST_COMPLETED).done
+            if future := next((future for future in building if future in built), None):
+                building.remove(future)
+                result, now = self._try(future.result()), time.monotonic()
+                self.study.record(replace(result, seconds=now - accounted))
+                self.study.catch_up()
+                accounted = now
+            self.show(self._progress(time.monotonic() - accounted))
+        self.compilers.give_up()
+
+    def _progress(self, unaccounted_s: float) -> str:
+        trials, seconds, budget = len(self.study.results), self._seconds + unaccounted_s, self.budget
+        spent = f"{trials} of {budget.trials} trials, {seconds:.0f} s"
+        if budget.seconds < math.inf:
+            spent = f"{seconds:.0f} of {budget.seconds:g} s, {trials} trials"
+        return spent + (f", best so far {1 / self._best:.2f}x" if self._best < math.inf else "")
+
+    def _try(self, candidate: Candidate) -> Result:
+        if candidate.problem:
+            return Result(candidate.settings, math.inf, None, "unbuilt", candidate.problem)
+        code = candidate.code
+        if earlier := next((result for result in self.study.results.values() if result.code == code), None):
+            return replace(earlier, settings=candidate.settings, outcome="repeated")
+        if code == self.track.vendor.code:
+            return Result(candidate.settings, 1.0, code, "repeated")
+        try:
+            self.track.check(candidate)
+            ratios = np.empty((0, len(candidate.programs)))
+            for rounds, within in _HEATS:
+                ratios = np.concatenate([ratios, self.track.ratios([candidate], rounds)[0]])
+                if score(ratios, within) > within * self._best:
+                    return Result(candidate.settings, score(ratios), code, "dropped")
+            self.track.check(candidate, again=True)
+            return Result(candidate.settings, score(ratios), code)
+        except BrokenError as error:
+            return Result(candidate.settings, math.inf, code, error.verdict.value, str(error))
+        finally:
+            self.track.forget(candidate)

@@ -1,0 +1,64 @@
+"""One call of the fixture, as a search sees it. Several share a search if they are to share a recipe."""
+
+import inspect
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from pytest_gpuperf.devices.transfer import Bytes
+from pytest_gpuperf.files import decode
+from pytest_gpuperf.pipelines import VENDOR, pipeline_named
+from pytest_gpuperf.stages.build import check_launchable
+from pytest_gpuperf.stages.expect import Expectation, expectations
+from pytest_gpuperf.stages.jobs import Workshop
+from pytest_gpuperf.stages.request import Request
+from pytest_gpuperf.stages.tuned import Builder
+from pytest_gpuperf.toolchain.preprocess import users_spans
+from pytest_gpuperf.toolchain.units import SourceUnit
+from pytest_gpuperf.workload.binding import MAIN
+from pytest_gpuperf.workload.program import Program, short_hash
+
+
+@dataclass(frozen=True)
+class Subject:
+    request: Request
+    builder: Builder
+    prefix: str  # of its buffers' names, which keeps them apart from other subjects' on one bench
+    vendor: Program
+    expected: dict[str, Expectation]
+
+    @classmethod
+    def of(cls, request: Request, workshop: Workshop, memory_bytes: int, prefix: str) -> "Subject":
+        workload, jobs = workshop.jobs({MAIN: request.variants[MAIN]}, memory_bytes)
+        vendor = pipeline_named(VENDOR).build(jobs[MAIN]).program
+        check_launchable(vendor, workshop.hardware)
+        expected = {prefix + name: e for name, e in expectations(request, workload.outputs, will_run=True).items()}
+        builder = Builder(workshop, workload, jobs[MAIN], request.tunable)
+        return cls(request, builder, prefix, _prefixed(vendor, prefix), expected)
+
+    def placed(self, program: Program) -> Program:
+        return _prefixed(program, self.prefix)
+
+    def contents(self, instead: Mapping[str, Bytes]) -> dict[str, Bytes]:
+        return {self.prefix + name: data for name, data in {**self.builder.workload.contents, **instead}.items()}
+
+    @property
+    def identity(self) -> str:
+        """Equal as long as earlier trials' results still hold, whatever the machine and the checkout's place."""
+        request, units = self.request, [unit for unit in self.builder.job.units if isinstance(unit, SourceUnit)]
+        # The vendor's code shows neither what an edit means to other settings, nor what other macros would compile.
+        words = [
+            w for u in units for start, end in users_spans(u.source.text) for w in u.source.text[start:end].split()
+        ]
+        if request.tunable:
+            for file in (file for unit in units for file in unit.source.users_files):
+                with suppress(OSError):
+                    words += decode(file.read_bytes()).split()
+            with suppress(OSError, TypeError):
+                words += inspect.getsource(request.tunable.function).split()
+        tolerances = [expectation.tolerance for expectation in self.expected.values()]
+        return short_hash((self.vendor.fingerprint, self.vendor.checksums, request.cache, tolerances, words))
+
+
+def _prefixed(program: Program, prefix: str) -> Program:
+    return program.rebound({buffer.name: replace(buffer, name=prefix + buffer.name) for buffer in program.buffers})

@@ -1,0 +1,81 @@
+"""Checks candidates, and races them against the vendor's build, on one set of input values."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from pytest_gpuperf.devices.protocol import Bench, Sampling
+from pytest_gpuperf.errors import DeviceFaultError, InputError
+from pytest_gpuperf.stages.check import Checker
+from pytest_gpuperf.stages.expect import Expectation
+from pytest_gpuperf.stages.sampling import SHORTEST_US, Sampler
+from pytest_gpuperf.stats import Floats
+from pytest_gpuperf.tuning.compiling import Candidate
+from pytest_gpuperf.tuning.subject import Subject
+from pytest_gpuperf.verdicts import Verdict
+
+T = TypeVar("T")
+
+# A candidate that takes this many times the vendor's time has stalled, or lost. The floor allows for a busy host.
+_STALL_FACTOR, _SHORTEST_TIMEOUT_S = 20, 2.0
+
+
+class BrokenError(Exception):
+    def __init__(self, verdict: Verdict, problem: str) -> None:
+        super().__init__(problem)
+        self.verdict = verdict
+
+
+class Track:
+    """Raises BrokenError if the vendor's own build is not right."""
+
+    def __init__(self, bench: Bench, subjects: Sequence[Subject], expected: Sequence[Mapping[str, Expectation]]):
+        self.bench, self._subjects = bench, subjects
+        self._checkers = [Checker(bench, expectations) for expectations in expected]
+        self.vendor = Candidate({}, tuple(subject.vendor for subject in subjects))
+        for checker, program in zip(self._checkers, self.vendor.programs, strict=True):
+            checker.check(program)  # arrays that do not fit are the test's error, not a candidate's
+        self.check(self.vendor)
+        samplers = [Sampler(bench, [subject.vendor], subject.request.cache) for subject in subjects]
+        self._samplings = [_guarded(sampler.best) for sampler in samplers]
+        slowest_s = max(_guarded(sampler.slowest_us) for sampler in samplers) / 1e6
+        self.timeout_s = bench.timeout_s = min(bench.timeout_s, max(_SHORTEST_TIMEOUT_S, _STALL_FACTOR * slowest_s))
+
+    def check(self, candidate: Candidate, *, again: bool = False) -> None:
+        """Raises BrokenError."""
+        for checker, program in zip(self._checkers, candidate.programs, strict=True):
+            checker.check_stored(program)
+            if again and not checker.findings[program.key].failure:
+                checker.check_again(program)
+            if failure := (finding := checker.findings[program.key]).failure:
+                stall = f"it stalled, taking over {self.bench.timeout_s:g} s"
+                raise BrokenError(failure, stall if finding.stalled else "; ".join(finding.problems))
+
+    def ratios(self, candidates: Sequence[Candidate], rounds: int) -> Floats:
+        """Their times over the vendor build's, by candidate, round and subject. Raises BrokenError."""
+        by_subject = []
+        for index, (subject, sampling) in enumerate(zip(self._subjects, self._samplings, strict=True)):
+            programs = [subject.vendor, *(candidate.programs[index] for candidate in candidates)]
+            arms = {program.key: program for program in programs}
+            alike = _for_all(sampling, list(arms))
+            times_us = np.maximum(_guarded(self.bench.sample, list(arms.values()), rounds, alike), SHORTEST_US)
+            columns = [list(arms).index(program.key) for program in programs[1:]]
+            by_subject.append((times_us[:, columns] / times_us[:, :1]).T)
+        return np.stack(by_subject, axis=-1)
+
+    def forget(self, candidate: Candidate) -> None:
+        kept = {program.key for program in self.vendor.programs}
+        self.bench.forget([program for program in candidate.programs if program.key not in kept])
+
+
+def _for_all(sampling: Sampling, keys: list[str]) -> Sampling:
+    return replace(sampling, runs={key: runs for runs in sampling.runs.values() for key in keys})
+
+
+def _guarded(work: Callable[..., T], *arguments: object) -> T:
+    try:
+        return work(*arguments)
+    except (DeviceFaultError, InputError) as fault:
+        raise BrokenError(Verdict.CRASHED, f"right at first, but not while timed: {fault}") from None

@@ -1,0 +1,110 @@
+"""Tunes calls of the fixture: sets up their search, stores its recipe and reports on it."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from pytest_gpuperf.baselines.recipes import Recipe
+from pytest_gpuperf.baselines.store import Store
+from pytest_gpuperf.devices.protocol import Device
+from pytest_gpuperf.errors import CompileError
+from pytest_gpuperf.pipelines.knobs import AUTO, CONTROLS, Knob, read_controls, shared
+from pytest_gpuperf.stages.build import toolkit_of
+from pytest_gpuperf.stages.jobs import Workshop
+from pytest_gpuperf.stages.request import Request
+from pytest_gpuperf.stages.tuned import spelled
+from pytest_gpuperf.tuning.contest import Contest, Ending
+from pytest_gpuperf.tuning.space import Space
+from pytest_gpuperf.tuning.study import Result
+from pytest_gpuperf.tuning.subject import Subject
+from pytest_gpuperf.tuning.track import BrokenError
+from pytest_gpuperf.verdicts import TuningReport
+
+
+@dataclass(frozen=True)
+class Tuner:
+    workshop: Workshop
+    device: Device
+    store: Store
+    show: Callable[[str], None]
+
+    def tune(self, requests: Sequence[Request]) -> list[TuningReport]:
+        """One recipe for all of them. A vendor's build that is broken is left for the gate to report."""
+        started = time.monotonic()
+
+        def show(progress: str) -> None:
+            self.show(f"{requests[0].label}: {progress}")
+
+        try:
+            subjects = [
+                Subject.of(request, self.workshop, self.device.memory_bytes, f"{n}:" if requests[1:] else "")
+                for n, request in enumerate(requests, start=1)
+            ]
+            stored = [self._stored(request) for request in requests]
+            results, ending = Contest(
+                self.workshop, self.device, show, subjects, self._space(subjects), stored, started
+            ).run()
+        except (CompileError, BrokenError) as error:
+            cause = "does not compile" if isinstance(error, CompileError) else f"is {error.verdict}"
+            notes = (f"not tuned, as the vendor's build {cause}",)
+            return [TuningReport(r.test, r.name, self.device.hardware.name, notes=notes) for r in requests]
+        seconds = time.monotonic() - started
+        return [self._conclude(subjects, index, results, ending, seconds) for index in range(len(subjects))]
+
+    def _stored(self, request: Request) -> Recipe | None:
+        recipes = self.store.load_recipes(self.device.hardware.name, request.test)
+        return recipes.calls.get(request.name or "") if recipes else None
+
+    def _space(self, subjects: Sequence[Subject]) -> Space:
+        settings = self.workshop.settings
+        knobs = shared(subject.builder.knobs(fast_math=settings.tune_fast_math) for subject in subjects)
+        if settings.tune_controls:
+            read_controls(settings.tune_controls, self.workshop.compiler.nvcc)
+            knobs.append(Knob(CONTROLS, (AUTO, os.path.relpath(settings.tune_controls, settings.root))))
+        return Space(knobs, lambda chosen: all(subject.builder.allows(chosen) for subject in subjects))
+
+    def _conclude(
+        self, subjects: Sequence[Subject], index: int, results: Sequence[Result], ending: Ending, seconds: float
+    ) -> TuningReport:
+        subject, hardware, winner = subjects[index], self.device.hardware, ending.winner
+        request = subject.request
+        report = TuningReport(
+            request.test,
+            request.name,
+            hardware.name,
+            winner="tuned" if winner else "vendor",
+            speedup=1.0,
+            trials=dict(Counter(result.outcome for result in results)),
+            seconds=seconds,
+            shared_by=len(subjects),
+            notes=(*ending.notes, *_failures(results)),
+        )
+        if confirmation := ending.confirmation:
+            report = replace(report, specialize_speedup=confirmation.plain_speedups[index])
+            if winner:
+                speedup, low, high = confirmation.speedups[index]
+                effects = dict(sorted(winner.effects.items(), key=lambda item: -item[1]))
+                report = replace(report, speedup=speedup, speedup_low=low, speedup_high=high)
+                report = replace(report, settings=winner.candidate.settings, effects=effects)
+        figures = {
+            "speedup": round(report.speedup or 1, 3),
+            "trials": len(results),
+            "slowdown_without": {name: round(e, 3) for name, e in report.effects.items() if name in report.settings},
+        }
+        program = winner.candidate.programs[index] if winner else subject.vendor
+        toolkit = toolkit_of(subject.builder.job)
+        recipe = Recipe(not winner, report.settings, toolkit, subject.vendor.fingerprint, program.fingerprint, figures)
+        path = self.store.save_recipe(hardware, request.test, request.name or "", recipe)
+        return replace(report, recipe=os.path.relpath(path, self.workshop.settings.root))
+
+
+def _failures(results: Sequence[Result]) -> list[str]:
+    notes = []
+    for outcome, what in (("unbuilt", "could not be built"), ("wrong", "gave wrong results"), ("crashed", "crashed")):
+        if failed := [result for result in results if result.outcome == outcome]:
+            plainest = min(failed, key=lambda result: len(result.settings))
+            example = f"{spelled(plainest.settings) or 'plain specialize'}: {(plainest.problem or '').splitlines()[0]}"
+            notes.append(f"{len(failed)} of the trials {what}, such as {example}")
+    return notes
