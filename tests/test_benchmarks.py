@@ -2,9 +2,11 @@
 
 import subprocess
 import sys
+from statistics import median
 
 import numpy as np
 import pytest
+from search import TABLES, Table
 from support import REPOSITORY
 from support.building import builds_of
 from workloads import BLOCK, SOURCE, WORKLOADS
@@ -23,6 +25,12 @@ def test_another_edition_of_a_workload_is_changed_code_with_the_same_instruction
     first, second = program(1), program(2)
     assert not {code.code_hash for code in first.codes} & {code.code_hash for code in second.codes}
     assert sass.listing(first, tmp_path) == sass.listing(second, tmp_path)
+
+
+@pytest.mark.parametrize("path", TABLES, ids=lambda path: path.stem)
+def test_the_search_needs_at_most_half_the_trials_of_a_random_one(path):
+    table, seeds = Table(path), range(50)
+    assert median(map(table.learner, seeds)) <= median(map(table.random, seeds)) / 2
 
 
 @pytest.mark.parametrize("script", ["peers", "scale", "search", "shipped", "spaces", "speedups", "trust", "tuned"])

@@ -91,12 +91,15 @@ class Store:
     def recipe_path(self, hardware: str, test: str) -> Path:
         return self.root / hardware / _RECIPES / file_name(test)
 
-    def load_recipes(self, hardware: str, test: str) -> Recipes | None:
-        path = self.recipe_path(hardware, test)
+    def read_recipes(self, path: Path) -> Recipes:
         try:
-            return recipes.loads(self._bytes(path)) if self.has(path) else None
+            return recipes.loads(self._bytes(path))
         except document.UnreadableError as error:
             raise BaselineError(f"cannot read the recipe {path}: {error}") from None
+
+    def load_recipes(self, hardware: str, test: str) -> Recipes | None:
+        path = self.recipe_path(hardware, test)
+        return self.read_recipes(path) if self.has(path) else None
 
     def save_recipe(self, hardware: Hardware, test: str, call: str, recipe: Recipe) -> Path:
         """One that is stored already is left alone, so that its figures' noise makes no diff."""

@@ -81,6 +81,17 @@ def _check_baselines(checks: _Checklist, store: Store, device: Device | None, to
         checks.add(MISSING, "baselines' toolkit", f"some were built with CUDA {other}. To pin it: {pin_command(other)}")
 
 
+def _check_recipes(checks: _Checklist, store: Store) -> None:
+    counts = Counter[str]()
+    for path in store.recipe_paths():
+        try:
+            counts[store.read_recipes(path).hardware.name] += 1
+        except BaselineError as error:
+            checks.add(PROBLEM, "recipes", str(error))
+    if counts:
+        checks.add(OK, "recipes", ", ".join(f"{count} for {name}" for name, count in counts.items()))
+
+
 def _measure_card(checks: _Checklist, device: Device, compiler: Compiler, settings: Settings) -> None:
     rows, disturbances = [], list[str]()
     for size, cache in with_progress(noise.CASES, "measuring noise"):
@@ -119,6 +130,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
             path = tool.find()
             checks.add(OK if path else MISSING, tool.name, path or f"{tool.missing}, for {use}")
         _check_baselines(checks, Store(settings.baselines), device, compiler.nvcc.version if compiles else None)
+        _check_recipes(checks, Store(settings.baselines))
         if device and compiles:
             _measure_card(checks, device, compiler, settings)
         else:

@@ -27,10 +27,13 @@ class Finding:
 
 
 class Checker:
-    """The first program checked is the vendor's, with which the others are compared."""
+    """The first program checked is the vendor's, with which the others are compared.
 
-    def __init__(self, bench: Bench, expectations: Mapping[str, Expectation]) -> None:
-        self._bench, self._expectations = bench, expectations
+    With `spare_copies`, so many more sets of outputs are kept, however large, to save fetching them again.
+    """
+
+    def __init__(self, bench: Bench, expectations: Mapping[str, Expectation], spare_copies: int = 0) -> None:
+        self._bench, self._expectations, self._spare_copies = bench, expectations, spare_copies
         self.findings: dict[str, Finding] = {}  # by the program's key
         self.vendor_outputs: dict[str, Array] = {}  # empty unless they are right
         # Builds mostly give the same bytes, which then need only one look.
@@ -82,7 +85,8 @@ class Checker:
     def _forget_large_outputs(self) -> None:
         """Results that differ in each run would pile up."""
         kept = set(map(id, self.vendor_outputs.values()))
-        if sum(raw.size for raw, typed in self._arrays.values() if id(typed) not in kept) > _KEPT_BYTES:
+        most_bytes = max(_KEPT_BYTES, self._spare_copies * sum(a.nbytes for a in self.vendor_outputs.values()))
+        if sum(raw.size for raw, typed in self._arrays.values() if id(typed) not in kept) > most_bytes:
             self._arrays = {key: pair for key, pair in self._arrays.items() if id(pair[1]) in kept}
             self._diagnoses = {key: found for key, found in self._diagnoses.items() if kept.issuperset(key[1])}
 

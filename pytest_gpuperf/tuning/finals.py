@@ -22,6 +22,8 @@ _TIE = 1.004
 _BATCH_ROUNDS, _BATCHES, _RACE_S = 5, 4, 0.5
 # Each candidate costs a compile, so so many ways of leaving settings out are tried at once.
 _MOST_CUTS = 8
+# A setting may only have made up for one that is now left out.
+_MOST_PASSES = 3
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,11 @@ class Finals:
         field = self._race([*favourites, *sorted(leaders.values(), key=len)])
         if not field:
             return None
-        best = self._simplified(_first_good(field))
+        best = _first_good(field)
+        for _ in range(_MOST_PASSES):
+            before, best = best, self._simplified(best)
+            if best.settings == before.settings:
+                break
         return Winner(best, self._effects(best, with_facts=True))
 
     def _race(self, field: Sequence[Chosen]) -> list[tuple[Candidate, float]]:

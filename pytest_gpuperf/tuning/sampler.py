@@ -1,6 +1,6 @@
 """An Optuna sampler that proposes the untried point with the largest expected improvement.
 
-Optuna's own Gaussian process needs PyTorch, and its TPE needs more trials: benchmarks/search.py compares them.
+Optuna's own Gaussian process needs PyTorch, and its TPE mostly needs more trials: benchmarks/search.py counts them.
 """
 
 import math

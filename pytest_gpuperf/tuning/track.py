@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 # A candidate that takes this many times the vendor's time has stalled, or lost. The floor allows for a busy host.
 _STALL_FACTOR, _SHORTEST_TIMEOUT_S = 20, 2.0
+# An output with a mask reads differently under each poison, and fetching it would take most of a trial's time.
+_SPARE_COPIES = 2
 
 
 class BrokenError(Exception):
@@ -33,7 +35,7 @@ class Track:
 
     def __init__(self, bench: Bench, subjects: Sequence[Subject], expected: Sequence[Mapping[str, Expectation]]):
         self.bench, self._subjects = bench, subjects
-        self._checkers = [Checker(bench, expectations) for expectations in expected]
+        self._checkers = [Checker(bench, expectations, _SPARE_COPIES) for expectations in expected]
         self.vendor = Candidate({}, tuple(subject.vendor for subject in subjects))
         for checker, program in zip(self._checkers, self.vendor.programs, strict=True):
             checker.check(program)  # arrays that do not fit are the test's error, not a candidate's

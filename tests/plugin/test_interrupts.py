@@ -52,6 +52,22 @@ def test_ctrl_c_in_an_update_leaves_every_baseline_whole(project, worker):
     assert 0 < len([loads(data) for data in project.baselines.values()]) < 100
 
 
+def test_a_search_goes_on_where_ctrl_c_stopped_it(project, worker):
+    journal = project.path / "my trials.log"
+    options = "--gpuperf-tune", f"--gpuperf-tune-storage={journal}"
+
+    def stored():
+        return journal.read_text().count('"outcome"') if journal.exists() else 0
+
+    interrupt(project, start_pytest(project, *options), lambda: stored() >= 3)
+    assert not (project.path / "baselines").exists()
+    before, count = journal.read_text(), stored()
+    run = project.tune(*options[1:], f"--gpuperf-tune-budget={count + 2}trials", subprocess=True)
+    assert sum(run.search["trials"].values()) == stored() == count + 2
+    assert journal.read_text().startswith(before)
+    run.says(f"gpuperf: tuning test_it.py::test_twice: {count}")
+
+
 def test_ctrl_c_stops_a_long_compile(project):
     project.write("twice.cu", LONG_COMPILE)
     process = start_pytest(project, "--gpuperf", "--gpuperf-device=cpu")

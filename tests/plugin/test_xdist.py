@@ -118,6 +118,12 @@ def test_a_remote_worker_gets_the_baselines_and_sends_back_what_it_records(proje
     remote("--gpuperf-update").ends("invalid", fails=True).says(f"{path}: it is empty")
 
 
+def test_so_it_does_with_recipes(project, remote):
+    assert remote("--gpuperf-tune", "--gpuperf-tune-budget=1trial").search["winner"] == "vendor"
+    assert project.recipe_path.parent.parent.name == "trace-1-132sm"
+    assert remote("--gpuperf").build("optimized")["recipe"]["is_applied"]
+
+
 def test_a_baseline_from_a_remote_worker_that_cannot_be_written_fails_the_run(project, remote):
     project.write("baselines/trace-1-132sm", "a file where the folder belongs")
     run = remote("--gpuperf-update")

@@ -9,6 +9,7 @@ from support.project import tunable_test, twice_test
 from support.trace_device import read_tag, twice_source
 
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError
+from pytest_gpuperf.pipelines import pipeline_named
 
 # The second is the fastest that is right. Then come one that is wrong, a crash, a stall of 8 s, one that does not
 # compile, and one that is right only for whole numbers.
@@ -53,12 +54,13 @@ def test_the_winner_is_stored_and_gates(project, device, only_macros):
     assert optimized["gating"] and optimized["speedup"] > 1.8
 
 
-def test_identical_candidates_report_no_gain(project, device, only_macros):
-    """Other data makes other code of the same instructions."""
+def test_identical_candidates_report_no_gain(project, device, only_macros, monkeypatch):
+    """Other data makes other code of the same instructions. They are the vendor's, as specializing would gain."""
+    monkeypatch.setattr("pytest_gpuperf.stages.tuned.pipeline_for", lambda *arguments: pipeline_named("vendor"))
     project.write("twice.cu", twice_source().replace(", 2};", ", 2, EDITION};"))
-    project.tests(tunable_test({"EDITION": list(range(12))}))
+    project.tests(tunable_test({"EDITION": list(range(21))}))
     run = project.tune()
-    assert run.search["trials"].get("timed", 0) + run.search["trials"].get("dropped", 0) == 12
+    assert run.search["trials"].get("timed", 0) + run.search["trials"].get("dropped", 0) == 20
     assert (run.search["winner"], run.search["speedup"], run.search["settings"]) == ("vendor", 1, {})
     run.says("was not shown to be 1% faster than vendor")
     assert run.build("optimized")["code_hash"] == run.build("vendor")["code_hash"]
