@@ -57,8 +57,12 @@ class Knob:
         return self.name.partition(".")[2] in _FACTS
 
     @property
+    def is_macro(self) -> bool:
+        return self.name.isidentifier()
+
+    @property
     def changes_numerics(self) -> bool:
-        return self.name.isidentifier() or self.name in _FAST_MATH
+        return self.is_macro or self.name in _FAST_MATH
 
 
 def _source_knobs(unit: SourceUnit, kernel: str) -> Iterator[tuple[str, Sequence[Value]]]:

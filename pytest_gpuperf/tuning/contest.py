@@ -1,5 +1,6 @@
 """One search's way: try candidates, choose among the best, confirm the winner."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -28,6 +29,8 @@ from pytest_gpuperf.workload.tunable import Chosen
 _COMPILE_FACTOR, _SHORTEST_COMPILE_LIMIT_S = 20, 30.0
 # After so many winners were wrong on fresh values, the search's results are not to be trusted.
 _MOST_CONFIRMATIONS = 5
+# Trying more of them one by one would leave the model too little of a minute.
+_MOST_MACRO_VALUES = 32
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,8 @@ class Contest:
         if not self.space.knobs:
             return [], Ending(None, None, ("there is nothing to vary: a .cubin is already machine code",))
         study = Study(self.space, Learner(self.space), self._archive())
-        for favourite in self._favourites():
-            study.suggest(favourite)
+        for suggested in (*self._favourites(), *self._each_macro_value()):
+            study.suggest(suggested)
         contents = {name: data for subject in subjects for name, data in subject.contents({}).items()}
         limit_s = max(_SHORTEST_COMPILE_LIMIT_S, _COMPILE_FACTOR * (time.monotonic() - self.started))
         notes, doubted = list[str](), list[Chosen]()
@@ -102,6 +105,12 @@ class Contest:
                 if recipe and (settings := subject.builder.applicable(recipe.settings)) in self.space:
                     favourites.append(settings)
         return list({self.space.point(settings): settings for settings in (*favourites, {})}.values())
+
+    def _each_macro_value(self) -> list[Chosen]:
+        """Their author thinks that they matter, and a model that has found one good value may never try the next."""
+        alone = [{knob.name: value} for knob in self.space.knobs if knob.is_macro for value in knob.choices[1:]]
+        allowed = [settings for settings in alone if settings in self.space]
+        return allowed[:: math.ceil(len(allowed) / _MOST_MACRO_VALUES) or 1]
 
     def _archive(self) -> Archive:
         workshop, request = self.workshop, self.subjects[0].request

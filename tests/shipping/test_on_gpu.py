@@ -8,7 +8,7 @@ import pytest
 
 from pytest_gpuperf.cli import main
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]  # these programs do not wait for their turn on the card
 
 KERNELS = """
 __global__ void sum_rows(const float* x, float* y, int rows, int cols, float scale) {

@@ -4,7 +4,6 @@ import json
 from collections import Counter
 
 import numpy as np
-import pytest
 from support.project import tunable_test, twice_test
 from support.trace_device import read_tag, twice_source
 
@@ -79,11 +78,9 @@ def test_wrong_builds_a_crash_and_a_stall_cost_only_their_trials(project, device
     assert run.build("optimized")["speedup"] > 1.8
 
 
-@pytest.mark.gpu
-@pytest.mark.alone
-def test_so_they_do_in_the_whole_space(project, gpu):
-    seed_the_space(project, gpu)
-    run = project.tune("--gpuperf-tune-budget=20s")
+def test_so_they_do_in_the_whole_space(project, device):
+    seed_the_space(project, device)
+    run = project.tune("--gpuperf-tune-budget=24trials")
     assert run.search["settings"]["MODE"] == 1
     assert run.search["trials"]["wrong"] and run.search["trials"]["crashed"]
 
