@@ -1,4 +1,7 @@
-"""Check GPU kernels, time them, and fail the build on a regression."""
+"""Check GPU kernels, time them, and fail the build on a regression.
+
+PYTEST_DONT_REWRITE, or pytest warns that the `gpuperf` command has imported this before it.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

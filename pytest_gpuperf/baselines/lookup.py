@@ -86,8 +86,18 @@ class Lookup:
         if not hardware.is_gpu and (not found.place or found.place[0] == hardware.name):
             tests = {test: None} | ({found.place[1]: None} if found.place else {})
             places += [(folder, name) for name in tests for folder in self._recipe_folders]
+            places += self._former_names(test) if self._recipe_folders else ()
         stored = (self.store.load_recipes(*place) for place in dict.fromkeys(places))
         return next((recipes for recipes in stored if recipes and recipes.hardware.arch == hardware.arch), None)
+
+    def _former_names(self, test: str) -> list[tuple[str, str]]:
+        """By folder, where no update has stored the test under its new name yet."""
+        return [
+            (folder, self.orphans[path].test)
+            for (folder, _, identity), paths in self._adoptable.items()
+            if identity in self.looked_up.get(test, ()) and not self.store.has(self.store.path(folder, test))
+            for path in paths
+        ]
 
     @cached_property
     def _recipe_folders(self) -> list[str]:

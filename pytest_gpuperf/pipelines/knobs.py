@@ -36,7 +36,7 @@ _OPTIONS: dict[str, tuple[Value, ...]] = {
     "ptxas --allow-expensive-optimizations": (AUTO, "false"),
     "ptxas --disable-optimizer-constants": (False, True),
 }
-_FAST_MATH: dict[str, tuple[Value, ...]] = {
+FAST_MATH: dict[str, tuple[Value, ...]] = {
     "nvcc --use_fast_math": (False, True),
     "nvcc --ftz": (AUTO, "true"),
     "nvcc --prec-div": (AUTO, "false"),
@@ -62,7 +62,7 @@ class Knob:
 
     @property
     def changes_numerics(self) -> bool:
-        return self.is_macro or self.name in _FAST_MATH
+        return self.is_macro or self.name in FAST_MATH
 
 
 def _source_knobs(unit: SourceUnit, kernel: str) -> Iterator[tuple[str, Sequence[Value]]]:
@@ -106,7 +106,7 @@ def _kernel_knobs(job: Job, index: int, unit: PtxUnit) -> Iterator[Knob]:
 
 def _option_knobs(nvcc: Nvcc, units: Sequence[PtxUnit], fast_math: bool) -> Iterator[Knob]:
     """Those that this toolkit has, and that the user has not set."""
-    for name, choices in (_OPTIONS | (_FAST_MATH if fast_math else {})).items():
+    for name, choices in (_OPTIONS | (FAST_MATH if fast_math else {})).items():
         tool, option = name.split()
         applies = tool == "ptxas" or not all(map(why_not_specializable, units))
         if applies and option in nvcc.options_of(tool) and not any(u.flags.mentions(option[2:]) for u in units):

@@ -6,7 +6,7 @@ import pytest
 
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.shipping.folder import check_replaceable, export
-from pytest_gpuperf.shipping.launches import Data
+from pytest_gpuperf.shipping.launches import Data, without_disputes
 
 
 class Export:
@@ -30,12 +30,13 @@ class Export:
             return [f"Nothing was exported to {shown}, as the run did not pass."]
         if not self._launches:
             raise InputError("nothing was exported, as no kernel was built")
-        kernels = export(self.folder, self._launches)
+        launches = without_disputes(self._launches)
+        kernels = export(self.folder, launches)
         tuned = sum(len(build["tuned"]) for kernel in kernels.values() for build in kernel["architectures"].values())
         return [
             *(
                 f"{launch['test']} ships only the vendor's build for {launch['arch']}: {launch['left_out']}"
-                for launch in self._launches
+                for launch in launches
                 if launch["left_out"]
             ),
             f"Exported {len(kernels)} kernel{'s' * (len(kernels) != 1)} to {shown}, "

@@ -48,7 +48,7 @@ def _kernel(name: str, launches: Sequence[Data], cubins: dict[str, bytes]) -> Da
     for arch, own in sorted(by_arch.items()):
         # Kernels that share variables must come from the one cubin that has them all.
         vendor = max((launch["vendor"] for launch in own), key=lambda code: len(read_cubin(code["cubin"]).entries))
-        cases = {json.dumps(launch["tuned"]["assumes"]): launch["tuned"] for launch in own if launch["tuned"]}
+        cases = {launch["situation"]: launch["tuned"] for launch in own if launch["tuned"]}
         tuned = [case | {"runs": filed(case["runs"], arch)} for case in cases.values()]
         architectures[arch] = {"vendor": filed(vendor, arch), "tuned": tuned}
     return {"parameters": launches[0]["parameters"], "architectures": architectures}

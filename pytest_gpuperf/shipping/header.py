@@ -13,13 +13,13 @@ _BYTES_A_LINE = 32
 
 
 def _identifier(text: str) -> str:
-    return re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")
+    return "_".join(re.findall(r"\w+", text, re.ASCII))
 
 
 def _unique(wanted: Sequence[str], taken: Sequence[str] = ()) -> list[str]:
     names = list(taken)
     for name in wanted:
-        name = name if re.match(r"[A-Za-z]", name) else f"x{name}"
+        name = name if re.match(r"[A-Za-z_]", name) else f"x{name}"
         names.append(next(n for n in (name, *(f"{name}_{k}" for k in range(2, len(names) + 3))) if n not in names))
     return names[len(taken) :]
 
@@ -78,9 +78,8 @@ def _signature(function: str, parameters: Sequence[Data], names: Sequence[str]) 
 
 def _function(function: str, name: str, kernel: Data) -> Iterator[str]:
     parameters, builds = kernel["parameters"], kernel["architectures"]
-    names = _unique(
-        [_identifier(p["name"]) for p in parameters], ["launch", "tuned", "device", "function", "arguments"]
-    )
+    # The prefix keeps them clear of the function's own names, of types such as dim3, and of the program's macros.
+    names = _unique([f"arg_{_identifier(p['name'])}" for p in parameters])
     addresses = [
         f"&{n}.address" if p["types"] == ["pointer"] else f"&{n}" for n, p in zip(names, parameters, strict=True)
     ]

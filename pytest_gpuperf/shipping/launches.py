@@ -1,5 +1,7 @@
 """What one call of the fixture has to ship, as plain data: each launch's vendor build, and a faster one if any."""
 
+import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
@@ -73,33 +75,35 @@ def _code(code: Code) -> Data:
     return {"cubin": code.cubin, "entry": code.entry}
 
 
-def _tuned(vendor: Step, tuned: Step, types: list[list[str]], buffers: Mapping[str, Buffer]) -> Data:
-    """It is taken to assume all of the launch that was tested, whichever facts its compiler was told."""
+def _assumes(vendor: Step, types: list[list[str]], buffers: Mapping[str, Buffer]) -> Data:
+    """All of the launch that was tested, whichever facts a build's compiler was told."""
     arguments = vendor.call.arguments
     arrays = {at: buffers[argument.value] for at, argument in enumerate(arguments) if isinstance(argument.value, str)}
     pairs = list(combinations(arrays, 2))
-    position = {buffer.name: at for at, buffer in arrays.items()}
     return {
-        "assumes": {
-            **_geometry(vendor),
-            "arguments": [
-                {"parameter": argument.parameter, **_assumed(argument, kinds, buffers)}
-                for argument, kinds in zip(arguments, types, strict=True)
-            ],
-            "alignment_bytes": ALIGNMENT_BYTES,
-            "same": [[a, b] for a, b in pairs if arrays[a] == arrays[b]],
-            "apart": [
-                [a, b] for a, b in pairs if arrays[a] != arrays[b] and {arrays[a].role, arrays[b].role} != {Role.INPUT}
-            ],
-        },
-        "runs": {
-            **_code(tuned.code),
-            **_geometry(tuned),
-            "arguments": [
-                {"argument": position[a.value]} if isinstance(a.value, str) else {"bytes": a.value.hex()}
-                for a in tuned.call.arguments
-            ],
-        },
+        **_geometry(vendor),
+        "arguments": [
+            {"parameter": argument.parameter, **_assumed(argument, kinds, buffers)}
+            for argument, kinds in zip(arguments, types, strict=True)
+        ],
+        "alignment_bytes": ALIGNMENT_BYTES,
+        "same": [[a, b] for a, b in pairs if arrays[a] == arrays[b]],
+        "apart": [
+            [a, b] for a, b in pairs if arrays[a] != arrays[b] and {arrays[a].role, arrays[b].role} != {Role.INPUT}
+        ],
+    }
+
+
+def _runs(vendor: Step, tuned: Step) -> Data:
+    position = {argument.value: at for at, argument in enumerate(vendor.call.arguments)}
+    return {
+        **_code(tuned.code),
+        "code_hash": tuned.code.code_hash,
+        **_geometry(tuned),
+        "arguments": [
+            {"argument": position[a.value]} if isinstance(a.value, str) else {"bytes": a.value.hex()}
+            for a in tuned.call.arguments
+        ],
     }
 
 
@@ -111,7 +115,8 @@ def launches_to_ship(report: CallReport, builds: Sequence[Build], job: Job, arch
     for at, (site, step) in enumerate(zip(job.sites, vendor.steps, strict=True)):
         parameters = job.units[site.unit].kernels[site.kernel].parameters
         types = [_types(*pair) for pair in zip(parameters, step.call.arguments, strict=True)]
-        tuned = _tuned(step, build.program.steps[at], types, job.buffers) if build and not left_out else None
+        assumes = _assumes(step, types, job.buffers)
+        runs = _runs(step, build.program.steps[at]) if build and not left_out else None
         shipped[site] = {
             "test": report.label,
             "kernel": site.kernel,
@@ -122,7 +127,28 @@ def launches_to_ship(report: CallReport, builds: Sequence[Build], job: Job, arch
                 for parameter, kinds in zip(parameters, types, strict=True)
             ],
             "vendor": _code(step.code),
-            "tuned": tuned and origin | tuned,
+            "situation": json.dumps([site.kernel, arch, assumes]),
+            "tuned": runs and origin | {"assumes": assumes, "runs": runs},
             "left_out": left_out,
         }
     return list(shipped.values())
+
+
+def without_disputes(launches: Sequence[Data]) -> list[Data]:
+    """A loader cannot tell tests apart by their values, tolerances or cards. So those of one launch must agree."""
+    tests: dict[str, dict[str, str]] = defaultdict(dict)  # by situation, then by build
+    for launch in launches:
+        runs = launch["tuned"] and launch["tuned"]["runs"] | {"cubin": None}
+        tests[launch["situation"]][json.dumps(runs)] = launch["test"]
+
+    def settled(launch: Data) -> Data:
+        rivals = tests[launch["situation"]]
+        if len(rivals) == 1 or not launch["tuned"]:
+            return launch
+        reason = (
+            f"{' and '.join(sorted(rivals.values()))} have the same launch but different builds. "
+            "Choose one with -k, or tune them together with --gpuperf-tune-across"
+        )
+        return launch | {"tuned": None, "left_out": reason}
+
+    return list(map(settled, launches))

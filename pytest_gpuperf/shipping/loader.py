@@ -171,15 +171,19 @@ def _learn(kind: type) -> _Reader | None:
 
 
 def _scalar(parameter: dict[str, Any], value: Any) -> bytes:
-    codes, size = [_CODES[name] for name in parameter["types"] if name in _CODES], parameter["size_bytes"]
+    types, size = parameter["types"], parameter["size_bytes"]
+    codes = [_CODES[name] for name in types if name in _CODES]
+    is_numpy = getattr(value, "nbytes", None) == size and hasattr(value, "tobytes")
+    if is_numpy and (not types or str(getattr(value, "dtype", None)) in types):
+        return bytes(value.tobytes())
     for code in codes:
         try:
             return struct.pack(f"<{code}", value)
         except (struct.error, OverflowError):
             continue
-    if not codes and getattr(value, "nbytes", None) == size and hasattr(value, "tobytes"):
-        return bytes(value.tobytes())
-    wanted = f"a number that fits {parameter['types'][0]}" if codes else f"a NumPy scalar of {size} bytes"
+    wanted = (
+        f"a number that fits {types[0]}" if codes else f"a NumPy scalar of {types[0] if types else f'{size} bytes'}"
+    )
     raise TypeError(f"`{parameter['name']}` takes {wanted}, but was given {value!r}")
 
 

@@ -12,6 +12,7 @@ from pytest_gpuperf.toolchain.tokens import Token, after_group, tokens_from
 
 _DEVICE = re.compile(r"__attribute__\(\(device\)\)")
 _UNROLL_PRAGMA = re.compile(r"^#\s*pragma\s+(nv_)?unroll\b", re.MULTILINE)
+_NO_LOOP = ("while(0)", "while(false)")  # as a macro ends
 _INLINING = re.compile(r"\b(__)?(noinline|always_inline)(__)?\b")
 
 
@@ -56,11 +57,12 @@ def _after_statement(tokens: list[Token], at: int) -> int:
 
 
 def _loops(text: str, tokens: list[Token]) -> Iterator[Loop]:
-    tails = {_after_statement(tokens, at + 1) for at, token in enumerate(tokens) if token.text == "do"}
+    tails = {_after_statement(tokens, at + 1): at for at, token in enumerate(tokens) if token.text == "do"}
+    once = {at for tail, at in tails.items() if "".join(token.text for token in tokens[tail : tail + 4]) in _NO_LOOP}
     free = [
         at
         for at, token in enumerate(tokens)
-        if token.text in ("for", "while", "do") and at not in tails
+        if token.text in ("for", "while", "do") and at not in tails and at not in once
         if not _UNROLL_PRAGMA.search(text, tokens[at - 1].start, token.start)
     ]
     for at, following in zip(free, [*free[1:], None], strict=False):

@@ -28,6 +28,7 @@ class Confirmation:
     speedups: list[tuple[float, float, float]]  # for each subject, with its 95% interval
     plain_speedups: list[float | None]  # of `specialize`, in the same race
     has_fresh_values: bool
+    disturbances: tuple[str, ...]
 
 
 def _value_sets(subjects: Sequence[Subject]) -> Iterator[Sequence[Mapping[str, Bytes]]]:
@@ -67,6 +68,7 @@ def _race(track: Track, winner: Candidate, plain: Candidate, budget_s: float, *,
         [median_interval(1 / column, DISPLAY_ALPHA) for column in ratios[0].T],
         [float(np.median(1 / column)) if field[1:] else None for column in ratios[-1].T],
         is_fresh,
+        track.conditions().disturbances,
     )
 
 

@@ -15,7 +15,7 @@ from pytest_gpuperf.stages.jobs import Workshop
 from pytest_gpuperf.stages.tuned import spelled
 from pytest_gpuperf.tuning.compiling import Compilers, compilers_for
 from pytest_gpuperf.tuning.confirm import Confirmation, confirm
-from pytest_gpuperf.tuning.finals import Finals, Winner
+from pytest_gpuperf.tuning.finals import Doubts, Finals, Winner
 from pytest_gpuperf.tuning.sampler import Learner
 from pytest_gpuperf.tuning.search import SMALLEST_GAIN, Search
 from pytest_gpuperf.tuning.space import Space
@@ -54,28 +54,29 @@ class Contest:
         subjects, device, settings = self.subjects, self.device, self.workshop.settings
         if not self.space.knobs:
             return [], Ending(None, None, ("there is nothing to vary: a .cubin is already machine code",))
-        study = Study(self.space, Learner(self.space), self._archive())
+        study = Study(self.space, Learner(self.space), archive := self._archive())
+        notes, doubts = list[str](), Doubts(self.space)
+        if study.results:
+            notes.append(f"{len(study.results)} of the trials are from earlier runs, kept in {archive.shown}")
         for suggested in (*self._favourites(), *self._each_macro_value()):
             study.suggest(suggested)
         contents = {name: data for subject in subjects for name, data in subject.contents({}).items()}
         limit_s = max(_SHORTEST_COMPILE_LIMIT_S, _COMPILE_FACTOR * (time.monotonic() - self.started))
-        notes, doubted = list[str](), list[Chosen]()
         with compilers_for(subjects, limit_s) as compilers:
             for attempt in range(_MOST_CONFIRMATIONS):
                 with device.bench(contents, settings.timeout_s) as bench:
                     track = Track(bench, subjects, [subject.expected for subject in subjects])
                     if not attempt:
                         Search(study, compilers, track, settings.tune_budget, self.show).run(self.started)
-                    winner = Finals(self.space, compilers, track).winner(
-                        (r for r in study.results.values() if self._numerics(r.settings) not in doubted),
-                        [chosen for chosen in self._favourites() if self._numerics(chosen) not in doubted],
+                    winner = Finals(self.space, compilers, track, doubts).winner(
+                        study.results.values(), self._favourites()
                     )
                 if winner is None:
                     break
                 try:
                     return list(study.results.values()), self._confirmed(winner, compilers, track.timeout_s, notes)
                 except BrokenError as error:
-                    doubted.append(self._numerics(winner.candidate.settings))
+                    doubts.add(winner.candidate)
                     name = spelled(winner.candidate.settings) or "plain specialize"
                     notes.append(f"{name} led, but was {error.verdict} on fresh input values: {error}")
         return list(study.results.values()), Ending(None, None, tuple(notes))
@@ -92,13 +93,8 @@ class Contest:
             notes.append(f"the best candidate ({measured}) was not shown to be {wanted}")
         return Ending(winner if confirmation.is_faster else None, confirmation, tuple(notes))
 
-    def _numerics(self, settings: Chosen) -> Chosen:
-        """The settings that decide what is computed. What else shares them with a wrong build is suspect too."""
-        changing = {knob.name for knob in self.space.knobs if knob.changes_numerics}
-        return {name: value for name, value in settings.items() if name in changing}
-
     def _favourites(self) -> list[Chosen]:
-        """The recipes so far, so that a new search never ends worse; and plain `specialize`."""
+        """The recipes so far, if this search may try them; and plain `specialize`."""
         favourites = []
         for subject, recipe in zip(self.subjects, self.stored, strict=True):
             with suppress(InputError):

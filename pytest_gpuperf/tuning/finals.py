@@ -32,17 +32,35 @@ class Winner:
     effects: dict[str, float]  # how many times slower it is without each setting, and without each fact
 
 
+class Doubts:
+    """Winners that failed on fresh values, and the builds that are likely to fail as they did."""
+
+    def __init__(self, space: Space) -> None:
+        self._numeric = {knob.name for knob in space.knobs if knob.changes_numerics}
+        self._codes, self._causes = set[str | None](), list[Chosen]()
+
+    def add(self, winner: Candidate) -> None:
+        """The cause is taken to be its settings that change what is computed; if it has none, all of them."""
+        self._codes.add(winner.code)
+        if cause := {name: v for name, v in winner.settings.items() if name in self._numeric} or winner.settings:
+            self._causes.append(cause)
+
+    def cover(self, build: Candidate | Result) -> bool:
+        return build.code in self._codes or any(cause.items() <= build.settings.items() for cause in self._causes)
+
+
 @dataclass(frozen=True)
 class Finals:
     space: Space
     compilers: Compilers
     track: Track
+    doubts: Doubts
 
     def winner(self, results: Iterable[Result], favourites: Sequence[Chosen]) -> Winner | None:
         """A search's best is partly its luckiest, so the leaders are raced afresh. Favourites win ties."""
         leaders: dict[str | None, Chosen] = {}
         for result in sorted(results, key=lambda result: (result.ratio, len(result.settings))):
-            if not result.problem and len(leaders) < _FINALISTS:
+            if not result.problem and len(leaders) < _FINALISTS and not self.doubts.cover(result):
                 leaders.setdefault(result.code, result.settings)
         field = self._race([*favourites, *sorted(leaders.values(), key=len)])
         if not field:
@@ -59,6 +77,8 @@ class Finals:
         with self.track.bench.idle():
             built = [future.result() for future in list(map(self.compilers.start, field))]
         sound = [candidate for candidate in built if self._is_sound(candidate)]
+        if not sound:
+            return []
         try:
             ratios = self._ratios(sound)
         except BrokenError:  # a fault does not tell whose it was
@@ -71,7 +91,7 @@ class Finals:
 
     def _is_sound(self, candidate: Candidate) -> bool:
         with suppress(BrokenError):
-            if not candidate.problem:
+            if not candidate.problem and not self.doubts.cover(candidate):
                 self.track.check(candidate)
                 return True
         return False

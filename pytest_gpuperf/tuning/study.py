@@ -44,11 +44,16 @@ def _quietly() -> Iterator[None]:
         optuna.logging.set_verbosity(verbosity)
 
 
+def _without_passwords(text: str) -> str:
+    return re.sub(r"(://[^:/@\s]*:)\S*@", r"\1***@", text)
+
+
 class Archive:
     """`place` is a database's URL, or the path of a journal file."""
 
     def __init__(self, place: str | Path, name: str) -> None:
         self._place, self._read = place, set[int]()
+        self.shown = _without_passwords(str(place))
         with self._explained():
             if isinstance(place, Path):
                 place.parent.mkdir(parents=True, exist_ok=True)
@@ -62,10 +67,9 @@ class Archive:
                 yield
         except Exception as error:  # each database's driver has errors of its own
             remedy = "If the file is damaged, delete it" if isinstance(self._place, Path) else "Check the URL"
-            message = f"cannot keep the trials in {self._place}: {error.__cause__ or error}"
             raise InputError(
-                re.sub(r"(://[^:/@\s]*:)\S*@", r"\1***@", message)
-                + f"\n{remedy}, or choose another place with --gpuperf-tune-storage."
+                f"cannot keep the trials in {self.shown}: {_without_passwords(str(error.__cause__ or error))}\n"
+                f"{remedy}, or choose another place with --gpuperf-tune-storage."
             ) from None
 
     def add(self, trial: FrozenTrial) -> None:
@@ -90,10 +94,10 @@ class Study:
         self.catch_up()
 
     def catch_up(self) -> None:
-        """With earlier runs, and with other workers."""
+        """With earlier runs, and with other workers. Their `where` may have allowed more."""
         for trial in self._archive.news() if self._archive else ():
             point = self._space.point(trial.params)
-            if point not in self.results and point not in self._pending:
+            if point not in self.results and point not in self._pending and self._space.allows(point):
                 ratio = math.inf if trial.value is None else trial.value
                 facts = {name: trial.user_attrs[name] for name in ("code", "outcome", "problem", "seconds")}
                 self.results[point] = Result(self._space.settings(point), ratio, **facts)

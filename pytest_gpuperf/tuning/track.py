@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from pytest_gpuperf.devices.protocol import Bench, Sampling
+from pytest_gpuperf.devices.protocol import Bench, Conditions, Sampling
 from pytest_gpuperf.errors import DeviceFaultError, InputError
 from pytest_gpuperf.stages.check import Checker
 from pytest_gpuperf.stages.expect import Expectation
@@ -66,6 +66,9 @@ class Track:
             columns = [list(arms).index(program.key) for program in programs[1:]]
             by_subject.append((times_us[:, columns] / times_us[:, :1]).T)
         return np.stack(by_subject, axis=-1)
+
+    def conditions(self) -> Conditions:
+        return _guarded(self.bench.conditions)
 
     def forget(self, candidate: Candidate) -> None:
         kept = {program.key for program in self.vendor.programs}

@@ -10,7 +10,8 @@ from pytest_gpuperf.baselines.recipes import Recipe
 from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.devices.protocol import Device
 from pytest_gpuperf.errors import CompileError
-from pytest_gpuperf.pipelines.knobs import AUTO, CONTROLS, Knob, read_controls, shared
+from pytest_gpuperf.pipelines.knobs import AUTO, CONTROLS, FAST_MATH, Knob, read_controls, shared
+from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.stages.build import toolkit_of
 from pytest_gpuperf.stages.jobs import Workshop
 from pytest_gpuperf.stages.request import Request
@@ -88,6 +89,11 @@ class Tuner:
                 effects = dict(sorted(winner.effects.items(), key=lambda item: -item[1]))
                 report = replace(report, speedup=speedup, speedup_low=low, speedup_high=high)
                 report = replace(report, settings=winner.candidate.settings, effects=effects)
+        stored = self._stored(request)
+        # A disturbance adds to both times, and so hides gains.
+        if confirmation and confirmation.disturbances and (stored or not winner):
+            note = f"no recipe was written, as {confirmation.disturbances[0]}: tune again when the card is quiet"
+            return replace(report, notes=(*report.notes, note))
         figures = {
             "speedup": round(report.speedup or 1, 3),
             "trials": len(results),
@@ -97,7 +103,19 @@ class Tuner:
         toolkit = toolkit_of(subject.builder.job)
         recipe = Recipe(not winner, report.settings, toolkit, subject.vendor.fingerprint, program.fingerprint, figures)
         path = self.store.save_recipe(hardware, request.test, request.name or "", recipe)
-        return replace(report, recipe=os.path.relpath(path, self.workshop.settings.root))
+        notes = (*report.notes, *_replaced(stored, recipe, self.workshop.settings))
+        return replace(report, recipe=os.path.relpath(path, self.workshop.settings.root), notes=notes)
+
+
+def _replaced(old: Recipe | None, new: Recipe, settings: Settings) -> list[str]:
+    if old is None or old.is_vendor or (not new.is_vendor and old.settings == new.settings):
+        return []
+    notes = [f"it replaces the recipe {spelled(old.settings) or 'plain specialize'}"]
+    if old.settings.keys() & FAST_MATH and not settings.tune_fast_math:
+        notes.append("that one is tried only with --gpuperf-tune-fast-math")
+    if CONTROLS in old.settings and not settings.tune_controls:
+        notes.append("that one is tried only with --gpuperf-tune-controls")
+    return notes
 
 
 def _failures(results: Sequence[Result]) -> list[str]:

@@ -6,6 +6,7 @@ import pytest
 from support.project import tunable_test
 
 from pytest_gpuperf import cli
+from pytest_gpuperf.devices.protocol import Conditions
 
 STEPS = {"STEPS": [20000, 10000]}
 
@@ -118,3 +119,23 @@ def test_a_renamed_test_keeps_its_recipe_and_a_deleted_ones_is_pruned(project):
     project.gate().says(f"--gpuperf-prune removes baselines/trace-1-132sm/recipes/{project.recipe_path.name}")
     project.run("--gpuperf-prune")
     assert not list(project.path.glob("baselines/*/recipes/*"))
+
+
+def test_with_no_gpu_a_renamed_test_keeps_the_cards_recipe_after_an_update(project):
+    project.update("--gpuperf-device=cpu")
+    project.tests(tunable_test(STEPS, name="test_renamed"))
+    project.update("--gpuperf-device=cpu", "--gpuperf-prune")
+    assert project.gate("--gpuperf-device=cpu").ends("unchanged").build("optimized")["recipe"]["is_applied"]
+
+
+def test_a_search_on_a_disturbed_card_leaves_it_alone(project, traces):
+    before, quiet = project.recipe_path.read_bytes(), traces.sample
+    traces.sample = lambda *arguments: quiet(*arguments) + 50_000
+    traces.state = Conditions(("another process is at work",))
+    project.run("--gpuperf-tune").says("no recipe was written, as another process is at work")
+    assert project.recipe_path.read_bytes() == before
+
+
+def test_a_search_says_what_it_replaces_and_what_it_could_not_try(project):
+    edit(project, lambda recipe: recipe.update(settings={"nvcc --ftz": "true"}))
+    project.tune().says("replaces the recipe nvcc --ftz = true", "tried only with --gpuperf-tune-fast-math")

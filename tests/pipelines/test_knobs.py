@@ -17,7 +17,7 @@ __global__ void mix(const float* a, const float* b, float* c, int n, int passes)
   float sum = 0;
   for (int pass = 0; pass < passes; pass++)
     for (int k = 0; k < n; k++) sum = step(sum, a[row * n + k], b[k * n + col]);
-  c[row * n + col] = __fdividef(sum, n) + DIVIDE(sum, a[0]);
+  c[row * n + col] = __fdividef(sum, n);
 }
 __global__ void marked(const float* a, float* c, int n) {
 #pragma unroll 2
@@ -30,13 +30,16 @@ __global__ void shapes(const float* a, float* c, int n) {
   for (float v : {1.f, 2.f}) c[0] += v;
   switch (n) { case 1: for (k = 0; k < 2; k++) c[k] *= 2; }
 }
+__global__ void guarded(const float* a, float* c, int n) {
+  for (int k = 0; k < n; k++) do { c[k] = a[k]; } while (0);
+}
 """
 A = np.ones((512, 512), "f4")
 
 
 @pytest.fixture
 def builder(compiler, tmp_path):
-    (tmp_path / "k.cu").write_text("#include <initializer_list>\n#define DIVIDE(a, b) a * b" + SOURCE)
+    (tmp_path / "k.cu").write_text("#include <initializer_list>" + SOURCE)
 
     def make(name="mix", **options):
         kernel, out = Kernel(tmp_path / "k.cu", name, **options), Out(A.shape, "f4")
@@ -81,6 +84,10 @@ def test_the_others_change_it_too(builder):
 def test_every_kind_of_loop_takes_a_pragma(builder):
     own = builder("shapes")
     assert own.build({"shapes.unroll": 1}).program.key != own.build({"shapes.unroll": 16}).program.key
+
+
+def test_a_macros_do_while_0_is_no_loop(builder):
+    assert {name for name in names(builder("guarded")) if "unroll" in name} == {"guarded.unroll"}
 
 
 def test_what_the_author_has_chosen_is_left_alone(builder):

@@ -1,6 +1,8 @@
 """What an export holds, and when there is none."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from support.project import tunable_test, twice_test
@@ -84,3 +86,19 @@ def test_two_kernels_of_one_name_are_refused(project, traces):
     run = project.run(EXPORT)
     assert run.status != 0
     run.says("different kernels that are both called twice")
+
+
+def test_tests_of_one_launch_must_agree_on_its_build(project, tunable):
+    project.tests(tunable_test({"STEPS": [20000, 10000]}), tunable_test({"STEPS": [20000, 5000]}, name="test_loose"))
+    project.tune(EXPORT).says("have the same launch but different builds")
+    assert tuned_builds(project) == []
+    project.tests(*(tunable_test({"STEPS": [20000, 10000]}, name=name) for name in ("test_twice", "test_loose")))
+    project.tune(EXPORT)
+    assert len(tuned_builds(project)) == 1
+
+
+def test_the_command_works_where_warnings_are_errors(project):
+    project.write("pytest.ini", "[pytest]\nfilterwarnings = error\n")
+    command = [sys.executable, "-m", "pytest_gpuperf", "export", "fast", "--gpuperf-device=cpu"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr

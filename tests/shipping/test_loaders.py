@@ -8,10 +8,13 @@ import subprocess
 import sys
 import types
 
+import ml_dtypes
 import numpy as np
 import pytest
+from support.project import tunable_test
 
 from pytest_gpuperf.cli import main
+from pytest_gpuperf.shipping import loader
 
 TESTS = """
 def test_twice(gpuperf):
@@ -173,3 +176,21 @@ def test_so_does_the_header(project, folder, compiler):
     subprocess.run(["g++", *options, "main.cpp", "-o", "main"], check=True)
     printed = subprocess.run([project.path / "main"], capture_output=True, text=True, check=True).stdout
     assert list(map(json.loads, printed.splitlines())) == [expected(*call) for call in CALLS]
+
+
+def test_names_that_mean_something_in_the_header_do_no_harm(project, traces, only_macros, compiler):
+    project.kernel("STEPS", name="new_", extra=", int dim3, int default_, int launch, int N")
+    test = tunable_test({"STEPS": [20000, 10000]}).replace("x.size))", "x.size, 1, 2, 3, 4))")
+    project.tests(test.replace('"twice")', '"new_")'))
+    project.tune("--gpuperf-export=fast").says("a tuned build for 1 launch")
+    project.write("main.cpp", '#define N 4\n#include "fast/kernels.hpp"\nauto* function = gpuperf_fast::new_;\n')
+    headers = f"-isystem{compiler.nvcc.path.parent.parent / 'include'}"
+    assert subprocess.run(["g++", "-std=c++17", "-fsyntax-only", headers, "main.cpp"], check=False).returncode == 0
+
+
+def test_a_numpy_scalars_bits_are_taken_only_if_its_type_is_the_parameters():
+    flag, brain = ({"name": "p", "types": [name], "size_bytes": size} for name, size in (("bool", 1), ("bfloat16", 2)))
+    assert loader._scalar(flag, np.True_) == b"\1"
+    assert loader._scalar(brain, ml_dtypes.bfloat16(1)) == b"\x80\x3f"
+    with pytest.raises(TypeError, match="takes a NumPy scalar of bfloat16"):
+        loader._scalar(brain, np.float16(1))

@@ -9,6 +9,8 @@ from support.trace_device import read_tag, twice_source
 
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError
 from pytest_gpuperf.pipelines import pipeline_named
+from pytest_gpuperf.pipelines.knobs import Knob
+from pytest_gpuperf.stages.tuned import Builder
 
 # The second is the fastest that is right. Then come one that is wrong, a crash, a stall of 8 s, one that does not
 # compile, and one that is right only for whole numbers.
@@ -141,3 +143,32 @@ def test_a_reference_is_computed_once(project, traces):
         "calls = []", twice_test(after="assert calls == [1]").replace("=2 * x", "=lambda: calls.append(1) or 2 * x")
     )
     assert project.tune("--gpuperf-tune-budget=1trial").outcomes == {"passed": 1}
+
+
+def test_earlier_trials_that_a_constraint_now_refuses_cannot_win(project, traces, only_macros):
+    project.kernel("STEPS")
+    for least, winner in ((0, 5000), (6000, 10000)):
+        project.tests(tunable_test({"STEPS": [20000, 10000, 5000]}, where=f"lambda STEPS: STEPS > {least}"))
+        run = project.tune()
+        assert run.search["settings"] == {"STEPS": winner}
+    run.says("2 of the trials are from earlier runs, kept in ")
+
+
+def test_a_winner_that_fails_on_fresh_values_takes_only_its_like_with_it(project, traces, monkeypatch):
+    knobs = [Knob("twice.stores", ("auto", "cg", "cs")), Knob("twice.prefetch_bytes", ("auto", 64, 128, 256))]
+    monkeypatch.setattr("pytest_gpuperf.stages.tuned.knobs_of", lambda job, fast_math: knobs)
+    stores, build, sample = {}, Builder.build, traces.sample
+
+    def noted(builder, settings, job=None):
+        product = build(builder, settings, job)
+        stores[product.program.code_hash] = settings.get("twice.stores")
+        return product
+
+    def speeds(programs):
+        return [{"cg": 0.5, "cs": 0.7}.get(stores.get(program.code_hash), 1) for program in programs]
+
+    monkeypatch.setattr(Builder, "build", noted)
+    traces.sample = lambda programs, *rest: sample(programs, *rest) * speeds(programs)
+    traces.observed = lambda program, outputs: {"y": np.rint(outputs["y"])} if speeds([program]) == [0.5] else outputs
+    project.tests(twice_test(values=".round()"))
+    assert project.tune().search["settings"] == {"twice.stores": "cs"}
