@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -44,17 +45,18 @@ def kernel_us(launch) -> float:
     return median(1e3 * cupy.cuda.get_elapsed_time(*pair) for pair in events)
 
 
-def call_us(launch) -> float:
+def calls_us(launches: list) -> list[float]:
+    """In turns, since the host's own speed wanders."""
     import cupy
 
-    times = []
-    for _ in range(BATCHES):
-        started = time.perf_counter()
+    times = np.empty((BATCHES, len(launches)))
+    for batch, index in np.ndindex(times.shape):
+        launch, started = launches[index], time.perf_counter()
         for _ in range(CALLS):
             launch()
-        times.append((time.perf_counter() - started) / CALLS * 1e6)
+        times[batch, index] = (time.perf_counter() - started) / CALLS * 1e6
         cupy.cuda.runtime.deviceSynchronize()
-    return median(times)
+    return np.median(times, axis=0).tolist()
 
 
 def from_python(work: Path) -> list[tuple[str, float, float]]:
@@ -74,15 +76,9 @@ def from_python(work: Path) -> list[tuple[str, float, float]]:
         "the loader, PyTorch": (matmul, (*tensors, N, N, N), True),
         "the loader, CuPy, falling back": (matmul, (*arrays[:2], shifted, N, N, N), False),
     }
-    rows = []
-    for name, (kernel, arguments, is_tuned) in launches.items():
-
-        def launch(kernel=kernel, arguments=arguments):
-            return kernel(GRID, BLOCK, arguments)
-
-        assert launch() is is_tuned
-        rows.append((name, kernel_us(launch), call_us(launch)))
-    return rows
+    calls = [partial(kernel, GRID, BLOCK, arguments) for kernel, arguments, _ in launches.values()]
+    assert [call() for call in calls] == [is_tuned for _, _, is_tuned in launches.values()]
+    return list(zip(launches, map(kernel_us, calls), calls_us(calls), strict=True))
 
 
 def from_cpp(work: Path) -> list[tuple[str, float, float]]:

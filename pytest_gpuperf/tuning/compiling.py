@@ -2,6 +2,7 @@
 
 import tempfile
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,6 +30,7 @@ class Candidate:
     settings: Chosen
     programs: tuple[Program, ...] = ()  # one for each subject
     problem: str | None = None  # why there are none
+    build_s: float = 0.0
 
     @property
     def code(self) -> str:
@@ -62,6 +64,7 @@ class Compilers:
         return job
 
     def _build(self, settings: Chosen, leash: Leash) -> Candidate:
+        started = time.monotonic()
         try:
             with leash.held():
                 programs = [
@@ -70,7 +73,7 @@ class Compilers:
                 ]
         except (CompileError, InputError) as error:
             return Candidate(settings, problem=first_error(error))
-        return Candidate(settings, tuple(programs))
+        return Candidate(settings, tuple(programs), build_s=time.monotonic() - started)
 
 
 @contextmanager

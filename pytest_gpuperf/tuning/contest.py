@@ -62,13 +62,14 @@ class Contest:
             study.suggest(suggested)
         contents = {name: data for subject in subjects for name, data in subject.contents({}).items()}
         limit_s = max(_SHORTEST_COMPILE_LIMIT_S, _COMPILE_FACTOR * (time.monotonic() - self.started))
+        deadline = self.started + settings.tune_budget.seconds
         with compilers_for(subjects, limit_s) as compilers:
             for attempt in range(_MOST_CONFIRMATIONS):
                 with device.bench(contents, settings.timeout_s) as bench:
                     track = Track(bench, subjects, [subject.expected for subject in subjects])
                     if not attempt:
                         Search(study, compilers, track, settings.tune_budget, self.show).run(self.started)
-                    winner = Finals(self.space, compilers, track, doubts).winner(
+                    winner = Finals(self.space, compilers, track, doubts, deadline).winner(
                         study.results.values(), self._favourites()
                     )
                 if winner is None:

@@ -55,6 +55,7 @@ class Finals:
     compilers: Compilers
     track: Track
     doubts: Doubts
+    deadline: float  # on the monotonic clock
 
     def winner(self, results: Iterable[Result], favourites: Sequence[Chosen]) -> Winner | None:
         """A search's best is partly its luckiest, so the leaders are raced afresh. Favourites win ties."""
@@ -67,8 +68,10 @@ class Finals:
             return None
         best = _first_good(field)
         for _ in range(_MOST_PASSES):
-            before, best = best, self._simplified(best)
-            if best.settings == before.settings:
+            started, before, best = time.monotonic(), best, self._simplified(best)
+            # After another pass, the effects and the confirmation take about as long again.
+            has_time = time.monotonic() + 2 * (time.monotonic() - started) < self.deadline
+            if best.settings == before.settings or not has_time:
                 break
         return Winner(best, self._effects(best, with_facts=True))
 

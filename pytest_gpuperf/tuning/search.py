@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,8 +16,10 @@ from pytest_gpuperf.tuning.track import BrokenError, Track
 
 # After each batch of rounds, a candidate goes on only if it is within that factor of the best so far.
 _HEATS = ((3, 1.05), (5, 1.01), (8, math.inf))
-# The rest of a budget in time is left for choosing among the best, and for confirming the winner.
-_SEARCH_SHARE = 0.85
+# Of a budget in time, a share within these is left for choosing among the best, and for confirming the winner.
+_FINALS_SHARES = (0.15, 0.5)
+# That takes about as long as so many compiles, one after another, of a build within that factor of the best.
+_FINALS_BUILDS, _LEADING = 5, 1.05
 _POLL_S = 0.2
 # The same instructions at another address can differ by some tenths of a per cent, race after race.
 SMALLEST_GAIN = 0.01
@@ -36,6 +38,7 @@ class Search:
     track: Track
     budget: Budget
     show: Callable[[str], None]
+    _builds: list[tuple[float, float]] = field(default_factory=list)  # each trial's ratio, and its seconds to compile
 
     @property
     def _best(self) -> float:
@@ -46,13 +49,21 @@ class Search:
         """A budget is the study's: it counts what earlier runs and other workers have spent."""
         return sum(result.seconds for result in self.study.results.values())
 
+    @property
+    def _limit_s(self) -> float:
+        limit = _LEADING * self._best
+        build_s = max((seconds for ratio, seconds in self._builds if ratio <= limit), default=0)
+        return self.budget.seconds * (
+            1 - float(np.clip(_FINALS_BUILDS * build_s / self.budget.seconds, *_FINALS_SHARES))
+        )
+
     def run(self, started: float) -> None:
         """`started` is when the work for this search began, on the monotonic clock."""
         results, budget, accounted, is_exhausted = self.study.results, self.budget, started, False
         building: list[Future[Candidate]] = []
 
         def goes_on() -> bool:
-            has_time = self._seconds + time.monotonic() - accounted < _SEARCH_SHARE * budget.seconds
+            has_time = self._seconds + time.monotonic() - accounted < self._limit_s
             return has_time and len(results) < budget.trials
 
         while goes_on():
@@ -69,6 +80,7 @@ class Search:
                 building.remove(future)
                 result, now = self._try(future.result()), time.monotonic()
                 self.study.record(replace(result, seconds=now - accounted))
+                self._builds.append((result.ratio, future.result().build_s))
                 self.study.catch_up()
                 accounted = now
             self.show(self._progress(time.monotonic() - accounted))

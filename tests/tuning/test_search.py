@@ -2,15 +2,19 @@
 
 import json
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from support.project import tunable_test, twice_test
 from support.trace_device import read_tag, twice_source
 
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError
 from pytest_gpuperf.pipelines import pipeline_named
 from pytest_gpuperf.pipelines.knobs import Knob
+from pytest_gpuperf.settings import Budget
 from pytest_gpuperf.stages.tuned import Builder
+from pytest_gpuperf.tuning.search import Search
 
 # The second is the fastest that is right. Then come one that is wrong, a crash, a stall of 8 s, one that does not
 # compile, and one that is right only for whole numbers.
@@ -172,3 +176,10 @@ def test_a_winner_that_fails_on_fresh_values_takes_only_its_like_with_it(project
     traces.observed = lambda program, outputs: {"y": np.rint(outputs["y"])} if speeds([program]) == [0.5] else outputs
     project.tests(twice_test(values=".round()"))
     assert project.tune().search["settings"] == {"twice.stores": "cs"}
+
+
+@pytest.mark.parametrize(("build_s", "limit_s"), [(0.5, 51), (4, 40), (60, 30)])
+def test_leaders_that_are_slow_to_compile_end_the_search_earlier(build_s, limit_s):
+    study = SimpleNamespace(results={(): SimpleNamespace(ratio=0.5)})
+    search = Search(study, None, None, Budget(seconds=60), print, [(0.5, build_s), (0.9, 99)])
+    assert search._limit_s == pytest.approx(limit_s)
