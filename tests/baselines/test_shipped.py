@@ -32,3 +32,6 @@ def test_the_cards_baselines_match_on_another_machine_and_python(hardware, tmp_p
     subprocess.run([sys.executable, "-m", "pytest", *options, "kernels"], cwd=REPOSITORY, check=True)
     builds = [build for test in json.loads((tmp_path / "r.json").read_text())["tests"] for build in test["builds"]]
     assert {(build["verdict"], build["fallback"]) for build in builds} == {("unchanged", None)}
+    recipes = [build["recipe"] for build in builds if build["recipe"]]
+    assert len(recipes) == len(list((REPOSITORY / "baselines" / hardware).glob("recipes/*")))
+    assert not any(recipe["outdated"] for recipe in recipes)
