@@ -103,6 +103,7 @@ class Lookup:
     def _recipe_folders(self) -> list[str]:
         return sorted({path.parent.parent.name for path in self.store.recipe_paths()})
 
+    @cached_property
     def orphaned_recipes(self) -> dict[Path, str]:
         """With the test that each was for."""
         tests = {path: self.store.test_of(path) for path in self.store.recipe_paths()}

@@ -129,12 +129,10 @@ class Reporting:
         unknown = self._never_started + [call.id for call in self._calls if call.id not in lookup.looked_up]
         heirs = lookup.heirs()
         # A recipe has the name of its test's baseline, and goes when that does.
-        heirs |= {
-            path: heir for path in lookup.orphaned_recipes() for kept, heir in heirs.items() if kept.name == path.name
-        }
-        for path, test in (
-            {p: orphan.test for p, orphan in lookup.orphans.items()} | lookup.orphaned_recipes()
-        ).items():
+        by_name = {path.name: heir for path, heir in heirs.items()}
+        heirs |= {path: by_name[path.name] for path in lookup.orphaned_recipes if path.name in by_name}
+        gone = {path: orphan.test for path, orphan in lookup.orphans.items()} | lookup.orphaned_recipes
+        for path, test in gone.items():
             if path in heirs:
                 remark = f"{self._shown(path)} now serves {heirs[path]}, until an update on that hardware"
             elif self._settings.prune and unknown:

@@ -1,6 +1,5 @@
 """Writes an export: cubins, their manifest, and the two loaders. docs/shipping.md describes it."""
 
-import hashlib
 import json
 import re
 from collections import defaultdict
@@ -8,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from pytest_gpuperf.baselines.document import binary_id
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.files import decode, write_atomically
 from pytest_gpuperf.shipping.header import header
@@ -31,7 +31,7 @@ def check_replaceable(folder: Path) -> None:
 
 def _kernel(name: str, launches: Sequence[Data], cubins: dict[str, bytes]) -> Data:
     def filed(code: Data, arch: str) -> Data:
-        file = f"{arch}-{hashlib.sha256(code['cubin']).hexdigest()[:16]}.cubin"
+        file = f"{arch}-{binary_id(code['cubin'])}.cubin"
         cubins[file] = code["cubin"]
         return code | {"cubin": file}
 
