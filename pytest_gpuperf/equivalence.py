@@ -1,7 +1,7 @@
 """Whether two arrays agree, and how far apart they are."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ Mask = NDArray[np.bool_] | None
 # Float32 and float64 leave room for long sums in any order. The narrow types leave room for a few
 # roundings, as their kernels accumulate in float32. Float32's still catches TF32 and dropped bits.
 DEFAULT_RTOL = {"float64": 1e-11, "float32": 5e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
+# A GPU's special functions are off by up to 2^-21, which can also tip a narrow type's rounding.
+EMULATED_RTOL = {"float64": 2.0**-20, "float32": 2.0**-20, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 # The smallest step of each type: no result can be asked to be nearer than that.
 _SMALLEST = {"float64": 5e-324, "float32": 2.0**-149, "float16": 2.0**-24, "bfloat16": 2.0**-133}
 # An output's scale is this quantile of its magnitudes, which a few huge values cannot move.
@@ -29,6 +31,8 @@ class Tolerance:
 
     rtol: float | None = None
     atol: float | None = None
+    # Whether instructions that the hardware approximates were worked out otherwise.
+    is_emulated: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,15 @@ class Mismatch:
     rtol: float
     atol: float
     count: int
+
+
+def loosened(tolerance: Tolerance, dtype: np.dtype[Any]) -> float | None:
+    """The relative error that emulation allows, if that is more than `tolerance` does."""
+    for name in (part.dtype.name for _, part in parts(np.empty(0, dtype)) if part.dtype.name in EMULATED_RTOL):
+        rtol = DEFAULT_RTOL[name] if tolerance.rtol is None else tolerance.rtol
+        if rtol < EMULATED_RTOL[name] or tolerance.atol is not None:
+            return EMULATED_RTOL[name]
+    return None
 
 
 def parts(array: Array, like: np.dtype[Any] | None = None) -> Iterator[tuple[str, Array]]:
@@ -93,6 +106,8 @@ def find_mismatch(actual: Array, expected: Array, tolerance: Tolerance, where: M
         atol = tolerance.atol
         if atol is None:
             atol = max(rtol * _scale(expected, where), _SMALLEST.get(actual.dtype.name, 0.0)) if rtol else 0.0
+        if tolerance.is_emulated and (least := EMULATED_RTOL.get(actual.dtype.name)):
+            rtol, atol = max(rtol, least), max(atol, least * _scale(expected, where))
         worst: tuple[float, int, float, float] | None = None
         count = 0
         for start, got, wanted, mask in _chunks(actual, expected, where):

@@ -31,3 +31,11 @@ class DeviceFaultError(GpuperfError):
 
 class DeviceStallError(DeviceFaultError):
     """Device work did not end within the timeout."""
+
+
+class UncheckedError(GpuperfError):
+    """The CPU cannot run a program, which says nothing against it."""
+
+
+class LiftError(GpuperfError):
+    """Machine code holds something whose meaning is not known, or the lifter is not installed."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from pytest_gpuperf.baselines.format import Entry
 from pytest_gpuperf.baselines.lookup import Found, Lookup
+from pytest_gpuperf.devices.cpu.device import Cpu
 from pytest_gpuperf.devices.protocol import Device
 from pytest_gpuperf.errors import CompileError, DeviceFaultError, InputError
 from pytest_gpuperf.pipelines import VENDOR
@@ -20,7 +21,7 @@ from pytest_gpuperf.stages.lineup import line_up
 from pytest_gpuperf.stages.record import fresh_entry, should_record
 from pytest_gpuperf.stages.request import Request
 from pytest_gpuperf.stages.summarize import summarize, with_changes
-from pytest_gpuperf.stages.trial import Evidence, Trial
+from pytest_gpuperf.stages.trial import Evidence, Trial, check_only
 from pytest_gpuperf.stages.tuned import Builder, with_recipe
 from pytest_gpuperf.stats import Floats
 from pytest_gpuperf.toolchain.compiler import Compiler
@@ -41,8 +42,9 @@ class Outcome:
 
 
 class Gate:
-    def __init__(self, settings: Settings, lookup: Lookup, device: Device | None) -> None:
-        self.settings, self.lookup, self.device = settings, lookup, device
+    def __init__(self, settings: Settings, lookup: Lookup, device: Device | None, cpu: Cpu | None = None) -> None:
+        """`cpu` checks numerics where there is no `device`."""
+        self.settings, self.lookup, self.device, self.cpu = settings, lookup, device, cpu
         self.compiler = Compiler(settings.nvcc, settings.cache_dir)
         self._peaks: Peaks | None = None
         self.hardware = [device.hardware] if device else self._hardware_to_compile_for()
@@ -67,15 +69,14 @@ class Gate:
         for build in builds:
             if build.pipeline == VENDOR:
                 check_launchable(build.program, hardware)
-        expected = expectations(request, workload.outputs, will_run=device is not None)
+        will_run = device is not None or (self.cpu is not None and self.cpu.lifts_any([b.program for b in builds]))
+        expected = expectations(request, workload.outputs, will_run=will_run)
         found = self._find_baseline(request, builds[0], hardware)
         builds, notes = self._apply_recipe(
             request, builds, found, Builder(workshop, workload, jobs[MAIN], request.tunable)
         )
 
-        if device is None:
-            evidence, results = Evidence(line_up(builds, found, request, {})), {}
-        else:
+        if device is not None:
             with device.bench(workload.contents, settings.timeout_s) as bench:
                 checker = Checker(bench, expected)
                 evidence = Trial(bench, checker, request, settings, device.environment).run(builds, found)
@@ -83,6 +84,11 @@ class Gate:
                     with suppress(DeviceFaultError):  # the report then has no roofline, and says so
                         self._peaks = bench.peaks()
             results = checker.vendor_outputs
+        elif self.cpu is not None:
+            with self.cpu.bench(workload.contents) as observer:
+                evidence, results = check_only(Checker(observer, expected), builds, found, request)
+        else:
+            evidence, results = Evidence(line_up(builds, found, request, {})), {}
 
         reports, entries = self._conclude(request, hardware, found, evidence)
         vendor = builds[0].program

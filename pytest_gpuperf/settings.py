@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pytest_gpuperf.errors import InputError
 
-PIPELINES = ("vendor", "optimized", "specialize")
+PIPELINES = ("vendor", "optimized", "specialize", "lift", "lift-unoptimized")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Settings:
     changed: bool
     timeout_s: float
     budget_s: float
+    cpu_budget_s: float
     json: Path | None
     md: Path | None
     html: Path | None

@@ -108,6 +108,8 @@ class BuildReport:
     gb_per_s: float | None = None
     tflop_per_s: float | None = None
     checked_on: str | None = None
+    checked_blocks: tuple[int, int] | None = None  # how many, and of how many, if not all
+    unchecked: str | None = None  # why the CPU could not run it
     repeatable: bool | None = None
     ulps_from_vendor: int | None = None
     fallback: str | None = None

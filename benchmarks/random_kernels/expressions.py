@@ -75,7 +75,9 @@ EXACT = {
         __hadd2_rn({b}, {b}) ; __hmul2_rn({b}, {b}) ; __hfma2({b}, {b}, {b}) ; __hmax2({b}, {b}) ; __hneg2({b})
         __floats2bfloat162_rn({f}, {f}) ; __bfloat162bfloat162(__float2bfloat16_rz({f})) ; __lowhigh2highlow({b})
     """),
-    "p": [f"{side} {order} {side}" for order in _ORDERS for side in ("{i}", "int({i})", "{l}", "i64({l})", "{f}", "{d}")]
+    "p": [
+        f"{side} {order} {side}" for order in _ORDERS for side in ("{i}", "int({i})", "{l}", "i64({l})", "{f}", "{d}")
+    ]
     + _each("""
         {i} & {k} ; ({i} >> {k}) & 1 ; !({f} < {f}) ; !({d} >= {d}) ; isnan({f}) ; isinf({f}) ; isfinite({d})
         {p} && {p} ; {p} || {p} ; {p} != {p} ; ({p} & {p}) | {p} ; ({i} & 63) < unsigned(n) ; tid % {k} == 0

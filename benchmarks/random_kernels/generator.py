@@ -70,14 +70,19 @@ def kernel_source(seed):
     """Each step stores the hash so far, which shows where two runs part."""
     writer = _Writer(seed)
     variables = [f"{_TYPES[k]} {k}{n} = {writer.loaded(k)};" for k in _TABLES for n in range(_VARIABLES)]
-    steps = [f"{writer.statement(0, True)}\n  hashes[{step} * {BLOCKS * THREADS} + tid] = hash;" for step in range(STEPS)]
-    callee = writer.pick(("a * 3 + bits(b * b)", "a > 99 ? unsigned(c / (a | 1)) : bits(b / 5)", "unsigned(c >> (a & 63))"))
+    steps = [
+        f"{writer.statement(0, True)}\n  hashes[{step} * {BLOCKS * THREADS} + tid] = hash;" for step in range(STEPS)
+    ]
+    callee = writer.pick(
+        ("a * 3 + bits(b * b)", "a > 99 ? unsigned(c / (a | 1)) : bits(b / 5)", "unsigned(c >> (a & 63))")
+    )
     body = "\n  ".join([*variables, *steps]).replace("CALLEE", f"callee_{seed}").replace("PEEK", f"peek_{seed}")
     return f"""
 __device__ __noinline__ unsigned callee_{seed}(unsigned a, float b, u64 c) {{ return {callee}; }}
 __device__ __noinline__ unsigned peek_{seed}(const unsigned* p) {{ return *p; }}
 extern "C" __global__ void random_{seed}(const unsigned* ints, const float* floats, const double* doubles,
-    const half2* halves, unsigned* hashes, float* near, unsigned* words, unsigned* counters, int n, float scale, u64 big) {{
+    const half2* halves, unsigned* hashes, float* near, unsigned* words, unsigned* counters,
+    int n, float scale, u64 big) {{
   __shared__ __align__(16) unsigned tile[{4 * THREADS}];
   extern __shared__ __align__(16) unsigned dynamic[];
   unsigned threads = blockDim.x * blockDim.y, local = threadIdx.y * blockDim.x + threadIdx.x;

@@ -25,7 +25,8 @@ ANYWHERE = [
     "((unsigned char*)own_words)[{i} & 15] = {i}; ((short*)own_words)[{i} & 7] = {i};",
     "*(uint4*)own_words = make_uint4({i}, {i}, hash, {k});",
     "hash += ((volatile unsigned*)own_words)[1]; __threadfence(); ((u64*)own_words)[1] = {l};",
-    "{{ unsigned own[2] = {{{i}, hash}}; tile[local] = hash; hash += PEEK({p} ? own + 1 : {p} ? tile + local : ints); }}",
+    "{{ unsigned own[2] = {{{i}, hash}}; tile[local] = hash;"
+    " hash += PEEK({p} ? own + 1 : {p} ? tile + local : ints); }}",
     "atomicAdd(counters + ({i} & 3), {i});",
     "atomicAdd(counters + 4, 1);",
     "atomicAdd(counters + 5, {i});",
@@ -35,7 +36,8 @@ ANYWHERE = [
     "atomicAdd((float*)counters + 12, float({i} & 7)); atomicAdd((double*)counters + 7, double({i} & 255));",
     "hash += atomicExch(own_words, {i}) + atomicCAS(own_words + 1, {p} ? own_words[1] : 5, {i});",
     "hash += atomicAdd(own_words + 2, {i}) + atomicInc(own_words + 3, {k}) + atomicAnd(own_words, {i});",
-    "{{ unsigned seen = counters[13], wanted; do {{ wanted = seen; seen = atomicCAS(counters + 13, wanted, wanted + 3); }}"
+    "{{ unsigned seen = counters[13], wanted; do {{ wanted = seen;"
+    " seen = atomicCAS(counters + 13, wanted, wanted + 3); }}"
     " while (seen != wanted); }}",
 ]
 

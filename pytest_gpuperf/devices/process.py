@@ -37,17 +37,18 @@ def start_worker() -> "Worker":
 class Worker:
     """A fresh interpreter, not a fork: the test process may have started CUDA already."""
 
-    def __init__(self, launcher: Sequence[str] = ()) -> None:
+    def __init__(self, launcher: Sequence[str] = (), module: str | None = None) -> None:
         ours, theirs = socket.socketpair()
         self._channel, self._environment = Channel(ours), _environment()
         self._log = tempfile.TemporaryFile(mode="a+b")  # noqa: SIM115
         self._log_read = 0
-        with theirs, os.fdopen(os.memfd_create("gpuperf-window"), "r+b") as memory:
+        self.memory = memory = os.fdopen(os.memfd_create("gpuperf-window"), "r+b")
+        with theirs:
             memory.truncate(WINDOW_BYTES)
             self.window = mmap.mmap(memory.fileno(), WINDOW_BYTES)
             descriptors = [theirs.fileno(), memory.fileno()]
             self._process = subprocess.Popen(
-                [*launcher, sys.executable, "-P", "-m", WORKER_MODULE, *map(str, descriptors)],
+                [*launcher, sys.executable, "-P", "-m", module or WORKER_MODULE, *map(str, descriptors)],
                 env={
                     **self._environment,
                     "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
@@ -68,7 +69,7 @@ class Worker:
 
     def ask(self, request: str, *arguments: object, timeout_s: float = _HOUSEKEEPING_TIMEOUT_S) -> Any:
         """`timeout_s` bounds each launch."""
-        doing, kind = Working("preparing the GPU"), DeviceFaultError
+        doing, kind = Working("preparing the device"), DeviceFaultError
         try:
             self._channel.send((request, arguments))
             while isinstance(
@@ -117,3 +118,4 @@ class Worker:
                 os.killpg(self._process.pid, signal.SIGKILL)
                 self._process.wait()
             self._log.close()
+            self.memory.close()

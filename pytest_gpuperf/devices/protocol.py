@@ -49,15 +49,20 @@ class Sanitized:
     text: str  # its findings, or why it did not run
 
 
-class Bench(Protocol):
-    """One test's arrays on a device. Programs share the buffers that they name alike.
+class Observer(Protocol):
+    """Runs programs on one test's arrays."""
+
+    def observe(self, program: Program) -> Observation:
+        """Raises DeviceFaultError if the program faults, and UncheckedError if it cannot run here."""
+
+
+class Bench(Observer, Protocol):
+    """One test's arrays on a GPU. Programs share the buffers that they name alike.
 
     After a DeviceFaultError the bench can be used again, with its modules freshly loaded.
     """
 
     timeout_s: float  # for each launch
-
-    def observe(self, program: Program) -> Observation: ...
 
     def sanitize(self, programs: Sequence[Program]) -> list[list[Sanitized]]: ...
 

@@ -29,7 +29,7 @@ class Facts:
     read_only: frozenset[int]
 
 
-def _shared(values: Iterable[T]) -> T | None:
+def the_same(values: Iterable[T]) -> T | None:
     distinct = set(values)
     return distinct.pop() if len(distinct) == 1 else None
 
@@ -85,8 +85,8 @@ def facts_of(
 def common_facts(launches: Sequence[Facts]) -> Facts:
     threads = [facts.max_threads for facts in launches]
     return Facts(
-        _shared(facts.grid for facts in launches),
-        _shared(facts.block for facts in launches),
+        the_same(facts.grid for facts in launches),
+        the_same(facts.block for facts in launches),
         None if None in threads else max(filter(None, threads)),
         frozenset.intersection(*(facts.constants for facts in launches)),
         frozenset.intersection(*(facts.aligned for facts in launches)),

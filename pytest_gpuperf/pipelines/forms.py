@@ -35,6 +35,7 @@ class Draft:
     threads: int | None  # unless its author has bounded its threads or registers
     vendor_registers: int
     sm_count: int
+    blocks_per_sm: int | None = None  # to keep to, where there are no `threads`
 
     @property
     def merger(self) -> Merger | None:
@@ -61,7 +62,7 @@ class Draft:
     def _resident_blocks(self, form: Form) -> int | None:
         """No SM needs room for more blocks than the grid gives it."""
         if not self.grid or not self.threads:
-            return None
+            return self.blocks_per_sm
         registers = max(_MERGED_REGISTERS if form.grid else _REGISTERS, self.vendor_registers)
         fitting = SM_REGISTERS // block_registers(registers, self.threads)
         return max(1, min(math.ceil(math.prod(form.grid or self.grid) / self.sm_count), fitting, MOST_RESIDENT_BLOCKS))

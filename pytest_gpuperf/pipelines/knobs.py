@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_gpuperf.errors import CompileError, InputError
+from pytest_gpuperf.errors import CompileError, InputError, LiftError
 from pytest_gpuperf.pipelines.forms import MOST_RESIDENT_BLOCKS, Draft
 from pytest_gpuperf.pipelines.hints import has_plain_loads, has_plain_stores
+from pytest_gpuperf.pipelines.lift import Lift
 from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.pipelines.specialize import Specialize, why_not_specializable
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
@@ -24,6 +25,7 @@ from pytest_gpuperf.workload.tunable import Value
 
 AUTO = "auto"
 CONTROLS = "ptxas --apply-controls"
+PIPELINE, LIFT = "gpuperf --pipeline", "lift"
 _CONTROLS_SINCE = (13, 3)  # older releases know the option too, but not today's files
 _FACTS = ("scalars", "geometry", "launch_bounds", "alignment", "no_alias")
 _REGISTER_CAPS = (32, 40, 48, 64, 80, 96, 128, 168, 255)
@@ -94,11 +96,18 @@ def _ptx_knobs(unit: PtxUnit, draft: Draft, threads: int) -> Iterator[tuple[str,
         yield "stores", (AUTO, "cg", "cs", "wt")
 
 
-def _kernel_knobs(job: Job, index: int, unit: PtxUnit) -> Iterator[Knob]:
-    with suppress(CompileError, InputError):  # plain `specialize` reports that
-        for kernel, draft in Specialize().drafts(job, index, unit)[1].items():
+def _kernel_knobs(job: Job, index: int) -> Iterator[Knob]:
+    """A cubin has those of its lifted code."""
+    unit = job.units[index]
+    with suppress(CompileError, InputError):  # the plain build reports that
+        drafted, drafts = (
+            Specialize().drafts(job, index, unit) if isinstance(unit, PtxUnit) else Lift().drafts(job, index)
+        )
+        for kernel, draft in drafts.items():
             threads = max(math.prod(s.call.block) for s in job.sites if (s.unit, s.kernel) == (index, kernel))
-            found = list(_ptx_knobs(unit, draft, threads))
+            found = list(_ptx_knobs(drafted, draft, threads))
+            if not isinstance(unit, PtxUnit):
+                found[:0] = ((fact, (True, False)) for fact in _FACTS)
             if isinstance(unit, SourceUnit) and not why_not_specializable(unit):
                 found[:0] = _source_knobs(unit, kernel)
             yield from (Knob(f"{family(kernel)}.{name}", tuple(choices)) for name, choices in found)
@@ -123,13 +132,24 @@ def shared(groups: Iterable[Sequence[Knob]]) -> list[Knob]:
     return [knob for knob in common if knob.choices[1:]]
 
 
-def knobs_of(job: Job, *, fast_math: bool) -> list[Knob]:
-    units = {index: unit for index, unit in enumerate(job.units) if isinstance(unit, PtxUnit)}
+def _lifts(job: Job) -> bool:
+    try:
+        return all([Lift().drafts(job, index) for index in range(len(job.units))])  # noqa: C419 (any may raise)
+    except (LiftError, CompileError):
+        return False
+
+
+def knobs_of(job: Job, *, fast_math: bool, lifting: bool = True) -> list[Knob]:
+    """Finding out whether `lift` is among the choices takes a second, which `lifting=False` saves."""
+    lifts = lifting and _lifts(job)
+    indices = [index for index, unit in enumerate(job.units) if lifts or isinstance(unit, PtxUnit)]
     by_name = defaultdict(list)
-    for knob in (knob for index, unit in units.items() for knob in _kernel_knobs(job, index, unit)):
+    for knob in (knob for index in indices for knob in _kernel_knobs(job, index)):
         by_name[knob.name].append([knob])
-    options = _option_knobs(job.compiler.nvcc, list(units.values()), fast_math) if by_name else ()
-    return [*(knob for namesakes in by_name.values() for knob in shared(namesakes)), *options]
+    units = [unit for unit in job.units if isinstance(unit, PtxUnit)]
+    options = _option_knobs(job.compiler.nvcc, units, fast_math) if by_name else ()
+    pipelines = [Knob(PIPELINE, ("specialize", LIFT))] * lifts
+    return [*(knob for namesakes in by_name.values() for knob in shared(namesakes)), *options, *pipelines]
 
 
 def read_controls(path: Path, nvcc: Nvcc) -> bytes:
@@ -141,7 +161,7 @@ def read_controls(path: Path, nvcc: Nvcc) -> bytes:
         raise InputError(f"cannot read the controls file {path}: {error.strerror}") from None
 
 
-def pipeline_for(settings: Mapping[str, Value], compiler: Compiler, root: Path) -> Specialize:
+def pipeline_for(settings: Mapping[str, Value], compiler: Compiler, root: Path) -> Specialize | Lift:
     """`settings` are those that are not at their default. Macros among them are the job's business."""
     tweaks: dict[str, dict[str, Any]] = defaultdict(dict)
     options: dict[str, list[str]] = defaultdict(list)
@@ -155,9 +175,8 @@ def pipeline_for(settings: Mapping[str, Value], compiler: Compiler, root: Path) 
         elif "." in name:
             kernel, _, tweak = name.partition(".")
             tweaks[kernel][tweak] = value
-    return Specialize(
-        tuple((kernel, Tweaks(**values)) for kernel, values in tweaks.items()),
-        tuple(options["nvcc"]),
-        tuple(f"-Xptxas={option}" for option in options["ptxas"]),
-        controls,
-    )
+    tweaked = tuple((kernel, Tweaks(**values)) for kernel, values in tweaks.items())
+    ptxas_options = tuple(f"-Xptxas={option}" for option in options["ptxas"])
+    if settings.get(PIPELINE) == LIFT:
+        return Lift(tweaked, ptxas_options, controls, falls_back=False)
+    return Specialize(tweaked, tuple(options["nvcc"]), ptxas_options, controls)

@@ -42,6 +42,7 @@ class Job:
 class Product:
     program: Program
     fallback: str | None = None  # why the vendor's code was handed back
+    is_exact: bool = False  # whether it must give the vendor build's very bits
 
 
 class Pipeline(Protocol):

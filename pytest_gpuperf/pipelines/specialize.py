@@ -1,12 +1,12 @@
 """Builds a kernel for one launch: its scalars, its geometry, and buffers that are aligned and apart."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from pytest_gpuperf.errors import CompileError, InputError
 from pytest_gpuperf.pipelines.facts import Facts, common_facts, facts_of, reachable_indirectly
-from pytest_gpuperf.pipelines.forms import Draft, Form
+from pytest_gpuperf.pipelines.fitting import Built, first_error, first_that_fit, product_of
+from pytest_gpuperf.pipelines.forms import Draft
 from pytest_gpuperf.pipelines.patch import patched
 from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.read_only import with_read_only_loads
@@ -14,25 +14,11 @@ from pytest_gpuperf.pipelines.tweaks import Tweaks, family
 from pytest_gpuperf.toolchain.definitions import Definition
 from pytest_gpuperf.toolchain.tools import in_parallel
 from pytest_gpuperf.toolchain.units import PtxUnit, SourceUnit, Unit
-from pytest_gpuperf.workload.kernel import Dim3
-from pytest_gpuperf.workload.program import Code
-
-
-@dataclass(frozen=True)
-class _Built:
-    codes: dict[str, Code]
-    grids: dict[str, Dim3]
-    fallback: str | None = None
-
-
-def first_error(error: Exception) -> str:
-    found = re.search(r"^.*\b(error|fatal)\b.*$", str(error), re.MULTILINE)
-    return found[0] if found else str(error)
 
 
 def why_not_specializable(unit: Unit) -> str | None:
     if not isinstance(unit, SourceUnit):
-        return "there is no C++ source to specialize"
+        return "there is no C++ source to specialize; the pipeline `lift` needs none"
     unknown = next((name for name, signature in unit.kernels.items() if not signature.definitions), None)
     return unknown and f"the definition of {unknown} was not recognised in the source"
 
@@ -47,18 +33,12 @@ class Specialize:
     controls: bytes | None = None
 
     def build(self, job: Job) -> Product:
-        built = in_parallel(lambda index: self._build_unit(job, index), range(len(job.units)))
-        sites = [
-            replace(site, call=replace(site.call, grid=built[site.unit].grids.get(site.kernel, site.call.grid)))
-            for site in job.sites
-        ]
-        reasons = "; ".join(unit.fallback for unit in built if unit.fallback)
-        return Product(replace(job, sites=sites).program([unit.codes for unit in built]), reasons or None)
+        return product_of(job, in_parallel(lambda index: self._build_unit(job, index), range(len(job.units))))
 
     def _tweaks(self, kernel: str) -> Tweaks:
         return dict(self.tweaks).get(family(kernel), Tweaks())
 
-    def _build_unit(self, job: Job, index: int) -> _Built:
+    def _build_unit(self, job: Job, index: int) -> Built:
         unit = job.units[index]
         vendor, reason = job.vendor_codes(index), why_not_specializable(unit)
         is_tweaked = replace(self, tweaks=()) != Specialize() or any(self._tweaks(k) != Tweaks() for k in unit.kernels)
@@ -67,12 +47,12 @@ class Specialize:
                 drafted, drafts = self.drafts(job, index, unit)
                 forms = {name: draft.forms(self._tweaks(name)) for name, draft in drafts.items()}
                 flags = replace(drafted.flags.with_options(self.ptxas_options), controls=self.controls)
-                return _first_that_fit(job, replace(drafted, flags=flags), forms, vendor)
+                return first_that_fit(job, replace(drafted, flags=flags), forms, vendor)
             except (CompileError, InputError) as error:
                 if is_tweaked:
                     raise
                 reason = f"the specialized copy does not compile: {first_error(error)}"
-        return _Built(vendor, {}, f"{unit.path.name}: {reason}")
+        return Built(vendor, {}, f"{unit.path.name}: {reason}")
 
     def drafts(self, job: Job, index: int, unit: PtxUnit) -> tuple[PtxUnit, dict[str, Draft]]:
         """With no definitions to patch, the kernels stay as they are."""
@@ -118,16 +98,3 @@ def _chosen(facts: Facts, tweaks: Tweaks) -> Facts:
         facts.unaliased if tweaks.no_alias else frozenset(),
         facts.read_only if tweaks.no_alias else frozenset(),
     )
-
-
-def _first_that_fit(job: Job, unit: PtxUnit, forms: dict[str, list[Form]], vendor: dict[str, Code]) -> _Built:
-    """For each kernel, the first form that spills no more than the vendor's build, else the last."""
-    while True:
-        ptx = unit.ptx
-        for name, signature in unit.kernels.items():
-            ptx = ptx.with_kernel(signature.entry, forms[name][0].ptx)
-        codes = job.compiler.assemble(replace(unit, ptx=ptx))
-        spilling = [n for n in forms if forms[n][1:] and (codes[n].spill_bytes or 0) > (vendor[n].spill_bytes or 0)]
-        if not spilling:
-            return _Built(codes, {name: grid for name in forms if (grid := forms[name][0].grid)})
-        forms = forms | {name: forms[name][1:] for name in spilling}

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.gate import Gate, Outcome
+from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.plugin.benchmark import share_samples
 from pytest_gpuperf.plugin.ledger import Ledger
 from pytest_gpuperf.report.summary import failure_message
@@ -54,7 +55,9 @@ class Result:
         array = self._outputs[output]
         if array is None:
             self._ledger.skipped_for_output = True
-            pytest.skip(f"The test reads an output. {self._ledger.no_gpu}")
+            vendor = self.builds[VENDOR]
+            reason = "The CPU ran only some blocks." if vendor.checked_blocks else self._ledger.why_unchecked([vendor])
+            pytest.skip(f"The test reads an output. {reason}")
         return array
 
 

@@ -1,9 +1,11 @@
 """One test's calls of the fixture, held until it is known whether the test passed."""
 
+from collections.abc import Iterable
+
 from pytest_gpuperf.baselines.format import Baseline, Calls
 from pytest_gpuperf.gate import Gate, Outcome
 from pytest_gpuperf.shipping.launches import Data, launches_to_ship
-from pytest_gpuperf.verdicts import CallReport, Verdict
+from pytest_gpuperf.verdicts import BuildReport, CallReport, Verdict
 from pytest_gpuperf.workload.hardware import Hardware
 
 
@@ -22,6 +24,13 @@ class Ledger:
         self._to_store.setdefault(hardware, {})[outcome.report.name or ""] = outcome.entries
         if self._gate.settings.export and outcome.job and not any(build.failed for build in outcome.report.builds):
             self.to_ship += launches_to_ship(outcome.report, outcome.builds, outcome.job, hardware.arch)
+
+    def why_unchecked(self, builds: Iterable[BuildReport]) -> str | None:
+        """Unless all of these ran."""
+        build = next((build for build in builds if not build.checked_on), None)
+        if build is None:
+            return None
+        return f"Numerics were not checked: {build.unchecked}" if build.unchecked else self.no_gpu
 
     def add_invalid(self, message: str) -> None:
         self.reports.append(

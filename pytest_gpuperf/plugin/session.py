@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import pytest
 
-from pytest_gpuperf.errors import CompilerMissingError, GpuperfError, InputError, NoGpuError
+from pytest_gpuperf.errors import CompilerMissingError, GpuperfError, InputError, LiftError, NoGpuError
 from pytest_gpuperf.plugin.collection import POSITION, TEST_ID, Collection
 from pytest_gpuperf.plugin.distribution import Assignment, is_worker
 from pytest_gpuperf.plugin.progress import Progress
@@ -18,6 +18,7 @@ from pytest_gpuperf.settings import Settings
 
 if TYPE_CHECKING:
     from pytest_gpuperf.baselines.lookup import Lookup
+    from pytest_gpuperf.devices.cpu.device import Cpu
     from pytest_gpuperf.devices.process import Worker
     from pytest_gpuperf.devices.protocol import Device
     from pytest_gpuperf.gate import Gate
@@ -32,6 +33,7 @@ class Session:
     def __init__(self, config: pytest.Config, settings: Settings, collection: Collection) -> None:
         self._config, self.settings, self.collection = config, settings, collection
         self._no_gpu_reason = "--gpuperf-device=cpu was given"
+        self._no_cpu_reason = ""
         self._has_failed = False  # the running test, as a subtest can without raising
         self._assignment = Assignment.of(config)
         self._started: Worker | None = None
@@ -107,11 +109,31 @@ class Session:
         self._config.add_cleanup(lambda: device.close(at_once=self._was_interrupted))
         return device
 
+    def _open_cpu(self) -> "Cpu | None":
+        from pytest_gpuperf.devices.cpu import device
+
+        try:
+            cpu = device.open_cpu(self.settings)
+        except LiftError as error:
+            self._no_cpu_reason = str(error)
+            return None
+        self._config.add_cleanup(cpu.close)
+        return cpu
+
+    def _without_gpu(self, gate: "Gate") -> str:
+        if gate.cpu:
+            lines = [f"No GPU, so nothing was timed, and numerics were left to the CPU: {self._no_gpu_reason}"]
+        else:
+            lines = [f"No GPU, so numerics were not checked and nothing was timed: {self._no_gpu_reason}"]
+            lines.append(f"The CPU could check them, but {self._no_cpu_reason}")
+        return "\n".join(lines + ["compute-sanitizer did not run either."] * self.settings.sanitize)
+
     @cached_property
     def gate(self) -> "Gate":
         from pytest_gpuperf.gate import Gate
 
-        gate = Gate(self.settings, self.lookup, self._open_device())
+        device = self._open_device()
+        gate = Gate(self.settings, self.lookup, device, None if device else self._open_cpu())
         try:
             gate.check_against()
         except InputError as error:
@@ -128,13 +150,7 @@ class Session:
             gate, self._usage_error = None, str(error)
         if gate is None:
             raise InputError(self._usage_error)
-        no_gpu = (
-            None
-            if gate.device
-            else f"No GPU, so numerics were not checked and nothing was timed: {self._no_gpu_reason}"
-        )
-        if no_gpu and self.settings.sanitize:
-            no_gpu += "\ncompute-sanitizer did not run either."
+        no_gpu = None if gate.device else self._without_gpu(gate)
         ledger = request.node.stash[_LEDGER] = Ledger(
             request.node.stash.get(TEST_ID, request.node.nodeid), gate, no_gpu
         )
@@ -178,8 +194,10 @@ class Session:
         except GpuperfError as error:
             failure = self._plain_failure(item, error)
         else:
-            if ledger and ledger.reports and ledger.no_gpu and not self.settings.gating:
-                raise pytest.skip.Exception(f"Only compiled. {ledger.no_gpu}", _use_item_location=True)
+            if ledger and not self.settings.gating:
+                builds = [build for report in ledger.reports for build in report.builds if build.gating]
+                if reason := ledger.why_unchecked(builds):
+                    raise pytest.skip.Exception(f"Only compiled. {reason}", _use_item_location=True)
             return
         raise failure
 

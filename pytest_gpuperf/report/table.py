@@ -36,6 +36,13 @@ def _verdict(build: BuildReport) -> str:
     return build.verdict + (f" ({', '.join(marks)})" if marks else "")
 
 
+def _numerics(build: BuildReport) -> str:
+    """Nothing is said of the usual case, a GPU."""
+    if build.checked_on == "cpu":
+        return "cpu, sampled" if build.checked_blocks else "cpu"
+    return "not checked" if build.unchecked else ""
+
+
 def _number(value: float | None, style: str = "") -> str:
     return "" if value is None else format(value, style)
 
@@ -49,9 +56,10 @@ _COLUMNS: dict[str, Callable[[BuildReport], str]] = {
     "spill bytes": lambda build: _number(build.spill_bytes),
     "GB/s": lambda build: _number(build.gb_per_s, ".0f" if (build.gb_per_s or 0) >= 10 else ".2g"),
     "TFLOP/s": lambda build: _number(build.tflop_per_s, ".3g"),
+    "numerics": _numerics,
     "verdict": _verdict,
 }
-_LEFT_ALIGNED = ("test", "build", "verdict")
+_LEFT_ALIGNED = ("test", "build", "numerics", "verdict")
 
 
 def table(reports: Sequence[CallReport]) -> Table:
@@ -75,6 +83,8 @@ def by_hardware(reports: Sequence[CallReport]) -> dict[str, list[CallReport]]:
 
 def _build_notes(build: BuildReport) -> tuple[str, ...]:
     notes = list(build.notes)
+    if build.unchecked:
+        notes.append(f"numerics were not checked: {build.unchecked}")
     if build.fallback:
         notes.append(f"fell back to the vendor's code: {build.fallback}")
     if build.recipe and build.recipe.outdated:

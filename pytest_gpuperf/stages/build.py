@@ -37,6 +37,7 @@ class Build(Plan):
     fallback: str | None
     toolkit: str | None  # None if all its cubins were built elsewhere
     recipe: RecipeReport | None = None
+    is_exact: bool = False  # whether it must give the vendor build's very bits
 
 
 def plan_builds(request: Request, settings: Settings) -> list[Plan]:
@@ -51,8 +52,9 @@ def plan_builds(request: Request, settings: Settings) -> list[Plan]:
     return plans
 
 
-def toolkit_of(job: Job) -> str | None:
-    return None if all(isinstance(unit, CubinUnit) for unit in job.units) else job.compiler.nvcc.version
+def toolkit_of(job: Job, program: Program) -> str | None:
+    given = {unit.cubin for unit in job.units if isinstance(unit, CubinUnit)}
+    return None if given.issuperset(code.cubin for code in program.codes) else job.compiler.nvcc.version
 
 
 def build_all(plans: list[Plan], jobs: Mapping[str, Job]) -> list[Build]:
@@ -60,8 +62,9 @@ def build_all(plans: list[Plan], jobs: Mapping[str, Job]) -> list[Build]:
     products = dict(zip(tasks, in_parallel(lambda task: task[1].build(jobs[task[0]]), tasks), strict=True))
     builds = []
     for plan in plans:
-        product, toolkit = products[plan.variant, pipeline_named(plan.pipeline)], toolkit_of(jobs[plan.variant])
-        builds.append(Build(plan.variant, plan.pipeline, plan.gating, product.program, product.fallback, toolkit))
+        product = products[plan.variant, pipeline_named(plan.pipeline)]
+        made = product.program, product.fallback, toolkit_of(jobs[plan.variant], product.program)
+        builds.append(Build(plan.variant, plan.pipeline, plan.gating, *made, is_exact=product.is_exact))
     return builds
 
 

@@ -1,10 +1,11 @@
 """Runs programs and finds out whether each gives the right outputs, and harms nothing else."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from pytest_gpuperf.devices.protocol import Bench
-from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, InputError
+from pytest_gpuperf.devices.protocol import Bench, Observer
+from pytest_gpuperf.equivalence import loosened
+from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, InputError, UncheckedError
 from pytest_gpuperf.stages.diagnose import Diagnosis, diagnose
 from pytest_gpuperf.stages.expect import Expectation
 from pytest_gpuperf.verdicts import Verdict
@@ -24,6 +25,7 @@ class Finding:
     stalled: bool = False
     sanitized: tuple[str, ...] = ()  # the tools that ran
     notes: tuple[str, ...] = ()
+    blocks: tuple[int, int] | None = None  # how many ran, and of how many, if only some did
 
 
 class Checker:
@@ -32,17 +34,22 @@ class Checker:
     With `spare_copies`, so many more sets of outputs are kept, however large, to save fetching them again.
     """
 
-    def __init__(self, bench: Bench, expectations: Mapping[str, Expectation], spare_copies: int = 0) -> None:
+    def __init__(self, bench: Observer, expectations: Mapping[str, Expectation], spare_copies: int = 0) -> None:
         self._bench, self._expectations, self._spare_copies = bench, expectations, spare_copies
         self.findings: dict[str, Finding] = {}  # by the program's key
+        self.unchecked: dict[str, str] = {}  # why a program has no finding, likewise
         self.vendor_outputs: dict[str, Array] = {}  # empty unless they are right
+        self._vendor_reached: dict[str, Array] = {}  # if only some of its blocks ran
         # Builds mostly give the same bytes, which then need only one look.
         self._arrays: dict[int, tuple[Array, Array]] = {}
-        self._diagnoses: dict[tuple[str, tuple[int, ...]], Diagnosis] = {}
+        self._diagnoses: dict[tuple[str, tuple[int, ...], bool], Diagnosis] = {}
 
     def check(self, program: Program) -> None:
-        if program.key not in self.findings:
-            self.findings[program.key] = self._examine(program)
+        if program.key not in self.findings and program.key not in self.unchecked:
+            try:
+                self.findings[program.key] = self._examine(program)
+            except UncheckedError as error:
+                self.unchecked[program.key] = str(error)
 
     def check_stored(self, program: Program) -> None:
         """Its own working memory may not fit beside today's arrays, which is no fault of the test."""
@@ -51,10 +58,10 @@ class Checker:
         except InputError as error:
             self.blame(program, str(error))
 
-    def sanitize(self, programs: Sequence[Program], *, must_run: bool) -> None:
+    def sanitize(self, bench: Bench, programs: Sequence[Program], *, must_run: bool) -> None:
         """They have been checked already. One that stalled then would only stall for longer."""
         distinct = list({p.key: p for p in programs if not self.findings[p.key].stalled}.values())
-        for program, results in zip(distinct, self._bench.sanitize(distinct), strict=True):
+        for program, results in zip(distinct, bench.sanitize(distinct), strict=True):
             finding = self.findings[program.key]
             errors = [f"{r.tool} found {r.errors} error{'s' * (r.errors != 1)}:\n{r.text}" for r in results if r.errors]
             warnings = [f"{r.tool} warns:\n{r.text}" for r in results if r.ran and r.text and not r.errors]
@@ -97,25 +104,47 @@ class Checker:
         except DeviceFaultError as fault:
             return Finding(Verdict.CRASHED, (str(fault),), stalled=isinstance(fault, DeviceStallError))
         runs = {name: [self._typed(name, raw) for raw in raws] for name, raws in observation.outputs.items()}
-        diagnoses = [self._diagnose(name, arrays) for name, arrays in runs.items()]
+        reached = {name: self._shaped(name, marks) for name, marks in observation.reached.items()}
+        is_emulated = bool(observation.approximations)
+        diagnoses = [self._diagnose(name, arrays, reached.get(name), is_emulated) for name, arrays in runs.items()]
         problems = (*_damage(observation), *(problem for d in diagnoses for problem in d.problems))
+        notes = tuple(self._reservations(observation))
         if problems:
-            return Finding(Verdict.WRONG, problems)
+            return Finding(Verdict.WRONG, problems, notes=notes, blocks=observation.blocks)
         repeatable = all(diagnosis.repeatable for diagnosis in diagnoses)
-        if not self.findings:
-            self.vendor_outputs = {name: arrays[0] for name, arrays in runs.items()}
+        if not self.findings and not self.unchecked:
+            self.vendor_outputs, self._vendor_reached = {name: arrays[0] for name, arrays in runs.items()}, reached
         ulps = max((d.ulps_from_vendor or 0 for d in diagnoses), default=0) if self.vendor_outputs else None
-        return Finding(None, (), repeatable, ulps)
+        return Finding(None, (), repeatable, ulps, notes=notes, blocks=observation.blocks)
+
+    def _reservations(self, observation: Observation) -> Iterator[str]:
+        if observation.blocks:
+            yield (
+                f"only {observation.blocks[0]} of its {observation.blocks[1]} blocks were checked, as all would exceed "
+                "--gpuperf-cpu-budget. An element that no block writes goes unnoticed"
+            )
+        for name in observation.outputs if observation.approximations else ():
+            expectation = self._expectations[name]
+            if least := loosened(expectation.tolerance, expectation.output.dtype):
+                yield (
+                    f"`{name}` was allowed a relative error of {least:.2g}, as the CPU only comes near a GPU's "
+                    f"results for {', '.join(observation.approximations)}"
+                )
+
+    def _shaped(self, name: str, raw: Array) -> Array:
+        output = self._expectations[name].output
+        return raw.view(output.dtype).reshape(output.shape)
 
     def _typed(self, name: str, raw: Array) -> Array:
-        output = self._expectations[name].output
         # `raw` is kept too, so that its id is never reused.
-        return self._arrays.setdefault(id(raw), (raw, raw.view(output.dtype).reshape(output.shape)))[1]
+        return self._arrays.setdefault(id(raw), (raw, self._shaped(name, raw)))[1]
 
-    def _diagnose(self, name: str, runs: list[Array]) -> Diagnosis:
-        key = name, tuple(map(id, runs))
+    def _diagnose(self, name: str, runs: list[Array], reached: Array | None, is_emulated: bool) -> Diagnosis:
+        key = name, tuple(map(id, runs)), is_emulated
         if key not in self._diagnoses:
-            self._diagnoses[key] = diagnose(name, runs, self._expectations[name], self.vendor_outputs.get(name))
+            expectation, vendor = self._expectations[name], self.vendor_outputs.get(name)
+            expectation = replace(expectation, tolerance=replace(expectation.tolerance, is_emulated=is_emulated))
+            self._diagnoses[key] = diagnose(name, runs, expectation, vendor, reached, self._vendor_reached.get(name))
         return self._diagnoses[key]
 
 

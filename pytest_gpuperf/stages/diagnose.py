@@ -27,8 +27,25 @@ def _split(array: Array, expectation: Expectation) -> list[Array]:
     return [part for _, part in parts(array, expectation.output.dtype)]
 
 
-def diagnose(name: str, runs: Sequence[Array], expectation: Expectation, vendor: Array | None) -> Diagnosis:
-    """Runs with equal bytes are one object. With no reference, the vendor build's output stands in."""
+def _narrowed(where: Mask, reached: Array | None, index: int) -> Mask:
+    if reached is None:
+        return where
+    touched: Array = bits(list(parts(reached))[index][1]) != 0
+    return touched if where is None else where & touched
+
+
+def diagnose(
+    name: str,
+    runs: Sequence[Array],
+    expectation: Expectation,
+    vendor: Array | None,
+    reached: Array | None = None,
+    vendor_reached: Array | None = None,
+) -> Diagnosis:
+    """Runs with equal bytes are one object. With no reference, the vendor build's output stands in.
+
+    If only some blocks ran, `reached` is like the output, with some bit set in each number that they wrote.
+    """
     output, reference = expectation.output, expectation.reference
     target, source = (vendor, "the vendor build") if reference is None else (reference, "the reference")
     split = {id(run): _split(run, expectation) for run in _distinct(runs)}
@@ -37,13 +54,16 @@ def diagnose(name: str, runs: Sequence[Array], expectation: Expectation, vendor:
         where = output.where if isinstance(output, Out) else None
         if where is not None:
             where = np.broadcast_to(where.reshape(where.shape + (1,) * (first.ndim - where.ndim)), first.shape).copy()
+        where = _narrowed(where, reached, index)
+        compared = _narrowed(where, vendor_reached, index)
+        where = compared if reference is None else where
         values = [split[id(run)][index] for run in runs]
         wanted = None if target is None else _split(target, expectation)[index]
         subject = _Subject(f"`{name}{suffix}`", values, where, expectation.tolerance, isinstance(output, Out))
         problems += list(subject.problems(wanted, source))
         repeatable &= not any(max_ulps(values[0], other, where) for other in _distinct(values)[1:])
         if vendor is not None and vendor is not runs[0]:
-            ulps = max(ulps, max_ulps(first, _split(vendor, expectation)[index], where))
+            ulps = max(ulps, max_ulps(first, _split(vendor, expectation)[index], compared))
     return Diagnosis(problems, repeatable, None if vendor is None else ulps)
 
 

@@ -48,8 +48,12 @@ def _failure(program: Program | None, findings: Mapping[str, Finding]) -> str | 
 
 
 def _settled(build: Build, vendor: Build, findings: Mapping[str, Finding]) -> Build:
-    """Nobody ships a build that only advises, so if it alone is broken it falls back."""
+    """Nobody ships a build that only advises, so if it alone is broken it falls back. So does one that is not exact."""
     failure = _failure(build.program, findings)
+    own, vendors = findings.get(build.program.key), findings.get(vendor.program.key)
+    if build.is_exact and own and own.ulps_from_vendor and vendors and vendors.repeatable:
+        fallback = f"its own results were up to {own.ulps_from_vendor} ULPs from the vendor build's, not bit-identical"
+        return replace(build, program=vendor.program, fallback=fallback)
     if build.gating or not failure or _failure(vendor.program, findings):
         return build
     return replace(build, program=vendor.program, fallback=f"its own code was {failure}")

@@ -16,6 +16,7 @@ from pytest_gpuperf.stages.race import Race, run_race
 from pytest_gpuperf.stages.request import Request
 from pytest_gpuperf.stages.sampling import Sampler
 from pytest_gpuperf.verdicts import Verdict
+from pytest_gpuperf.workload.arrays import Array
 from pytest_gpuperf.workload.program import Program
 
 # A fault that came during a race is looked for in this many rounds of each program alone.
@@ -29,6 +30,8 @@ class Evidence:
     drifts: dict[str, Drift] = field(default_factory=dict)  # by build
     conditions: Conditions | None = None  # during the race; looked at only if something depends on them
     timed_at: tuple[float, float] | None = None
+    checked_on: str = "gpu"
+    unchecked: Mapping[str, str] = field(default_factory=dict)  # why a program did not run, by its key
 
     @property
     def disturbances(self) -> tuple[str, ...]:
@@ -48,7 +51,7 @@ class Trial:
         for build in builds:
             checker.check(build.program)
         if self.settings.sanitize:
-            checker.sanitize([build.program for build in builds], must_run=self.settings.strict)
+            checker.sanitize(self.bench, [build.program for build in builds], must_run=self.settings.strict)
         # A pass that does not return has found one more program broken, which then stays out.
         while True:
             contestants = line_up(builds, found, self.request, checker.findings)
@@ -90,6 +93,19 @@ class Trial:
         if not found:
             for program in programs:
                 self.checker.blame(program, f"a fault in the race, which no build repeated alone: {fault}")
+
+
+def check_only(
+    checker: Checker, builds: Sequence[Build], found: Found, request: Request
+) -> tuple[Evidence, dict[str, Array]]:
+    """On the CPU. Also the vendor build's outputs, if it gave them whole."""
+    for build in builds:
+        checker.check(build.program)
+    contestants = line_up(builds, found, request, checker.findings)
+    is_whole = contestants[0].finding and not contestants[0].finding.blocks
+    return Evidence(
+        contestants, checked_on="cpu", unchecked=checker.unchecked
+    ), checker.vendor_outputs if is_whole else {}
 
 
 def _to_time(contestants: list[Contestant], settings: Settings) -> list[Contestant]:

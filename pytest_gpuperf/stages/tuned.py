@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pytest_gpuperf.baselines.recipes import Recipe
 from pytest_gpuperf.errors import CompileError, InputError
 from pytest_gpuperf.pipelines import OPTIMIZED
-from pytest_gpuperf.pipelines.knobs import CONTROLS, Knob, knobs_of, pipeline_for
+from pytest_gpuperf.pipelines.fitting import first_error
+from pytest_gpuperf.pipelines.knobs import CONTROLS, PIPELINE, Knob, knobs_of, pipeline_for
 from pytest_gpuperf.pipelines.protocol import Job, Product
-from pytest_gpuperf.pipelines.specialize import first_error
-from pytest_gpuperf.stages.build import Build, check_launchable
+from pytest_gpuperf.stages.build import Build, check_launchable, toolkit_of
 from pytest_gpuperf.stages.jobs import Workshop
 from pytest_gpuperf.verdicts import RecipeReport
 from pytest_gpuperf.workload.binding import MAIN, Workload
@@ -33,9 +33,9 @@ class Builder:
     def macros(self) -> dict[str, tuple[Value, ...]]:
         return self.tunable.macros if self.tunable else {}
 
-    def knobs(self, *, fast_math: bool) -> list[Knob]:
+    def knobs(self, *, fast_math: bool, lifting: bool = True) -> list[Knob]:
         macros = [Knob(name, values) for name, values in self.macros.items() if values[1:]]
-        return [*macros, *knobs_of(self.job, fast_math=fast_math)]
+        return [*macros, *knobs_of(self.job, fast_math=fast_math, lifting=lifting)]
 
     def allows(self, settings: Chosen) -> bool:
         return self.tunable is None or self.tunable.allows(settings)
@@ -54,7 +54,9 @@ class Builder:
 
     def applicable(self, settings: Chosen) -> Chosen:
         """Those that are not at their default. Raises InputError if any has no meaning today."""
-        offered = {knob.name: knob.choices for knob in self.knobs(fast_math=True)} | self.macros
+        offered = {
+            knob.name: knob.choices for knob in self.knobs(fast_math=True, lifting=PIPELINE in settings)
+        } | self.macros
         for name, value in settings.items():
             if name == CONTROLS:
                 continue
@@ -92,7 +94,9 @@ def with_recipe(builds: list[Build], recipe: Recipe, path: str, test: str, build
         outdated = _outdated(recipe, vendor, product.program)
         note = outdated and f"the recipe {path} still applies, but was found {outdated}. {again}"
         report = RecipeReport(path, settings, is_applied=True, outdated=note)
-    tuned = Build(MAIN, OPTIMIZED, True, product.program, product.fallback, vendor.toolkit, report)
+    tuned = Build(
+        MAIN, OPTIMIZED, True, product.program, product.fallback, toolkit_of(builder.job, product.program), report
+    )
     if all(build.name != tuned.name for build in builds):
         return [vendor, tuned, *builds[1:]]
     return [tuned if build.name == tuned.name else build for build in builds]

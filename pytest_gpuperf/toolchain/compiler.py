@@ -39,6 +39,10 @@ class Compiler:
         self._recent: dict[object, tuple[Preprocessed, list[Definition]]] = {}
 
     @property
+    def cache_dir(self) -> Path:
+        return self._cache_dir
+
+    @property
     def nvcc(self) -> Nvcc:
         with self._lock:
             self._nvcc = self._nvcc or find_nvcc(self._nvcc_path)

@@ -13,13 +13,14 @@ from elftools.elf.sections import Section, SymbolTableSection
 
 # Attribute numbers, named as nvdisasm prints them after "EIATTR_".
 MAX_THREADS, REQNTID, FRAME_SIZE, MIN_STACK_SIZE = 0x05, 0x10, 0x11, 0x12
-KPARAM_INFO, REGCOUNT, KPARAM_INFO_V2 = 0x17, 0x2F, 0x45
+PARAM_CBANK, KPARAM_INFO, REGCOUNT, KPARAM_INFO_V2 = 0x0A, 0x17, 0x2F, 0x45
+COOP_GROUP_INSTR_OFFSETS, INDIRECT_BRANCH_TARGETS = 0x28, 0x34
 CTA_PER_CLUSTER, EXPLICIT_CLUSTER, MAX_CLUSTER_RANK = 0x3D, 0x3E, 0x3F
 _SIZED_FORMAT = 4
 _STORED_KINDS = ("SHT_PROGBITS", "SHT_SYMTAB", "SHT_STRTAB", "SHT_REL", "SHT_RELA")
 _UNKNOWN_STACK = 0xFFFFFFFF  # of a recursive kernel
 # From sm_90 on, a kernel's shared section includes this much that the system keeps for itself.
-_RESERVED_SHARED_BYTES = 1024
+RESERVED_SHARED_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -139,15 +140,19 @@ class Cubin:
 
     def shared_bytes(self, entry: str) -> int:
         size = self._sizes.get(f".nv.shared.{entry}", 0)
-        return max(0, size - _RESERVED_SHARED_BYTES) if self.sm >= 90 else size
+        return max(0, size - RESERVED_SHARED_BYTES) if self.sm >= 90 else size
 
     def parameter_sizes(self, entry: str) -> list[int]:
-        sizes = {}
+        return [len(span) for span in self.parameter_spans(entry)]
+
+    def parameter_spans(self, entry: str) -> list[range]:
+        """Each one's bytes, counted from the start of the first."""
+        spans = {}
         for attribute in (KPARAM_INFO, KPARAM_INFO_V2):
             for value in self.attribute(entry, attribute):
-                _, ordinal, _, packed = struct.unpack("<IHHI", value)
-                sizes[ordinal] = packed >> 18 if attribute == KPARAM_INFO else packed & 0xFFFF
-        return [size for _, size in sorted(sizes.items())]
+                _, ordinal, offset, packed = struct.unpack("<IHHI", value)
+                spans[ordinal] = range(offset, offset + (packed >> 18 if attribute == KPARAM_INFO else packed & 0xFFFF))
+        return [spans[ordinal] for ordinal in sorted(spans)]
 
     def block_attribute(self, entry: str, wanted: int) -> tuple[int, ...] | None:
         return next((struct.unpack("<3I", value) for value in self.attribute(entry, wanted)), None)

@@ -25,7 +25,8 @@ _MOST_DIFF_LINES = 2000
 _MOST_OPCODES_SHOWN = 8
 
 
-def _disassemble(cubin: bytes, cache_dir: Path) -> str:
+def disassemble(cubin: bytes, cache_dir: Path) -> str:
+    """Raises CompileError with the reason."""
     tool = NVDISASM.find()
     if tool is None:
         raise CompileError(NVDISASM.missing)
@@ -43,7 +44,7 @@ def _disassemble(cubin: bytes, cache_dir: Path) -> str:
 
 def _lines(code: Code, cache_dir: Path) -> list[str]:
     lines, inside = [], False
-    for line in _disassemble(code.cubin, cache_dir).splitlines():
+    for line in disassemble(code.cubin, cache_dir).splitlines():
         if section := _SECTION.match(line):
             inside = section[1] == code.entry
         elif inside and (instruction := _INSTRUCTION.match(line)):

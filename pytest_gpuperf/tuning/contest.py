@@ -10,7 +10,7 @@ from pytest_gpuperf.baselines.recipes import Recipe
 from pytest_gpuperf.baselines.store import readable_part
 from pytest_gpuperf.devices.protocol import Device
 from pytest_gpuperf.errors import InputError
-from pytest_gpuperf.pipelines.knobs import read_controls
+from pytest_gpuperf.pipelines.knobs import LIFT, PIPELINE, read_controls
 from pytest_gpuperf.stages.jobs import Workshop
 from pytest_gpuperf.stages.tuned import spelled
 from pytest_gpuperf.tuning.compiling import Compilers, compilers_for
@@ -53,12 +53,14 @@ class Contest:
     def run(self) -> tuple[list[Result], Ending]:
         subjects, device, settings = self.subjects, self.device, self.workshop.settings
         if not self.space.knobs:
-            return [], Ending(None, None, ("there is nothing to vary: a .cubin is already machine code",))
+            return [], Ending(
+                None, None, ("there is nothing to vary: a .cubin has no source, and this one does not lift",)
+            )
         study = Study(self.space, Learner(self.space), archive := self._archive())
         notes, doubts = list[str](), Doubts(self.space)
         if study.results:
             notes.append(f"{len(study.results)} of the trials are from earlier runs, kept in {archive.shown}")
-        for suggested in (*self._favourites(), *self._each_macro_value()):
+        for suggested in (*self._favourites(), *self._each_macro_value(), *self._lifted()):
             study.suggest(suggested)
         contents = {name: data for subject in subjects for name, data in subject.contents({}).items()}
         limit_s = max(_SHORTEST_COMPILE_LIMIT_S, _COMPILE_FACTOR * (time.monotonic() - self.started))
@@ -102,6 +104,11 @@ class Contest:
                 if recipe and (settings := subject.builder.applicable(recipe.settings)) in self.space:
                     favourites.append(settings)
         return list({self.space.point(settings): settings for settings in (*favourites, {})}.values())
+
+    def _lifted(self) -> list[Chosen]:
+        """No result of `specialize` tells anything about it."""
+        settings: Chosen = {PIPELINE: LIFT}
+        return [settings] * (settings in self.space)
 
     def _each_macro_value(self) -> list[Chosen]:
         """Their author thinks that they matter, and a model that has found one good value may never try the next."""

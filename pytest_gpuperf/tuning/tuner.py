@@ -100,7 +100,7 @@ class Tuner:
             "slowdown_without": {name: round(e, 3) for name, e in report.effects.items() if name in report.settings},
         }
         program = winner.candidate.programs[index] if winner else subject.vendor
-        toolkit = toolkit_of(subject.builder.job)
+        toolkit = toolkit_of(subject.builder.job, subject.vendor)
         recipe = Recipe(not winner, report.settings, toolkit, subject.vendor.fingerprint, program.fingerprint, figures)
         path = self.store.save_recipe(hardware, request.test, request.name or "", recipe)
         notes = (*report.notes, *_replaced(stored, recipe, self.workshop.settings))

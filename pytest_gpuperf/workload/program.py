@@ -18,6 +18,8 @@ from pytest_gpuperf.workload.kernel import Dim3
 POISONS = (0xFF, 0x42, 0xFF)
 # Every buffer starts at a multiple of this, as one from cudaMalloc does.
 ALIGNMENT_BYTES = 256
+# On each side of a buffer. Wide enough for an index that is off by a whole row of most matrices.
+GUARD_BYTES = 256 * ALIGNMENT_BYTES
 
 
 def short_hash(value: object) -> str:
@@ -217,3 +219,6 @@ class Observation:
     outputs: dict[str, list[NDArray[np.uint8]]]  # equal bytes are one object
     stray_writes: list[StrayWrite]
     changed_inputs: dict[str, int]  # the first byte that changed
+    approximations: tuple[str, ...] = ()  # the instructions whose results the device only came near
+    blocks: tuple[int, int] | None = None  # how many ran, and of how many, if only some did
+    reached: dict[str, NDArray[np.bool_]] = field(default_factory=dict)  # then, the bytes that those wrote

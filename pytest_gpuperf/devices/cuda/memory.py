@@ -8,10 +8,7 @@ from cupy.cuda import runtime
 
 from pytest_gpuperf.devices.cuda.allocator import OutOfMemoryError
 from pytest_gpuperf.devices.cuda.card import Card
-from pytest_gpuperf.workload.program import ALIGNMENT_BYTES, Buffer, Role, StrayWrite, does_not_fit
-
-# Wide enough for an index that is off by a whole row of most matrices.
-GUARD_BYTES = 256 * ALIGNMENT_BYTES
+from pytest_gpuperf.workload.program import ALIGNMENT_BYTES, GUARD_BYTES, Buffer, Role, StrayWrite, does_not_fit
 
 
 def _extent_bytes(card: Card, buffer: Buffer) -> tuple[int, int]:

@@ -1,0 +1,173 @@
+"""The CPU, as the test process sees it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_gpuperf.devices.cpu.arena import Arena
+from pytest_gpuperf.devices.cpu.faults import describe
+from pytest_gpuperf.devices.cpu.orders import Order, Progress
+from pytest_gpuperf.devices.cpu.results import Results, digest
+from pytest_gpuperf.devices.process import Worker
+from pytest_gpuperf.devices.protocol import Observer
+from pytest_gpuperf.devices.transfer import Bytes
+from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, LiftError, UncheckedError
+from pytest_gpuperf.sass import lifter_identity, require_lifter
+from pytest_gpuperf.sass.llvm.layout import NativeKernel
+from pytest_gpuperf.sass.routes import native_kernel, scheduler_code
+from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.workload.program import POISONS, Code, Observation, Program, Role, Step
+
+_WORKER_MODULE = "pytest_gpuperf.devices.cpu.worker"
+# A repeat of what fitted the budget once gets this many times the budget, so that a busy moment loses nothing.
+_REPEAT_FACTOR = 4
+
+
+def open_cpu(settings: Settings) -> "Cpu":
+    """Raises LiftError with what to install."""
+    require_lifter()
+    return Cpu(settings.cache_dir, settings.cpu_budget_s, settings.timeout_s)
+
+
+class Cpu:
+    def __init__(self, cache_dir: Path, budget_s: float, timeout_s: float) -> None:
+        self.cache_dir, self.budget_s, self.timeout_s = cache_dir, budget_s, timeout_s
+        self._worker: Worker | None = None
+
+    def worker(self) -> Worker:
+        if self._worker is None or not self._worker.is_alive:
+            self._worker = Worker(module=_WORKER_MODULE)
+        return self._worker
+
+    def kernel(self, code: Code) -> NativeKernel:
+        """Raises UncheckedError."""
+        try:
+            return native_kernel(code.cubin, code.entry, self.cache_dir)
+        except LiftError as error:
+            raise UncheckedError(str(error)) from None
+
+    def lifts_any(self, programs: Sequence[Program]) -> bool:
+        def lifts(program: Program) -> bool:
+            try:
+                return all(map(self.kernel, program.codes))
+            except UncheckedError:
+                return False
+
+        return any(map(lifts, programs))
+
+    @contextmanager
+    def bench(self, contents: Mapping[str, Bytes]) -> Iterator[Observer]:
+        try:
+            yield _CpuBench(self, contents)
+        finally:
+            if self._worker and self._worker.is_alive:
+                self._worker.memory.truncate(0)
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.stop()
+
+
+class _CpuBench:
+    def __init__(self, cpu: Cpu, contents: Mapping[str, Bytes]) -> None:
+        self._cpu, self._contents = cpu, contents
+        self._digests = {name: digest(data) for name, data in contents.items()}
+        self._results = Results(cpu.cache_dir / "cpu-results")
+
+    def observe(self, program: Program) -> Observation:
+        values = [self._digests.get(buffer.name) for buffer in program.buffers]
+        inputs = lifter_identity(Path(__file__).parent), program.key, values
+        # A whole run stands whatever the budget is now.
+        seen = self._results.load(inputs) or self._results.load((inputs, self._cpu.budget_s))
+        if seen is None:
+            seen = _Session(self._cpu, program, self._contents).observe(self._results)
+            self._results.save((inputs, self._cpu.budget_s) if seen.blocks else inputs, seen)
+        return self._with_reach(program, seen) if seen.blocks else seen
+
+    def _with_reach(self, program: Program, seen: Observation) -> Observation:
+        reached = {}
+        for buffer in (buffer for buffer in program.buffers if buffer.is_output):
+            first, second, _ = seen.outputs[buffer.name]
+            before = (self._contents[buffer.name],) * 2 if buffer.role is Role.INOUT else POISONS[:2]
+            reached[buffer.name] = (first != before[0]) | (second != before[1])
+        if not any(marks.any() for marks in reached.values()) and not seen.stray_writes and not seen.changed_inputs:
+            raise UncheckedError(_over_budget(self._cpu, "the blocks that were sampled wrote nothing"))
+        return replace(seen, reached=reached)
+
+
+def _over_budget(cpu: Cpu, reason: str) -> str:
+    return (
+        f"it needs more than the CPU's budget of {cpu.budget_s:g} s, and {reason}. "
+        "Add a smaller size, or raise --gpuperf-cpu-budget"
+    )
+
+
+class _Session:
+    """The runs of one program."""
+
+    def __init__(self, cpu: Cpu, program: Program, contents: Mapping[str, Bytes]) -> None:
+        self._cpu, self._program, self._worker = cpu, program, cpu.worker()
+        self._kernels = {code: cpu.kernel(code) for code in dict.fromkeys(step.code for step in program.steps)}
+        self._scheduler = scheduler_code(cpu.cache_dir)
+        variables = {(code.cubin, v.symbol): v for code, kernel in self._kernels.items() for v in kernel.variables}
+        self._arena = Arena(self._worker.memory, program.buffers, contents, variables)
+        self._blocks: tuple[int, int] | None = None
+
+    def observe(self, results: Results) -> Observation:
+        arena, outputs = self._arena, [buffer for buffer in self._program.buffers if buffer.is_output]
+        approximations = sorted({name for kernel in self._kernels.values() for name in kernel.approximations})
+        seen = Observation({buffer.name: [] for buffer in outputs}, [], {}, tuple(approximations))
+        for attempt, poison in enumerate(POISONS):
+            # The last run only tells why the first two differ.
+            if attempt == 2 and all(first is second for first, second in seen.outputs.values()):
+                return replace(seen, outputs={n: [*runs, runs[0]] for n, runs in seen.outputs.items()}, blocks=self._blocks)
+            arena.prepare(poison)
+            self._run(poison, self._cpu.budget_s * (_REPEAT_FACTOR if attempt else 1 / 2), may_stop=not attempt)
+            seen.stray_writes.extend(arena.stray_writes(poison))
+            seen.changed_inputs.update(arena.repair_inputs())
+            for buffer in outputs:
+                seen.outputs[buffer.name].append(results.interned(buffer.name, arena.view(buffer)))
+        return replace(seen, blocks=self._blocks)
+
+    def _order(self, step: Step, poison: int, allowed_s: float) -> Order:
+        kernel, call, arena, parameters = self._kernels[step.code], step.call, self._arena, b""
+        for offset, argument in zip(kernel.parameter_offsets, call.arguments, strict=True):
+            value = argument.value
+            parameters = parameters.ljust(offset, b"\0")
+            parameters += arena.address(value).to_bytes(8, "little") if isinstance(value, str) else value
+        variables = tuple(arena.address((step.code.cubin, variable.symbol)) for variable in kernel.variables)
+        most_blocks = self._blocks[0] if self._blocks else call.grid[0] * call.grid[1] * call.grid[2]
+        sizes = call.grid, call.block, call.shared_mem
+        return Order(
+            kernel, *sizes, parameters, variables, arena.size_bytes, poison, most_blocks, allowed_s, self._cpu.timeout_s
+        )
+
+    def _run(self, poison: int, left_s: float, *, may_stop: bool) -> None:
+        cpu, steps = self._cpu, self._program.steps
+        for step in steps:
+            order = self._order(step, poison, left_s)
+            progress: Progress = self._worker.ask(
+                "run", self._scheduler, order, timeout_s=2 * (left_s + cpu.timeout_s) + 60
+            )
+            left_s -= progress.seconds
+            if progress.is_abandoned:
+                self._worker.stop()
+            if progress.crash:
+                raise DeviceFaultError(describe(progress.crash, step, self._arena, cpu.cache_dir))
+            if progress.is_stalled:
+                raise DeviceStallError(
+                    f"kernel {step.code.kernel}: one of its threads alone did not finish on the CPU within the timeout "
+                    f"of {cpu.timeout_s:g} s; if it needs longer, raise --gpuperf-timeout"
+                )
+            if progress.blocks == order.most_blocks:
+                continue
+            if steps[1:]:
+                raise UncheckedError(
+                    _over_budget(cpu, "a later launch may read what any block of an earlier one wrote")
+                )
+            if not order.kernel.is_independent:
+                raise UncheckedError(_over_budget(cpu, "its blocks may affect each other, so they cannot be sampled"))
+            if progress.is_abandoned or not may_stop:
+                raise UncheckedError(_over_budget(cpu, "single blocks take too long to be sampled"))
+            self._blocks = progress.blocks, order.blocks

@@ -1,0 +1,91 @@
+"""What programs gave on the CPU, on disk. Equal outputs are stored once, and the least recently used go first."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import astuple
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from pytest_gpuperf.devices.transfer import Bytes
+from pytest_gpuperf.files import remove_abandoned, write_atomically
+from pytest_gpuperf.workload.program import Observation, StrayWrite
+
+MOST_BYTES = 2 << 30
+
+
+def digest(data: Bytes) -> str:
+    return hashlib.sha256(data.data).hexdigest()
+
+
+class Results:
+    """A damaged entry is as good as none, and a folder that cannot be written only costs time."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._held: WeakValueDictionary[tuple[str, str], Bytes] = WeakValueDictionary()
+        self._digests: dict[int, str] = {}  # of arrays in `_held`, by their id
+
+    def interned(self, name: str, data: Bytes) -> Bytes:
+        """A copy, which is one object for an output's equal bytes."""
+        key = name, digest(data)
+        held = self._held.get(key)
+        if held is None:
+            held = self._held[key] = data.copy()
+        self._digests[id(held)] = key[1]
+        return held
+
+    def _entry(self, inputs: object) -> Path:
+        return self._folder / f"{hashlib.sha256(repr(inputs).encode()).hexdigest()}.json"
+
+    def _read(self, name: str, wanted: str) -> Bytes:
+        os.utime(self._folder / wanted)
+        data = self._held.get((name, wanted))
+        if data is None:
+            data = self._held[name, wanted] = np.fromfile(self._folder / wanted, np.uint8)
+            if digest(data) != wanted:
+                del self._held[name, wanted]
+                (self._folder / wanted).unlink()
+                raise ValueError("it is damaged")
+        return data
+
+    def load(self, inputs: object) -> Observation | None:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            outputs, strays, changed, approximations, blocks = json.loads(self._entry(inputs).read_bytes())
+            os.utime(self._entry(inputs))
+            return Observation(
+                {name: [self._read(name, wanted) for wanted in runs] for name, runs in dict(outputs).items()},
+                [StrayWrite(*stray) for stray in strays],
+                dict(changed),
+                tuple(approximations),
+                (blocks[0], blocks[1]) if blocks else None,
+            )
+        return None
+
+    def save(self, inputs: object, seen: Observation) -> None:
+        """Its outputs must come from `interned`."""
+        arrays = {self._digests[id(data)]: data for runs in seen.outputs.values() for data in runs}
+        if sum(data.size for data in arrays.values()) > MOST_BYTES // 2:
+            return
+        outputs = {name: [self._digests[id(data)] for data in runs] for name, runs in seen.outputs.items()}
+        entry = outputs, list(map(astuple, seen.stray_writes)), seen.changed_inputs, seen.approximations, seen.blocks
+        with suppress(OSError):
+            for name, data in arrays.items():
+                if (self._folder / name).exists():
+                    os.utime(self._folder / name)
+                else:
+                    write_atomically(self._folder / name, data.data)
+            write_atomically(self._entry(inputs), json.dumps(entry).encode())
+            self._trim()
+
+    def _trim(self) -> None:
+        remove_abandoned(self._folder)
+        files = [(path.stat(), path) for path in self._folder.iterdir() if not path.name.startswith(".")]
+        room = MOST_BYTES
+        for status, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):
+            room -= status.st_size
+            if room < 0:
+                path.unlink(missing_ok=True)

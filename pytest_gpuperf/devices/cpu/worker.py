@@ -1,0 +1,35 @@
+"""The CPU's worker process. A kernel that never ends, or a fault of our own, takes down only this."""
+
+import ctypes
+import mmap
+from collections.abc import Callable
+from functools import lru_cache
+
+from pytest_gpuperf.devices.channel import Working
+from pytest_gpuperf.devices.cpu.blocks import Grid
+from pytest_gpuperf.devices.cpu.orders import Order, Progress
+from pytest_gpuperf.devices.serving import serve
+from pytest_gpuperf.sass.llvm.backend import Loaded
+
+_loaded = lru_cache(maxsize=32)(Loaded)
+
+
+class _Requests:
+    def __init__(self, announce: Callable[[Working], None], memory: int) -> None:
+        self._announce, self._memory = announce, memory
+        self._in_use: object = None  # by blocks that were abandoned, until the process is stopped
+
+    def run(self, scheduler: bytes, order: Order) -> Progress:
+        self._announce(Working("running on the CPU", launches=1))
+        mapping, kernel, steps = mmap.mmap(self._memory, 0), _loaded(order.kernel.code), _loaded(scheduler)
+        memory = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
+        grid = Grid(
+            order, memory, kernel.address("thread"), steps.address("start_block"), steps.address("resume_block")
+        )
+        progress = grid.run()
+        self._in_use = (mapping, grid) if progress.is_abandoned else None
+        return progress
+
+
+if __name__ == "__main__":
+    serve(_Requests)

@@ -1,0 +1,125 @@
+"""The constant banks, as values: the launch and the parameters in bank 0, addresses in bank 4, data in the rest."""
+
+import re
+
+from xdsl.dialects.builtin import i32, i64
+from xdsl.ir import Attribute, Block
+
+from pytest_gpuperf.sass import dialect as sass
+from pytest_gpuperf.sass.builder import Builder, integer_type
+from pytest_gpuperf.sass.dialect import Value
+from pytest_gpuperf.sass.folding import constant_of
+from pytest_gpuperf.sass.image import ADDRESS_BANK, Image
+from pytest_gpuperf.sass.instructions import Instruction
+
+_GEOMETRY = ("ntid.x", "ntid.y", "ntid.z", "nctaid.x", "nctaid.y", "nctaid.z")
+_WINDOWS = {0x18: "shared", 0x20: "local"}
+_STACK_POINTER, _DYNAMIC_SHARED_SIZE = 0x28, 0x2C
+
+
+def parameter_type(span: range) -> Attribute:
+    is_number = len(span) in (1, 2, 4, 8) and span.start % len(span) == 0
+    return integer_type(8 * len(span)) if is_number else sass.AGGREGATE
+
+
+class Banks:
+    def __init__(self, image: Image, builder: Builder, entry: Block, data: dict[str, sass.Data]) -> None:
+        """`data` collects the variables and banks that the kernels of one module use."""
+        self.image, self._b, self._arguments, self._data = image, builder, entry.args, data
+
+    def window(self, space: str) -> Value:
+        """The generic address of the space's address 0."""
+        start = self._b.pure(sass.AddressOf, (), i64, space=space)
+        return self._b.sub(start, self.image.shared_base if space == "shared" else 0)
+
+    def read(self, instruction: Instruction, bank: int, offset: Value, size_bytes: int, guard: Value | None) -> Value:
+        known, kind = constant_of(offset), integer_type(8 * size_bytes)
+        guards = [guard] if guard else []
+        settings = {"guarded": bool(guards), "removable": True, "at": instruction.address}
+        value = None
+        if bank == 0 and known is not None:
+            value = self._parameter(known, size_bytes) or (self._launch_word(known) if size_bytes == 4 else None)
+        elif bank == 0:
+            # Only a struct can be indexed, and with two there is no telling which is meant.
+            structs = [(a, s) for a, s in zip(self._arguments, self.image.parameters, strict=True) if len(s) > 8]
+            if len(structs) == 1:
+                operands = [structs[0][0], self._b.sub(offset, structs[0][1].start), *guards]
+                value = self._b.many(sass.Load, operands, [kind], space="parameter", **settings)[0]
+        elif bank == ADDRESS_BANK:
+            value = self._address_word(known, instruction.address) if known is not None and size_bytes == 4 else None
+        elif found := self.image.bank(bank):
+            name, contents = found
+            if known is not None and known + size_bytes <= len(contents):
+                return self._b.constant(int.from_bytes(contents[known : known + size_bytes], "little"), kind)
+            symbol = self._declare(name, "constant", len(contents), contents)
+            value = self._b.many(sass.Load, [offset, *guards], [kind], space="constant", bank=symbol, **settings)[0]
+        reason = "what this constant holds is not known"
+        return value or self._b.pure(sass.Unknown, (), kind, reason=reason, at=instruction.address)
+
+    def _declare(self, name: str, space: str, size: int, contents: bytes) -> str:
+        symbol = re.sub(r"[^\w$]", "_", name)
+        if symbol not in self._data:
+            settings = sass.attributes(symbol=symbol, space=space, size=size, contents=contents.hex())
+            self._data[symbol] = sass.Data.create(attributes=settings)
+        return symbol
+
+    def _word_of(self, value: Value, offset: int) -> Value:
+        return self._b.high(value) if offset % 8 else self._b.low(value)
+
+    def _launch_word(self, offset: int) -> Value | None:
+        if offset < 4 * len(_GEOMETRY):
+            return self._b.pure(sass.Special, (), i32, register=_GEOMETRY[offset // 4])
+        if offset & ~4 in _WINDOWS:
+            return self._word_of(self.window(_WINDOWS[offset & ~4]), offset)
+        if offset == _DYNAMIC_SHARED_SIZE:
+            return self._b.pure(sass.Special, (), i32, register="dynamic_smem_size")
+        return self._b.constant(self.image.local_bytes) if offset == _STACK_POINTER else None
+
+    def _address_word(self, offset: int, at: int) -> Value | None:
+        slot = self.image.address_slot(offset)
+        if slot is None:
+            return None
+        if slot.symbol.section is None:
+            reason = f"the address of {slot.symbol.name} is taken"
+            return self._b.pure(sass.Unknown, (), i32, reason=reason, function=slot.symbol.name, at=at)
+        contents = self.image.initial_value(slot.symbol)
+        if contents is None:
+            return None
+        symbol = self._declare(slot.symbol.name, "global", slot.symbol.size, contents)
+        addend = slot.addend + int.from_bytes(self._slot_bytes(slot.offset), "little")
+        return self._word_of(self._b.add(self._b.pure(sass.AddressOf, (), i64, variable=symbol), addend), offset)
+
+    def _slot_bytes(self, offset: int) -> bytes:
+        return self.image.cubin.section(f".nv.constant{ADDRESS_BANK}")[offset : offset + 8]
+
+    def _parameter(self, offset: int, size_bytes: int) -> Value | None:
+        """A word may hold several small parameters, and padding."""
+        b, kind, result = self._b, integer_type(8 * size_bytes), None
+        for argument, span in zip(self._arguments, self.image.parameters, strict=True):
+            start, stop = max(offset, span.start), min(offset + size_bytes, span.stop)
+            if start >= stop:
+                continue
+            skipped = start - span.start
+            if argument.type == sass.AGGREGATE:
+                pieces = self._pieces(argument, skipped, stop - start)
+            elif len(span) == 8:
+                pieces = [b.shr(self._word_of(argument, skipped & 4), 8 * (skipped % 4))]
+            else:
+                pieces = [b.shr(argument, 8 * skipped)]
+            for index, piece in enumerate(pieces):
+                result = b.or_(result or 0, b.shl(b.resize(piece, kind), 8 * (start - offset + index)))
+        return result
+
+    def _pieces(self, aggregate: Value, offset: int, size_bytes: int) -> list[Value]:
+        """One, or else its bytes."""
+        step = size_bytes if size_bytes != 3 and offset % size_bytes == 0 else 1
+        return [
+            self._b.many(
+                sass.Load,
+                [aggregate, self._b.constant(at)],
+                [integer_type(8 * step)],
+                space="parameter",
+                removable=True,
+            )[0]
+            for at in range(offset, offset + size_bytes, step)
+        ]

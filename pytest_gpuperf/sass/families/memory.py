@@ -1,0 +1,157 @@
+"""Loads, stores, atomics, asynchronous copies and fences."""
+
+from collections.abc import Callable, Sequence
+
+from xdsl.dialects.builtin import i1, i8, i16, i32, i64
+from xdsl.ir import Attribute
+
+from pytest_gpuperf.sass import dialect as sass
+from pytest_gpuperf.sass.dialect import Setting, Value, text, width
+from pytest_gpuperf.sass.instructions import Kind, Operand
+from pytest_gpuperf.sass.machine import Machine
+
+_SPACES = {"G": "global", "S": "shared", "L": "local"}
+# The type of each piece, their number, and whether a narrow one is extended with its sign.
+_SIZES: dict[str, tuple[Attribute, int, bool]] = {
+    **{"": (i32, 1, False), "32": (i32, 1, False), "64": (i32, 2, False), "128": (i32, 4, False)},
+    **{"U8": (i8, 1, False), "S8": (i8, 1, True), "U16": (i16, 1, False), "S16": (i16, 1, True)},
+}
+_SCOPES = {"SM": "cta", "CTA": "cta", "GPU": "gpu", "SYS": "sys"}
+_CACHES = {"": None, "EF": "evict_first", "EL": "evict_last", "EU": "evict_unchanged", "NA": "no_allocate", "LU": "lu"}
+_PREFETCHES = {"": None, "LTC64B": 64, "LTC128B": 128, "LTC256B": 256}
+_SCALES = {"": 1, "X4": 4, "X8": 8, "X16": 16}
+_OPERATIONS = {name: name.lower() for name in ("ADD", "MIN", "MAX", "INC", "DEC", "AND", "OR", "XOR", "EXCH", "CAS")}
+_ATOMIC_TYPES = {"": "u32", "32": "u32", "64": "u64"} | {n: n.lower() for n in ("S32", "S64", "F32", "F64", "F16x2")}
+
+
+def _space(m: Machine) -> str:
+    opcode = m.instruction.opcode
+    space = "global" if opcode == "RED" and m.image.cubin.sm < 90 else _SPACES.get(opcode[-1], "generic")
+    if space in ("global", "generic"):
+        m.need("E")  # addresses of 64 bits
+    return space
+
+
+def address(m: Machine, operand: Operand, space: str) -> Value:
+    """In shared memory, counted from the kernel's first byte."""
+    m.check(operand.kind is Kind.ADDRESS)
+    b, is_wide = m.b, space in ("global", "generic")
+    total = b.constant(0, i64 if is_wide else i32)
+    for name, suffix in operand.terms:
+        register = Operand(Kind.REGISTER, name)
+        m.check(suffix in (("", "64", "U32") if is_wide else _SCALES))
+        if is_wide:
+            total = b.add(total, b.resize(m.word(register), i64) if suffix == "U32" else m.long(register))
+        else:
+            total = b.add(total, b.mul(m.word(register), _SCALES[suffix]))
+    return b.add(total, operand.number - (m.image.shared_base if space == "shared" else 0))
+
+
+def _access(m: Machine, space: str) -> dict[str, Setting]:
+    settings: dict[str, Setting] = {"space": space}
+    if space != "shared":
+        cache = m.choose(_CACHES)
+        settings["cache"] = cache if space != "local" else None
+    if space in ("global", "generic"):
+        settings |= {"scope": m.choose(_SCOPES) if m.take("STRONG") else None, "prefetch": m.choose(_PREFETCHES)}
+    return settings
+
+
+def _put_loaded(m: Machine, target: Operand, values: Sequence[Value], is_signed: bool) -> None:
+    m.put(target, *(m.b.resize(value, i32, is_signed=is_signed) for value in values))
+
+
+def _load(m: Machine) -> None:
+    space, (kind, count, is_signed), (target, source) = _space(m), m.choose(_SIZES), m.operands(2)
+    settings = _access(m, space) | {"read_only": space == "global" and m.take("CONSTANT")}
+    _put_loaded(m, target, m.effect(sass.Load, [address(m, source, space)], [kind] * count, **settings), is_signed)
+
+
+def _load_constant(m: Machine) -> None:
+    (kind, count, is_signed), (target, source) = m.choose(_SIZES), m.operands(2)
+    _put_loaded(m, target, [m.constant(source, 4 * index, width(kind) // 8) for index in range(count)], is_signed)
+
+
+def _store(m: Machine) -> None:
+    space, (kind, count, _), (target, source) = _space(m), m.choose(_SIZES), m.operands(2)
+    values = [m.b.resize(word, kind) for word in m.words(source, count)]
+    m.effect(sass.Store, [address(m, target, space), *values], (), **_access(m, space))
+
+
+def _atomic(m: Machine) -> None:
+    space, name, is_reduction = _space(m), m.choose(_ATOMIC_TYPES), m.instruction.opcode.startswith("RED")
+    counts, reports = space == "shared" and m.take("POPC"), space == "shared" and m.take("CAST")
+    operation = "cas" if reports else m.choose(_OPERATIONS)
+    scope = "cta" if space == "shared" else m.choose(_SCOPES)
+    m.need(
+        *["STRONG"] * (space != "shared"), *["SPIN"] * reports, *["RN"] * (name[0] == "f"), *["FTZ"] * (name == "f32")
+    )
+    targets = 0 if is_reduction else 1 if space == "shared" else 2
+    operands = m.operands(targets + 1 + (2 if operation == "cas" else 0 if counts else 1))
+    values = [m.long(source) if "64" in name else m.word(source) for source in operands[targets + 1 :]]
+    if counts:  # each lane adds one
+        m.check(operation == "inc")
+        operation, values = "add", [m.b.constant(1)]
+    given = [address(m, operands[targets], space), *values]
+    (old,) = m.effect(sass.Atomic, given, [values[0].type], space=space, operation=operation, type=name, scope=scope)
+    if targets == 2:  # whether it was done. The other way, for shared memory, is one that PTX's `atom` covers too
+        m.put(operands[0], m.b.constant(1, i1))
+    if targets:
+        m.put(operands[targets - 1], m.b.resize(m.b.compare("eq", old, values[0]), i32) if reports else old)
+
+
+def _copy(m: Machine) -> None:
+    m.need("E")
+    target, source, *copies = m.operands(2, 3)
+    size, bypasses = m.choose({"": 4, "64": 8, "128": 16}), m.take("BYPASS")
+    operands = [address(m, target, "shared"), address(m, source, "global")]
+    operands.append(m.predicate(copies[0]) if copies else m.b.constant(1, i1))
+    m.effect(sass.Copy, operands, size=size, bypasses=bypasses, prefetch=m.choose(_PREFETCHES))
+
+
+def _commit_copies(m: Machine) -> None:
+    m.operands(0)
+    m.effect(sass.Order, (), instruction="cp.async.commit_group")
+
+
+def _wait_for_copies(m: Machine) -> None:
+    """ptxas counts copies on the first scoreboard. The others guard registers, which the next ptxas does anew."""
+    m.need("LE")
+    scoreboard, count = m.operands(2)
+    if scoreboard.name == "SB0":
+        m.effect(sass.Order, (), instruction=f"cp.async.wait_group {m.number(count)}")
+
+
+def _fence(m: Machine) -> None:
+    m.operands(0)
+    m.effect(sass.Order, (), instruction=f"fence.{m.choose({'SC': 'sc', 'ALL': 'acq_rel'})}.{m.choose(_SCOPES)}")
+
+
+def _invalidate(m: Machine) -> None:
+    """The end of a fence, or of an acquiring load, which a fence after the load serves as well."""
+    m.need("IVALL")
+    m.operands(0)
+    if not (m.last_effect and text(m.last_effect, "instruction").startswith("fence")):
+        scope = m.last_effect and text(m.last_effect, "scope")
+        m.effect(sass.Order, (), instruction=f"fence.acq_rel.{'gpu' if scope == 'gpu' else 'sys'}")
+
+
+def _query_space(m: Machine) -> None:
+    m.need("E")
+    target, register, source = m.operands(3)
+    m.check(register.is_zero)
+    m.put(target, m.b.pure(sass.IsIn, [address(m, source, "generic")], i1, space=m.choose(_SPACES)))
+
+
+MEANINGS: dict[str, Callable[[Machine], None]] = {
+    **dict.fromkeys(("LD", "LDG", "LDS", "LDL"), _load),
+    **dict.fromkeys(("ST", "STG", "STS", "STL"), _store),
+    **dict.fromkeys(("ATOM", "ATOMG", "ATOMS", "RED", "REDG"), _atomic),
+    "LDC": _load_constant,
+    "LDGSTS": _copy,
+    "LDGDEPBAR": _commit_copies,
+    "DEPBAR": _wait_for_copies,
+    "MEMBAR": _fence,
+    "CCTL": _invalidate,
+    "QSPC": _query_space,
+}

@@ -1,0 +1,89 @@
+"""What a cubin says about one kernel: its instructions, parameters, constants and variables."""
+
+import struct
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pytest_gpuperf.errors import CompileError, LiftError
+from pytest_gpuperf.sass.instructions import Instruction, read_instructions, section_of
+from pytest_gpuperf.toolchain import cubin as elf
+from pytest_gpuperf.toolchain.sass import disassemble
+
+# The later sm_8x have sm_80's instructions, and lay out a launch as it does.
+ARCHITECTURES = (80, 86, 87, 89, 90)
+ADDRESS_BANK = 4  # the loader fills it with the addresses of variables and of the driver's functions
+
+
+@dataclass(frozen=True)
+class Image:
+    cubin: elf.Cubin
+    entry: str
+    instructions: list[Instruction]
+
+    @cached_property
+    def parameters(self) -> list[range]:
+        """Where each lies in bank 0."""
+        banks = self.cubin.attribute(self.entry, elf.PARAM_CBANK)
+        base = struct.unpack("<IHH", banks[0])[1] if banks else 0
+        return [range(base + span.start, base + span.stop) for span in self.cubin.parameter_spans(self.entry)]
+
+    @property
+    def shared_base(self) -> int:
+        """The address of the kernel's first byte of shared memory."""
+        return elf.RESERVED_SHARED_BYTES if self.cubin.sm >= 90 else 0
+
+    @property
+    def local_bytes(self) -> int:
+        return -(-self.cubin.local_bytes(self.entry) // 16) * 16
+
+    def _words(self, attribute: int) -> list[int]:
+        return [word for (word,) in struct.iter_unpack("<I", b"".join(self.cubin.attribute(self.entry, attribute)))]
+
+    @cached_property
+    def synchronising(self) -> frozenset[int]:
+        """The addresses of what `.sync` instructions became. In a converged warp, `__syncwarp` is a NOP."""
+        return frozenset(self._words(elf.COOP_GROUP_INSTR_OFFSETS))
+
+    @cached_property
+    def branch_targets(self) -> dict[int, list[int]]:
+        """Of each indirect branch, by its address."""
+        words, targets = self._words(elf.INDIRECT_BRANCH_TARGETS), {}
+        while len(words) >= 3:
+            targets[words[0]], words = list(dict.fromkeys(words[3 : 3 + words[2]])), words[3 + words[2] :]
+        return targets
+
+    def bank(self, number: int) -> tuple[str, bytes] | None:
+        """A name that is unique in the cubin, and the contents, unless they hold addresses."""
+        for name in (f".nv.constant{number}.{self.entry}", f".nv.constant{number}"):
+            if (data := self.cubin.section(name)) and not self.cubin.relocations.get(name):
+                return name.removeprefix(".nv."), data
+        return None
+
+    def address_slot(self, offset: int) -> elf.Relocation | None:
+        slots = self.cubin.relocations.get(f".nv.constant{ADDRESS_BANK}", [])
+        return next((slot for slot in slots if slot.offset <= offset < slot.offset + 8), None)
+
+    def initial_value(self, symbol: elf.Symbol) -> bytes | None:
+        """Of a variable in global memory, unless it holds addresses. Empty for all zeros."""
+        section, span = symbol.section or "", range(symbol.offset, symbol.offset + symbol.size)
+        patched = any(relocation.offset in span for relocation in self.cubin.relocations.get(section, []))
+        if patched or not section.startswith(".nv.global"):
+            return None
+        return self.cubin.section(section)[span.start : span.stop]
+
+
+def listing_of(data: bytes, entry: str, cache_dir: Path) -> str:
+    try:
+        return section_of(disassemble(data, cache_dir), entry)
+    except CompileError as error:
+        raise LiftError(str(error)) from None
+
+
+def read_image(data: bytes, entry: str, cache_dir: Path) -> Image:
+    cubin = elf.read_cubin(data)
+    if cubin.sm not in ARCHITECTURES:
+        raise LiftError(f"it is for sm_{cubin.sm}, and only sm_80 to sm_90 are understood")
+    if any(cubin.attribute(entry, attribute) for attribute in (elf.CTA_PER_CLUSTER, elf.EXPLICIT_CLUSTER)):
+        raise LiftError("it runs in clusters")
+    return Image(cubin, entry, read_instructions(listing_of(data, entry, cache_dir), cubin.section(f".text.{entry}")))

@@ -1,0 +1,1 @@
+"""From MLIR to LLVM IR as text, and from there to PTX or to code for this processor."""

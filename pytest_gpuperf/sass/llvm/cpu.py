@@ -1,0 +1,194 @@
+"""LLVM IR for this processor."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects import arith, func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from pytest_gpuperf.sass import dialect as sass
+from pytest_gpuperf.sass.dialect import flag, number, text
+from pytest_gpuperf.sass.graph import kernels, operations
+from pytest_gpuperf.sass.llvm import layout
+from pytest_gpuperf.sass.llvm.backend import to_object
+from pytest_gpuperf.sass.llvm.exchanges import Exchanges
+from pytest_gpuperf.sass.llvm.layout import Context, Fault, Frame, NativeKernel, Variable
+from pytest_gpuperf.sass.llvm.numbers import Numbers
+from pytest_gpuperf.sass.llvm.suspension import add_yields
+from pytest_gpuperf.sass.llvm.thread import CONTEXT, FRAME, ThreadWriter
+from pytest_gpuperf.sass.llvm.writer import Typed, initializer, integers, result_type, result_types, size_of, word
+
+_BASES = {"shared": layout.SHARED_BASE, "local": layout.LOCAL_BASE}
+_UPDATES = {"exch": "xchg", "inc": "uinc_wrap", "dec": "udec_wrap"}
+_FALSE = Typed("i1", "false")
+
+
+def _data(module: ModuleOp, space: str) -> list[Operation]:
+    return [op for op in module.ops if isinstance(op, sass.Data) and text(op, "space") == space]
+
+
+class _CpuWriter(ThreadWriter):
+    def __init__(self, module: ModuleOp, function: func.FuncOp) -> None:
+        banks = {text(op, "symbol"): op for op in _data(module, "constant")}
+        declarations = {
+            name: f'@"{name}" = internal constant {initializer(op)}, align 16' for name, op in banks.items()
+        }
+        super().__init__(function, declarations, {name: number(op, "size") for name, op in banks.items()})
+        self._variables = [text(op, "symbol") for op in _data(module, "global")]
+        self._numbers = numbers = Numbers(self)
+        self.lowerings |= Exchanges(self).lowerings | {
+            arith.BitcastOp: self._bitcast,
+            sass.Permute: lambda op, *given: self.call("permute", "i32", *given, declare=False),
+            sass.Dot: self._dot,
+            sass.Float: numbers.arithmetic,
+            sass.CompareFlushed: lambda op, *given: self.compare(text(op, "relation"), *map(numbers.flushed, given)),
+            sass.Approximate: numbers.approximate,
+            sass.Convert: numbers.convert,
+            sass.Special: self._special,
+            sass.AddressOf: self._address_of,
+            sass.IsIn: self._is_in,
+            sass.Load: self._load,
+            sass.Store: self._store,
+            sass.Atomic: self._atomic,
+            sass.Copy: self._copy,
+            sass.Order: lambda op, *_: (
+                self.emit("void", "fence seq_cst") if "fence" in text(op, "instruction") else None
+            ),
+            sass.Trap: lambda op: self.fail_unless(_FALSE, op, Fault.TRAP, word(0), 0),
+            sass.Call: self._call,
+        }
+
+    def _bitcast(self, op: Operation, a: Typed) -> Typed:
+        is_computed = isinstance(op.operands[0].owner, sass.Float | sass.Approximate | sass.Convert)
+        return (
+            self._numbers.canonical(a)
+            if a.type == "float" and is_computed
+            else self.cast("bitcast", a, result_type(op))
+        )
+
+    def _dot(self, op: Operation, a: Typed, b: Typed, total: Typed) -> Typed:
+        extensions = ["sext" if name == "s32" else "zext" for name in text(op, "types").split(".")]
+        for count in range(0, 32, 8):
+            x, y = (self.cast("trunc", self.binary("lshr", value, count), "i8") for value in (a, b))
+            product = self.binary("mul", self.cast(extensions[0], x, "i32"), self.cast(extensions[1], y, "i32"))
+            total = self.binary("add", total, product)
+        return total
+
+    def _special(self, op: Operation) -> Typed:
+        name, _, axis = text(op, "register").partition(".")
+        if name == "laneid":
+            return self.lane
+        if name.startswith("lanemask_"):
+            own = self.binary("shl", word(1), self.lane)
+            below = self.binary("sub", own, 1)
+            masks = {"eq": own, "lt": below, "le": self.binary("or", below, own)}
+            opposite = {"ge": "lt", "gt": "le"}.get(name[-2:])
+            return self.binary("xor", masks[opposite], -1) if opposite else masks[name[-2:]]
+        base, field = (FRAME, Frame.tid) if name == "tid" else (CONTEXT, getattr(Context, name))
+        return self.get("i32", base, field.offset + 4 * "xyz".index(axis))
+
+    def _address_of(self, op: Operation) -> Typed:
+        if flag(op, "space"):
+            return Typed("i64", str(_BASES[text(op, "space")]))
+        table = self.get("ptr", CONTEXT, Context.variables.offset)
+        return self.get("i64", table, 8 * self._variables.index(text(op, "variable")))
+
+    def _is_in(self, op: Operation, address: Typed) -> Typed:
+        inside = {space: self.compare("eq", self.high(address), base >> 32) for space, base in _BASES.items()}
+        return inside.get(text(op, "space")) or self.binary("xor", self.binary("or", *inside.values()), "true")
+
+    def _load(self, op: Operation, *address: Typed) -> list[Typed]:
+        kinds = result_types(op)
+        pointer = self.locate(op, text(op, "space"), address[-1], size_of(kinds), *address[:-1])
+        return self.load(kinds, pointer, 1, volatile=flag(op, "scope"))
+
+    def _store(self, op: Operation, address: Typed, *values: Typed) -> None:
+        pointer = self.locate(op, text(op, "space"), address, size_of([value.type for value in values]))
+        self.store(values, pointer, 1, volatile=flag(op, "scope"))
+
+    def _float_sum(self, op: Operation, old: Typed, value: Typed) -> Typed:
+        numbers = self._numbers
+        if text(op, "type") == "f16x2":
+            return numbers.on_pairs(op, "add", "f16", [old, value])
+        terms = [self.cast("bitcast", a, "float" if a.type == "i32" else "double") for a in (old, value)]
+        if old.type == "i64":
+            return self.cast("bitcast", self.binary("fadd", *terms), "i64")
+        return numbers.canonical(numbers.flushed(self.binary("fadd", *map(numbers.flushed, terms))))
+
+    def _swap(self, pointer: Typed, expected: Typed, wanted: Typed) -> Typed:
+        pair = self.emit(f"{{{wanted.type}, i1}}", f"cmpxchg {pointer}, {expected}, {wanted} seq_cst seq_cst")
+        return self.emit(wanted.type, f"extractvalue {pair}, 0")
+
+    def _atomic(self, op: Operation, address: Typed, *values: Typed) -> Typed:
+        operation, name, kind = text(op, "operation"), text(op, "type"), values[0].type
+        pointer = self.locate(op, text(op, "space"), address, size_of([kind]))
+        if operation == "cas":
+            return self._swap(pointer, *values)
+        if name[0] != "f":
+            operation = "u" * (name[0] == "u") + operation if operation in ("min", "max") else operation
+            return self.emit(kind, f"atomicrmw {_UPDATES.get(operation, operation)} {pointer}, {values[0]} seq_cst")
+        again, after = self.fresh("again"), self.fresh("after")
+        self.emit("void", f"br label %{again}")
+        self.start(again)
+        old = self.load([kind], pointer, 1, volatile=True)[0]
+        seen = self._swap(pointer, old, self._float_sum(op, old, values[0]))
+        self.emit("void", f"br {self.compare('eq', seen, old)}, label %{after}, label %{again}")
+        self.start(after)
+        return old
+
+    def _copy(self, op: Operation, target: Typed, source: Typed, copies: Typed) -> None:
+        """At once, which is one of the ways that an asynchronous copy may go."""
+        size = number(op, "size")
+        with self.when(copies) as words:
+            words += self.load(["i32"] * (size // 4), self.locate(op, "global", source, size), 1)
+        self.store([self.select(copies, value, word(0)) for value in words], self.locate(op, "shared", target, size), 1)
+
+    def _call(self, op: Operation, *arguments: Typed) -> Typed:
+        """Nothing is printed. A failed assert reports the address of its text."""
+        if text(op, "function") == "__assertfail":
+            self.fail_unless(_FALSE, op, Fault.ASSERT, arguments[0], 0)
+        return word(0)
+
+
+def _is_independent(ops: Sequence[Operation]) -> bool:
+    """With no atomics, fences or strong accesses in global memory, blocks that affect each other would be racing."""
+    return not any(
+        (flag(op, "scope") and text(op, "space") != "shared") or "fence" in text(op, "instruction") for op in ops
+    )
+
+
+def _approximations(ops: Sequence[Operation]) -> tuple[str, ...]:
+    functions = {text(op, "function") for op in ops if isinstance(op, sass.Approximate) and not flag(op, "refined")}
+    return tuple(sorted(functions | {"mma" for op in ops if isinstance(op, sass.MultiplyMatrices)}))
+
+
+def _written(module: ModuleOp) -> tuple[str, int]:
+    (function,) = kernels(module)
+    add_yields(function)
+    writer = _CpuWriter(module, function)
+    definition = writer.definition()
+    return "\n\n".join([definition, *writer.declarations.values(), layout.filled("helpers.ll")]), writer.frame_bytes
+
+
+def for_cpu(module: ModuleOp) -> str:
+    """Of a module with one kernel, as it was lifted."""
+    return _written(module)[0]
+
+
+def compiled(module: ModuleOp) -> NativeKernel:
+    (function,) = kernels(module)
+    code, frame_bytes = _written(module)
+    ops = operations(function)
+    variables = tuple(
+        Variable(text(op, "symbol"), number(op, "size"), bytes.fromhex(text(op, "contents")))
+        for op in _data(module, "global")
+    )
+    return NativeKernel(
+        to_object(code),
+        frame_bytes,
+        number(function, "shared_bytes"),
+        integers(function, "parameter_offsets"),
+        variables,
+        _is_independent(ops),
+        _approximations(ops),
+    )

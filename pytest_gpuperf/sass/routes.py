@@ -1,0 +1,89 @@
+"""The two ways down from a cubin, each cached: to PTX, and to code for this processor. Both raise LiftError.
+
+xDSL is imported only when the cache has no answer.
+"""
+
+import dataclasses
+import gc
+import hashlib
+import json
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from pytest_gpuperf.errors import LiftError
+from pytest_gpuperf.sass import lifter_identity, require_lifter
+from pytest_gpuperf.sass.llvm import layout
+from pytest_gpuperf.sass.llvm.layout import NativeKernel, Variable
+from pytest_gpuperf.sass.passes.facts import Launch
+from pytest_gpuperf.toolchain.cache import cached
+from pytest_gpuperf.toolchain.cubin import read_cubin
+
+_LIFTING = threading.Lock()  # threads would only take turns anyway
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Python's collector would go through a growing module again and again, and find nothing."""
+    with _LIFTING:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
+
+
+def _remembered(cubin: bytes, cache_dir: Path, inputs: object, make: Callable[[], bytes]) -> bytes:
+    def guarded() -> bytes:
+        try:
+            with uncollected():
+                return make()
+        except (ArithmeticError, AssertionError, LookupError, RecursionError, TypeError, ValueError) as error:
+            # Machine code that no compiler wrote must cost a fall-back, not the run.
+            raise LiftError(f"the lifter failed on it: {error!r}") from error
+
+    require_lifter()
+    return cached(cache_dir, (lifter_identity(), hashlib.sha256(cubin).hexdigest(), inputs), guarded)
+
+
+def lifted_ptx(cubin: bytes, launches: Mapping[str, Launch], cache_dir: Path, optimizes: bool = True) -> str:
+    """`launches` is by the symbol of each kernel that is wanted. Without `optimizes`, they are only written in."""
+
+    def make() -> bytes:
+        from pytest_gpuperf.sass.lifter import lift
+        from pytest_gpuperf.sass.llvm.backend import to_ptx
+        from pytest_gpuperf.sass.llvm.gpu import for_gpu
+        from pytest_gpuperf.sass.passes.launch import FoldLaunch
+        from pytest_gpuperf.sass.passes.pipeline import PASSES, run_passes
+
+        module = lift(cubin, list(launches), cache_dir)
+        run_passes(module, launches, PASSES if optimizes else [FoldLaunch])
+        return to_ptx(for_gpu(module), read_cubin(cubin).sm).encode()
+
+    return _remembered(cubin, cache_dir, (launches, optimizes), make).decode()
+
+
+def native_kernel(cubin: bytes, entry: str, cache_dir: Path) -> NativeKernel:
+    """No pass runs, so a check on the CPU owes nothing to them."""
+
+    def make() -> bytes:
+        from pytest_gpuperf.sass.lifter import lift
+        from pytest_gpuperf.sass.llvm.cpu import compiled
+
+        return json.dumps(dataclasses.asdict(compiled(lift(cubin, [entry], cache_dir))), default=bytes.hex).encode()
+
+    require_lifter()
+    from pytest_gpuperf.sass.llvm.backend import host
+
+    fields = json.loads(_remembered(cubin, cache_dir, (entry, host()), make))
+    variables = tuple(Variable(**v | {"contents": bytes.fromhex(v["contents"])}) for v in fields["variables"])
+    return NativeKernel(**fields | {"code": bytes.fromhex(fields["code"]), "variables": variables})
+
+
+def scheduler_code(cache_dir: Path) -> bytes:
+    from pytest_gpuperf.sass.llvm.backend import host, to_object
+
+    return cached(cache_dir, (lifter_identity(), host()), lambda: to_object(layout.filled("scheduler.ll")))
