@@ -57,16 +57,18 @@ def _divisions(builder: Builder, ops: list[Operation], image: Image) -> None:
     """The fast path's result is the rounded quotient wherever FCHK lets it stand, and the slow path's is elsewhere."""
     markers = [op for op in ops if isinstance(op, sass.FastPath)]
     quotients, flushing = _quotients(ops) if markers else {}, dict[Operation, bool]()
+    checks: dict[Operation, Value] = {}
     for marker in markers:
         operands = made_by(marker.operands[0], sass.OutOfRange)
         lasts = quotients.get((_identity(operands[0]), _identity(operands[1]))) if operands else None
         if not lasts or any(flushing.setdefault(op, flag(marker, "ftz")) != flag(marker, "ftz") for op in lasts):
             raise _refusal(image, marker, "the division that it belongs to is not recognised")
-        for last in lasts:
-            b = builder.before(last)
-            rebuilt = [_rebuilt(b, operand) for operand in operands]
-            quotient = b.pure(sass.Float, rebuilt, f32, operation="div", rounding="rn", ftz=flag(marker, "ftz"))
-            last.results[0].replace_all_uses_with(quotient)
+        checks |= dict.fromkeys(lasts, marker.operands[0])
+    for last, check in checks.items():  # only now, since one quotient may be an operand of the next
+        b = builder.before(last)
+        operands = [_rebuilt(b, operand) for operand in made_by(check, sass.OutOfRange)]
+        quotient = b.pure(sass.Float, operands, f32, operation="div", rounding="rn", ftz=flushing[last])
+        last.results[0].replace_all_uses_with(quotient)
     for check in {marker.operands[0] for marker in markers}:
         check.replace_all_uses_with(builder.constant(0, i1))
     for marker in markers:

@@ -47,20 +47,21 @@ class _Lifter:
             self._joins.setdefault(place, Join(Block())).edges.append((block, registers))
 
     def run(self) -> None:
-        for place, node in self._nodes.items():
+        for place in self._nodes:
             if place in self._joins:
                 join = self._joins[place]
                 self.region.add_block(join.block)
-                self._lift(node, join.block, merged(join, is_complete=len(join.edges) == self._edge_counts[place]))
+                self._lift(place, join.block, merged(join, is_complete=len(join.edges) == self._edge_counts[place]))
             elif place != END:
-                self._lift(node, *self._arrivals.pop(place))
+                self._lift(place, *self._arrivals.pop(place))
         passed = passed_values(list(self._joins.values()), self._b)
         for join in self._joins.values():
             for edge, _ in join.edges:
                 edge.add_op(cf.BranchOp.create(operands=passed[edge], successors=[join.block]))
 
-    def _lift(self, node: Node, block: Block, registers: Registers) -> None:
-        m = Machine(self._b.move_to(block), self._banks, registers)
+    def _lift(self, place: Place, block: Block, registers: Registers) -> None:
+        node, m = self._nodes[place], Machine(self._b.move_to(block), self._banks, registers)
+        m.caller = place[1] - INSTRUCTION_BYTES if place[1:] else None
         for instruction in node.body:
             if m.begin(instruction):
                 meaning_of(instruction)(m)
@@ -106,7 +107,7 @@ def lift_image(image: Image, data: dict[str, sass.Data]) -> func.FuncOp:
     lifter.run()
     function = func.FuncOp(image.entry, (lifter.region.blocks[0].arg_types, ()), lifter.region)
     function.attributes |= sass.attributes(
-        shared_bytes=image.cubin.shared_bytes(image.entry), local_bytes=image.local_bytes
+        shared_base=image.shared_base, shared_bytes=image.cubin.shared_bytes(image.entry), local_bytes=image.local_bytes
     )
     arrays = {
         "parameter_offsets": [span.start - image.parameters[0].start for span in image.parameters],

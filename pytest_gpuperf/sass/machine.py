@@ -30,6 +30,7 @@ class Machine:
     def __init__(self, builder: Builder, banks: Banks, registers: Registers) -> None:
         self.b, self.banks, self.image, self.registers = builder, banks, banks.image, registers
         self.guard: Value | None = None
+        self.caller: int | None = None  # the address of the call that led here
         self.active_mask: Value | None = None  # if it has been read in this block
         self.last_effect: Operation | None = None
         self.instruction = self.image.instructions[0]

@@ -97,7 +97,7 @@ def _atomic(m: Machine) -> None:
     if targets == 2:  # whether it was done. The other way, for shared memory, is one that PTX's `atom` covers too
         m.put(operands[0], m.b.constant(1, i1))
     if targets:
-        m.put(operands[targets - 1], m.b.resize(m.b.compare("eq", old, values[0]), i32) if reports else old)
+        m.put(operands[targets - 1], m.b.resize(m.b.compare("eq", old, values[0]), old.type) if reports else old)
 
 
 def _copy(m: Machine) -> None:

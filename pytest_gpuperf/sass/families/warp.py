@@ -15,8 +15,8 @@ from pytest_gpuperf.sass.dialect import Setting, Value, flag
 from pytest_gpuperf.sass.families.memory import address
 from pytest_gpuperf.sass.folding import constant_of
 from pytest_gpuperf.sass.graph import erase
-from pytest_gpuperf.sass.instructions import Kind
-from pytest_gpuperf.sass.machine import ALL_LANES, MASK, Machine
+from pytest_gpuperf.sass.instructions import Kind, Operand
+from pytest_gpuperf.sass.machine import ALL_LANES, MASK, Machine, unsigned
 
 _REDUCED = "barrier_result"
 # The depth of each shape.
@@ -35,7 +35,10 @@ def _absorb_sync(m: Machine) -> bool:
 
 def _mask(m: Machine) -> tuple[Value, bool]:
     """The lanes that take part, and whether they are merely the active ones."""
-    if _absorb_sync(m) or m.instruction.address in m.image.synchronising:
+    if m.instruction.address in m.image.synchronising:
+        _absorb_sync(m)
+        return m.read(MASK), False
+    if m.caller in m.image.synchronising and _absorb_sync(m):  # sm_80 calls a function for a diverged warp
         return m.read(MASK), False
     if m.guard:
         return m.effect(sass.ActiveMask, (), [i32], removable=True)[0], True
@@ -163,13 +166,19 @@ def _load_matrices(m: Machine) -> None:
     m.put(target, *m.effect(sass.LoadMatrices, operands, [i32] * count, transposed=transposed))
 
 
+def _factor(m: Machine, operand: Operand, count: int, name: str) -> list[Value]:
+    m.check(operand.sign in ("", "-"))
+    signs = 0x80000000 if name == "tf32" else 0x80008000
+    return [m.b.xor(word, signs * bool(operand.sign)) for word in m.words(unsigned(operand), count)]
+
+
 def _multiply_matrices(m: Machine) -> None:
     target, a, b, c = m.operands(4)
     depth, sums = m.choose(_SHAPES), m.choose({"F32": "f32", "F16": "f16"})
     name = m.choose({"": "f16", "BF16": "bf16", "TF32": "tf32"})
     b_words, c_words = depth // (4 if name == "tf32" else 8), 4 if sums == "f32" else 2
     m.check(b_words in (1, 2))
-    operands = [_whole_warp(m), *m.words(a, 2 * b_words), *m.words(b, b_words), *m.words(c, c_words)]
+    operands = [_whole_warp(m), *_factor(m, a, 2 * b_words, name), *_factor(m, b, b_words, name), *m.words(c, c_words)]
     m.put(target, *m.effect(sass.MultiplyMatrices, operands, [i32] * c_words, depth=depth, type=name, sums=sums))
 
 

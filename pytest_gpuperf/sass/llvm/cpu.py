@@ -18,7 +18,6 @@ from pytest_gpuperf.sass.llvm.suspension import add_yields
 from pytest_gpuperf.sass.llvm.thread import CONTEXT, FRAME, ThreadWriter
 from pytest_gpuperf.sass.llvm.writer import Typed, initializer, integers, result_type, result_types, size_of, word
 
-_BASES = {"shared": layout.SHARED_BASE, "local": layout.LOCAL_BASE}
 _UPDATES = {"exch": "xchg", "inc": "uinc_wrap", "dec": "udec_wrap"}
 _FALSE = Typed("i1", "false")
 
@@ -89,12 +88,12 @@ class _CpuWriter(ThreadWriter):
 
     def _address_of(self, op: Operation) -> Typed:
         if flag(op, "space"):
-            return Typed("i64", str(_BASES[text(op, "space")]))
+            return Typed("i64", str(self.starts[text(op, "space")]))
         table = self.get("ptr", CONTEXT, Context.variables.offset)
         return self.get("i64", table, 8 * self._variables.index(text(op, "variable")))
 
     def _is_in(self, op: Operation, address: Typed) -> Typed:
-        inside = {space: self.compare("eq", self.high(address), base >> 32) for space, base in _BASES.items()}
+        inside = {space: self.compare("eq", self.high(address), base >> 32) for space, base in self.starts.items()}
         return inside.get(text(op, "space")) or self.binary("xor", self.binary("or", *inside.values()), "true")
 
     def _load(self, op: Operation, *address: Typed) -> list[Typed]:

@@ -22,7 +22,7 @@ from pytest_gpuperf.sass.llvm.writer import (
 )
 
 _CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
-_NAMES = {"f32": "f32", "f64": "f64", "vector<2xf16>": "f16x2", "vector<2xbf16>": "bf16x2"}
+_PAIRS = {"vector<2xf16>": "f16x2", "vector<2xbf16>": "bf16x2"}
 _GEOMETRY = ("tid", "ntid", "ctaid", "nctaid", "laneid")
 _PURE, _EFFECT = "nounwind willreturn memory(none)", "convergent nounwind"
 _ZERO = "gpuperf_zero"
@@ -52,7 +52,7 @@ class _GpuWriter(Writer):
         super().__init__(function, declarations)
         ops = operations(function)
         self._buffers = sorted({number(op, "buffer") for op in ops if flag(op, "buffer")})
-        self._varying = _varying(ops) if any(isinstance(op, sass.Approximate) for op in ops) else set()
+        self._varying = _varying(ops)
         self._alignments: dict[str, int] = {}
         self.lowerings |= {
             sass.Permute: lambda op, *given: self.call("llvm.nvvm.prmt", "i32", *given),
@@ -103,19 +103,25 @@ class _GpuWriter(Writer):
     def _float(self, op: Operation, *operands: Typed) -> Typed:
         rounding = f".{text(op, 'rounding')}" * flag(op, "rounding")
         name = f"{text(op, 'operation')}{rounding}{_flags(op, 'ftz', 'NaN', 'sat', 'relu')}"
-        return self.plain_float(op, operands) or self._pure(op, f"{name}.{_NAMES[str(op.results[0].type)]}", operands)
+        kind = str(op.results[0].type)
+        return self.plain_float(op, operands) or self._pure(op, f"{name}.{_PAIRS.get(kind, kind)}", operands)
 
     def _compare_flushed(self, op: Operation, *operands: Typed) -> Typed:
         relation = text(op, "relation")
         name = {"ord": "num", "uno": "nan"}.get(relation, relation[1:] + "u" * (relation[0] == "u"))
         return self._pure(op, f"setp.{name}.ftz.f32", operands)
 
+    def _hidden(self, value: Value, a: Typed) -> Typed:
+        """The same word, in a way that ptxas cannot take for a constant."""
+        if value in self._varying:
+            return a
+        self.declarations[_ZERO] = f"@{_ZERO} = addrspace(4) externally_initialized global i32 0"
+        zero = self.load(["i32"], Typed("ptr addrspace(4)", f"@{_ZERO}"), 4, tail=", !invariant.load !{}")[0]
+        return self.cast("bitcast", self.binary("xor", self.cast("bitcast", a, "i32"), zero), a.type)
+
     def _approximate(self, op: Operation, a: Typed) -> Typed:
         # Of a constant, ptxas would work out the exact value, which is not always what the hardware gives.
-        if op.operands[0] not in self._varying and not flag(op, "refined"):
-            self.declarations[_ZERO] = f"@{_ZERO} = addrspace(4) externally_initialized global i32 0"
-            zero = self.load(["i32"], Typed("ptr addrspace(4)", f"@{_ZERO}"), 4, tail=", !invariant.load !{}")[0]
-            a = self.cast("bitcast", self.binary("xor", self.cast("bitcast", a, "i32"), zero), "float")
+        a = a if flag(op, "refined") else self._hidden(op.operands[0], a)
         function = text(op, "function")
         return self._pure(op, f"{function}.approx{'.ftz' * (function != 'tanh')}.{op.results[0].type}", [a])
 
@@ -260,10 +266,12 @@ class _GpuWriter(Writer):
     def _multiply_matrices(self, op: Operation, mask: Typed, *words: Typed) -> list[Typed]:
         c, name, sums = len(op.results), text(op, "type"), text(op, "sums")
         b = (len(words) - c) // 3
+        # ptxas 13.0 moves the top bit of a constant B into the instruction, where it negates both halves.
+        given = [self._hidden(op.operands[1 + at], a) if 2 * b <= at < 3 * b else a for at, a in enumerate(words)]
         groups = ", ".join([_group(0, c), _group(c, 2 * b), _group(c + 2 * b, b), _group(c + 3 * b, c)])
         head = f"mma.sync.aligned.m16n8k{number(op, 'depth')}.row.col.{sums}.{name}.{name}.{sums}"
         return self._assembly(
-            f"{head} {groups};", result_types(op), words, f"{_EFFECT} memory(inaccessiblemem: readwrite)"
+            f"{head} {groups};", result_types(op), given, f"{_EFFECT} memory(inaccessiblemem: readwrite)"
         )
 
     def _parameter(self, index: int, argument: Value) -> str:

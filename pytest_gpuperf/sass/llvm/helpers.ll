@@ -61,7 +61,7 @@ define internal i32 @chosen_byte(i64 %pair, i32 %selector, i32 %position) always
 }
 
 ; Where a generic address lies in this process, or null.
-define internal ptr @locate(ptr %frame, ptr %context, i64 %address, i64 %size, i64 %local_bytes) {
+define internal ptr @locate(ptr %frame, ptr %context, i64 %address, i64 %size, i64 %shared_start, i64 %local_bytes) {
   %memory_at = getelementptr i8, ptr %context, i32 $Context_memory
   %memory = load ptr, ptr %memory_at
   %memory_bytes_at = getelementptr i8, ptr %context, i32 $Context_memory_bytes
@@ -73,7 +73,7 @@ define internal ptr @locate(ptr %frame, ptr %context, i64 %address, i64 %size, i
   %shared_bytes = zext i32 %shared_word to i64
   %local = getelementptr i8, ptr %frame, i32 $FRAME_BYTES
   %a = call ptr @within(i64 %address, i64 $GLOBAL_BASE, ptr %memory, i64 %memory_bytes, ptr null)
-  %b = call ptr @within(i64 %address, i64 $SHARED_BASE, ptr %shared, i64 %shared_bytes, ptr %a)
+  %b = call ptr @within(i64 %address, i64 %shared_start, ptr %shared, i64 %shared_bytes, ptr %a)
   %c = call ptr @within(i64 %address, i64 $LOCAL_BASE, ptr %local, i64 %local_bytes, ptr %b)
   %excess = urem i64 %address, %size
   %is_aligned = icmp eq i64 %excess, 0

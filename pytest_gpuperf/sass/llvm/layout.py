@@ -96,7 +96,7 @@ class NativeKernel:
 
 def filled(name: str) -> str:
     """A file of LLVM IR beside this one, with the numbers above written in."""
-    numbers = {"MAILBOX_BYTES": MAILBOX_BYTES, "GLOBAL_BASE": GLOBAL_BASE, "SHARED_BASE": SHARED_BASE}
+    numbers = {"MAILBOX_BYTES": MAILBOX_BYTES, "GLOBAL_BASE": GLOBAL_BASE}
     numbers |= {"LOCAL_BASE": LOCAL_BASE, "FRAME_BYTES": ctypes.sizeof(Frame)}
     for enum in (State, Outcome):
         numbers |= {f"{enum.__name__}_{member.name}": member.value for member in enum}

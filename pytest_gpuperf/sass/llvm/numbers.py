@@ -120,6 +120,15 @@ class Numbers:
             return w.select(w.compare("ogt", a, zero), w.intrinsic("minnum", a, real(a.type, 1)), zero)
         return w.select(w.compare("ole", a, zero), zero, a) if flag(op, "relu") else a
 
+    def _extreme(self, a: Typed, b: Typed, *, is_least: bool, keeps_nan: bool) -> Typed:
+        """-0 is less than +0. LLVM's own intrinsics differ on zeros and on signalling NaNs."""
+        w = self._w
+        is_negative = w.compare("slt", w.cast("bitcast", a, "i32" if a.type == "float" else "i64"), 0)
+        is_less = w.select(w.compare("oeq", a, b), is_negative, w.compare("olt", a, b))
+        ordered = w.select(is_less, *((a, b) if is_least else (b, a)))
+        unordered = w.select(w.compare("uno", a, a), *((a, b) if keeps_nan else (b, a)))
+        return w.select(w.compare("uno", a, b), unordered, ordered)
+
     def _scalar(self, op: Operation, operation: str, name: str, operands: Sequence[Typed]) -> Typed:
         w, rounding = self._w, text(op, "rounding") or "rn"
         if name == "f64":
@@ -129,7 +138,7 @@ class Numbers:
         values = [a if is_native else self.widened(a, name) for a in operands]
         values = [self.flushed(a, smallest) if smallest else a for a in values]
         if operation in ("min", "max"):
-            result = w.intrinsic(f"{operation}imum{'' if flag(op, 'nan') else 'num'}", *values)
+            result = self._extreme(*values, is_least=operation == "min", keeps_nan=flag(op, "nan"))
         elif is_native:
             result = w.rounded_to_nearest(operation, values)
         else:

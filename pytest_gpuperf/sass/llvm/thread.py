@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import Value, number, text
-from pytest_gpuperf.sass.llvm.layout import GLOBAL_BASE, MAILBOX_BYTES, Context, Fault, Frame, State
+from pytest_gpuperf.sass.llvm.layout import GLOBAL_BASE, LOCAL_BASE, MAILBOX_BYTES, SHARED_BASE, Context, Fault, Frame, State
 from pytest_gpuperf.sass.llvm.suspension import kept_values
 from pytest_gpuperf.sass.llvm.writer import Typed, Writer, integers, llvm_type, word
 
@@ -25,6 +25,7 @@ class ThreadWriter(Writer):
         first, kept = ctypes.sizeof(Frame) + self.local_bytes, kept_values(function)
         self._slots = {value: first + _SLOT_BYTES * index for index, value in enumerate(kept)}
         self.frame_bytes = -(-(first + _SLOT_BYTES * len(kept)) // 16) * 16
+        self.starts = {"shared": SHARED_BASE + number(function, "shared_base"), "local": LOCAL_BASE}
         self._resumptions: list[str] = []
         self._faults: list[str] = []
         self._aggregate_bytes: dict[str, int] = {}
@@ -94,7 +95,7 @@ class ThreadWriter(Writer):
     def locate(self, op: Operation, space: str, address: Typed, size: int, aggregate: Typed | None = None) -> Typed:
         """The pointer for an address, which must be aligned and inside its space."""
         if space == "generic":
-            sizes = (Typed("i64", str(n)) for n in (size, self.local_bytes))
+            sizes = (Typed("i64", str(n)) for n in (size, self.starts["shared"], self.local_bytes))
             pointer = self.call("locate", "ptr", FRAME, CONTEXT, address, *sizes, declare=False)
             self.fail_unless(self.compare("ne", pointer, "null"), op, Fault.GENERIC, address, size)
             return pointer
