@@ -15,10 +15,13 @@ import pytest_gpuperf.plugin.export
 import pytest_gpuperf.plugin.fixture
 import pytest_gpuperf.plugin.tuning
 import pytest_gpuperf.report.formats
-import pytest_gpuperf.report.html  # noqa: F401
+import pytest_gpuperf.report.html
+import pytest_gpuperf.sass.stages  # noqa: F401
 from pytest_gpuperf.devices import gpu as gpu_module
 from pytest_gpuperf.devices import process
-from pytest_gpuperf.errors import NoGpuError
+from pytest_gpuperf.errors import LiftError, NoGpuError
+from pytest_gpuperf.devices.cpu import device as cpu_module
+from pytest_gpuperf.sass import require_lifter
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.nvcc import find_nvcc
 
@@ -73,13 +76,17 @@ class _Lent:
 
 @pytest.fixture
 def project(pytester, monkeypatch):
-    """It has one kernel and one test of it. It sees no GPU until a fixture below gives it one."""
+    """It has one kernel and one test of it. It has nothing to run them on until a fixture below gives it that."""
 
     def no_gpu(*arguments):
         raise NoGpuError("this test hides it")
 
+    def no_cpu():
+        raise LiftError("this test hides it")
+
     monkeypatch.setattr(gpu_module, "open_gpu", no_gpu)
     monkeypatch.setattr(process, "start_worker", no_gpu)
+    monkeypatch.setattr(cpu_module, "require_lifter", no_cpu)
     # Bytecode is found by size and second, which an edit in a test may not change.
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
@@ -105,6 +112,18 @@ def gpu(project, real_gpu, monkeypatch):
     return device
 
 
+@pytest.fixture
+def cpu(project, monkeypatch):
+    monkeypatch.setattr(cpu_module, "require_lifter", require_lifter)
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def checked_on(request):
+    """Runs a test on the CPU, and again on a GPU if there is one."""
+    request.getfixturevalue(request.param)
+    return request.param
+
+
 @pytest.fixture(params=["traces", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request):
     """Runs a test on recorded noise, and again on a GPU if there is one."""
@@ -114,7 +133,7 @@ def device(request):
 @pytest.fixture
 def only_macros(monkeypatch):
     """A space that a few trials exhaust."""
-    monkeypatch.setattr("pytest_gpuperf.stages.tuned.knobs_of", lambda job, fast_math: [])
+    monkeypatch.setattr("pytest_gpuperf.stages.tuned.knobs_of", lambda job, **choices: [])
 
 
 @pytest.fixture(params=["stand-in", pytest.param("gpu", marks=pytest.mark.gpu)])

@@ -30,6 +30,11 @@ EXACT = {
         __funnelshift_r({i}, {i}, {i}) ; __funnelshift_lc({i}, {i}, {i} & 63) ; __funnelshift_rc({i}, {i}, {i} & 63)
         int((signed char){i}) ; int(short({i})) ; (unsigned char)({i} >> {k}) ; int({i} << {k}) >> {k}
         __dp4a({i}, {i}, {i}) ; __dp4a(int({i}), int({i}), int({i})) ; {i} & ((1u << ({i} & 31)) - 1)
+        max(max({i}, {i}), {i}) ; __viaddmin_s32_relu({i} >> 1, -int({i} >> 1), {i}) ; __sad({i}, {i}, {i})
+        WORD("szext.wrap.s32", {i}, {i}) ; WORD("szext.clamp.u32", {i}, {i} & 63) ; WORD("bmsk.wrap.b32", {i}, {i})
+        WORD("bmsk.clamp.b32", {i} & 63, {i} & 63) ; WORD("bfind.s32", {i}) ; WORD("bfind.shiftamt.u32", {i})
+        WORD("bfe.s32", {i}, {i} & 63, {i} & 63) ; WORD("prmt.b32", {i}, {i}, {i}) ; WORD("dp4a.s32.u32", {i}, {i}, {i})
+        WORD("cvt.rmi.ftz.s32.f32", bits({f})) ; WORD("set.gtu.ftz.u32.f32", bits({f}), bits({f})) ; lanes_around()
         {p} ? {i} : {i} ; {p} ; {i} + {p} ; {l} ; {l} >> 32 ; bits({f}) ; bits({h}) ; bits({b})
     """)
     + _rounded("__float2int_RND({f})", "__float2uint_RND({f})", "__double2int_RND({d})", "__double2uint_RND({d})")
@@ -51,7 +56,9 @@ EXACT = {
         __saturatef({f}) ; __saturatef({f} * {f}) ; floorf({f}) ; ceilf({f}) ; truncf({f}) ; rintf({f}) ; roundf({f})
         copysignf({f}, __uint_as_float({i})) ; {p} ? {f} : {f} ; {p} ; __uint_as_float({i}) ; short({i})
         (unsigned char){i} ; __low2float({h}) ; __high2float({h}) ; __low2float({b}) ; __high2float({b})
-        flushed_sum({f}, {f}) ; flushed_fma({f}, {f}, {f}) ; flushed_quotient({f}, {f}) ; ldexpf({f}, {k} - 16)
+        REAL("add.rn.ftz.f32", {f}, {f}) ; REAL("fma.rn.ftz.f32", {f}, {f}, {f}) ; REAL("div.rn.ftz.f32", {f}, {f})
+        REAL("mul.rz.ftz.f32", {f}, {f}) ; REAL("min.ftz.f32", {f}, {f}) ; REAL("max.NaN.f32", {f}, {f})
+        REAL("set.lt.f32.f32", {f}, {f}) ; REAL("cvt.rpi.ftz.f32.f32", {f}) ; ldexpf({f}, {k} - 16)
     """)
     + _rounded("__fadd_RND({f}, {f})", "__fmul_RND({f}, {f})", "__fmaf_RND({f}, {f}, {f})", "__double2float_RND({d})")
     + _rounded("__int2float_RND({i})", "__uint2float_RND({i})", "__ll2float_RND({l})"),
@@ -66,6 +73,7 @@ EXACT = {
         __hadd2_rn({h}, {h}) ; __hsub2_rn({h}, {h}) ; __hmul2_rn({h}, {h}) ; __hfma2({h}, {h}, {h}) ; __hneg2({h})
         __habs2({h}) ; __hfma2_sat({h}, {h}, {h}) ; __hadd2_sat({h}, {h}) ; __hfma2_relu({h}, {h}, {h})
         __hmin2({h}, {h}) ; __hmax2({h}, {h}) ; __hmax2_nan({h}, {h}) ; __hlt2({h}, {h}) ; __hgeu2({h}, {h})
+        __hmin2(__hmin2({h}, {h}), {h}) ; __hmax2_nan(__hmax2_nan({h}, {h}), {h}) ; h2floor({h}) ; h2rint({h})
         __lowhigh2highlow({h}) ; __hmul2_rn(__low2half2({h}), {h}) ; __hadd2_rn({h}, __floats2half2_rn(1.5f, -3.0f))
         __floats2half2_rn({f}, {f}) ; __half2half2(__float2half_rz({f})) ; __half2half2(__float2half_ru({f}))
         __half2half2(__double2half({d})) ; __half2half2(__int2half_rn({i} >> {k})) ; {p} ? {h} : {h}
@@ -74,6 +82,7 @@ EXACT = {
     "b": _each("""
         __hadd2_rn({b}, {b}) ; __hmul2_rn({b}, {b}) ; __hfma2({b}, {b}, {b}) ; __hmax2({b}, {b}) ; __hneg2({b})
         __floats2bfloat162_rn({f}, {f}) ; __bfloat162bfloat162(__float2bfloat16_rz({f})) ; __lowhigh2highlow({b})
+        __bfloat162bfloat162(__int2bfloat16_rn({i})) ; __hfma2_relu({b}, {b}, {b}) ; __hle2({b}, {b}) ; h2ceil({b})
     """),
     "p": [
         f"{side} {order} {side}" for order in _ORDERS for side in ("{i}", "int({i})", "{l}", "i64({l})", "{f}", "{d}")
@@ -90,5 +99,5 @@ APPROXIMATE = _each("""
     expf(x) ; __expf(-x) ; exp2f(x) ; logf(x) ; __logf(x) ; log2f(x) ; __log2f(x) ; sinf(x) ; cosf(x * 1e6f)
     __sinf(x) ; __cosf(x) ; tanhf(x) ; rsqrtf(x) ; __fdividef(scale, x) ; powf(x, 1.5f) ; erff(x) ; atanf(x)
     x * rsqrtf(float(n)) ; x * __expf(scale) ; float(log(double(x))) ; float(sin(double(x))) ; float(rsqrt(double(x)))
-    cbrtf(x) ; hypotf(x, scale) ; fast_root(x)
+    cbrtf(x) ; hypotf(x, scale) ; REAL("sqrt.approx.f32", x)
 """)

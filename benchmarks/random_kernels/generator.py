@@ -66,12 +66,12 @@ class _Writer:
         return self.filled(self.pick(TOGETHER if together and chance > 0.78 else ANYWHERE), 0, nesting)
 
 
-def kernel_source(seed):
+def kernel_source(seed, length=STEPS):
     """Each step stores the hash so far, which shows where two runs part."""
     writer = _Writer(seed)
     variables = [f"{_TYPES[k]} {k}{n} = {writer.loaded(k)};" for k in _TABLES for n in range(_VARIABLES)]
     steps = [
-        f"{writer.statement(0, True)}\n  hashes[{step} * {BLOCKS * THREADS} + tid] = hash;" for step in range(STEPS)
+        f"{writer.statement(0, True)}\n  hashes[{step} * {BLOCKS * THREADS} + tid] = hash;" for step in range(length)
     ]
     callee = writer.pick(
         ("a * 3 + bits(b * b)", "a > 99 ? unsigned(c / (a | 1)) : bits(b / 5)", "unsigned(c >> (a & 63))")
@@ -95,8 +95,10 @@ extern "C" __global__ void random_{seed}(const unsigned* ints, const float* floa
 """
 
 
-def write_source(seeds, path):
-    path.write_text(Path(__file__).with_name("prelude.cuh").read_text() + "".join(map(kernel_source, seeds)))
+def write_source(seeds, path, length=STEPS):
+    """`launch` fits the default length."""
+    prelude = Path(__file__).with_name("prelude.cuh").read_text()
+    path.write_text(prelude + "".join(kernel_source(seed, length) for seed in seeds))
 
 
 def _values(draw, dtype, count):

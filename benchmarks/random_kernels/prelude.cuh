@@ -24,21 +24,21 @@ __device__ inline unsigned bits(__nv_bfloat162 x) { return pair_bits(x, 0x7f80);
 __device__ inline unsigned mix(unsigned hash, unsigned x) { return hash * 0x9e3779b1 + x; }
 __device__ inline unsigned mix(unsigned hash, u64 x) { return mix(mix(hash, unsigned(x)), unsigned(x >> 32)); }
 
-__device__ inline float flushed_sum(float a, float b) {
-  asm("add.rn.ftz.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-}
-__device__ inline float flushed_fma(float a, float b, float c) {
-  asm("fma.rn.ftz.f32 %0, %0, %1, %2;" : "+f"(a) : "f"(b), "f"(c));
-  return a;
-}
-__device__ inline float flushed_quotient(float a, float b) {
-  asm("div.rn.ftz.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-}
-__device__ inline float fast_root(float a) {
-  asm("sqrt.approx.f32 %0, %0;" : "+f"(a));
-  return a;
+// A PTX instruction on one to three words or floats.
+#define ONE(name, type, kind, a) ({ type r; asm(name " %0, %1;" : "=" kind(r) : kind(type(a))); r; })
+#define TWO(name, type, kind, a, b) \
+  ({ type r; asm(name " %0, %1, %2;" : "=" kind(r) : kind(type(a)), kind(type(b))); r; })
+#define THREE(name, type, kind, a, b, c) \
+  ({ type r; asm(name " %0, %1, %2, %3;" : "=" kind(r) : kind(type(a)), kind(type(b)), kind(type(c))); r; })
+#define FOURTH(a, b, c, d, ...) d
+#define WORD(name, ...) FOURTH(__VA_ARGS__, THREE, TWO, ONE)(name, unsigned, "r", __VA_ARGS__)
+#define REAL(name, ...) FOURTH(__VA_ARGS__, THREE, TWO, ONE)(name, float, "f", __VA_ARGS__)
+
+__device__ inline unsigned lanes_around() {
+  unsigned below, up_to, above;
+  asm("mov.u32 %0, %%lanemask_lt; mov.u32 %1, %%lanemask_le; mov.u32 %2, %%lanemask_gt;"
+      : "=r"(below), "=r"(up_to), "=r"(above));
+  return below * 3 + up_to * 5 + above;
 }
 
 // Two small whole numbers, whose products sum exactly in any order.

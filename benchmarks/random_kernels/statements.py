@@ -93,7 +93,8 @@ TOGETHER = [
     " if (in) hash += __shfl_sync(mask, {i}, __ffs(mask) - 1) + __ballot_sync(mask, {p}); }}",
     "if (local % 32 < 16) hash += __shfl_xor_sync(0xffff, {i}, {k} % 16) + __any_sync(0xffff, {p});",
     "hash += __ballot_sync(0xffu << (local & 24), {p}) + __shfl_xor_sync(0xffu << (local & 24), {i}, 3);",
-    "hash += __match_any_sync(ALL, {i} & 3);",
+    "hash += __match_any_sync(ALL, {i} & 3) + __match_any_sync(ALL, {l} & 0x100000001);",
+    "hash += __reduce_and_sync(ALL, {i} | ~{k}) + __reduce_or_sync(ALL, {i} & {k}) + __reduce_max_sync(ALL, {i});",
     "hash += __reduce_add_sync(ALL, {i}) + __reduce_min_sync(ALL, int({i})) + __reduce_xor_sync(ALL, {i});",
     '__syncthreads(); asm volatile("cp.async.cg.shared.global [%0], [%1], 16; cp.async.commit_group;'
     ' cp.async.wait_group 0;" :: "r"(shared_address(tile + local * 4)), "l"(ints + {i} % (WORDS / 4) * 4) : "memory");'
@@ -107,4 +108,5 @@ TOGETHER = [
     _matrix_product("m16n8k16", "f16.f16.f16.f16", "small_halves", 4, 2),
     _matrix_product("m16n8k8", "f32.f16.f16.f32", "small_halves", 2, 1),
     _matrix_product("m16n8k8", "f32.tf32.tf32.f32", "small_float", 4, 2),
+    _matrix_product("m16n8k4", "f32.tf32.tf32.f32", "small_float", 2, 1),
 ]

@@ -11,10 +11,31 @@ from pathlib import Path
 from pytest_gpuperf.errors import GpuperfError
 
 _PATTERN = "a part of a test's id, or a baseline's file"
+_LIFT = "print a kernel at any stage of the way from its machine code through MLIR to new machine code"
+_PASSES = ("recover-wide", "fold-launch", "recover-pointers", "mark-aliasing", "widen-loads")
+STAGES = ("sass", "mlir", *_PASSES, "optimized", "llvm", "ptx", "new-sass", "cpu")
+
+
+def _add_lift(lift: argparse.ArgumentParser) -> None:
+    lift.set_defaults(baselines=None)
+    lift.add_argument("file", type=Path, metavar="FILE", help="a .cubin, .ptx or .cu file")
+    lift.add_argument("kernel", metavar="KERNEL", help="its C++ name")
+    stages = f"one of {', '.join(STAGES)} (default: optimized, the MLIR after all passes)"
+    lift.add_argument("--stage", choices=STAGES, default="optimized", metavar="STAGE", help=stages)
+    lift.add_argument("--arch", metavar="sm_90", help="what to compile a .cu or .ptx file for (default: sm_90)")
+    lift.add_argument("--grid", metavar="X,Y,Z", help="the launch's grid, for the passes to use")
+    lift.add_argument("--block", metavar="X,Y,Z", help="its block")
+    lift.add_argument("--args", metavar="a,b,512", help="its arguments: a name for each array, numbers, and None")
+    lift.add_argument("-D", dest="define", action="append", default=[], metavar="NAME=VALUE", help="a define")
+    lift.add_argument(
+        "-I", dest="include", action="append", default=[], type=Path, metavar="DIR", help="an include folder"
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="gpuperf", description="Look at this machine and at baselines; ship builds.")
+    parser = argparse.ArgumentParser(
+        prog="gpuperf", description="Look at this machine, baselines and code; ship builds."
+    )
     parser.add_argument("--version", action="version", version=metadata.version("pytest-gpuperf"))
     commands = parser.add_subparsers(dest="command", required=True)
 
@@ -39,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     history = command("history", "a test's times through git's history")
     history.add_argument("test", help=_PATTERN)
     history.add_argument("--plot", type=Path, metavar="FILE", help="also draw them, in an .svg or .html file")
+    _add_lift(commands.add_parser("lift", help=_LIFT, description=_LIFT))
     text = "gate the tests, then write their builds and loaders into a folder; other arguments go to pytest"
     export = commands.add_parser("export", help=text, description=text, allow_abbrev=False)
     export.add_argument("output", type=Path, metavar="DIR", help="the folder to write")

@@ -10,8 +10,9 @@ from pytest_gpuperf.cli import noise
 from pytest_gpuperf.cli.output import complain, say, say_table, with_progress
 from pytest_gpuperf.devices import gpu
 from pytest_gpuperf.devices.protocol import Device
-from pytest_gpuperf.errors import BaselineError, GpuperfError, NoGpuError
+from pytest_gpuperf.errors import BaselineError, GpuperfError, LiftError, NoGpuError
 from pytest_gpuperf.report.table import duration
+from pytest_gpuperf.sass import LIBRARIES, require_lifter
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.nvcc import pin_command
@@ -59,6 +60,15 @@ def _open_gpu(checks: _Checklist, settings: Settings) -> Device | None:
     else:
         checks.add(OK, "NVML", ", ".join(f"{name} {value}" for name, value in device.environment.items()))
     return device
+
+
+def _check_lifter(checks: _Checklist) -> None:
+    try:
+        require_lifter()
+    except LiftError as error:
+        checks.add(MISSING, "lifter", f"{error}, for the pipeline lift and for checks on the CPU")
+    else:
+        checks.add(OK, "lifter", ", ".join(f"{name} {metadata.version(name)}" for name in LIBRARIES))
 
 
 def _check_baselines(checks: _Checklist, store: Store, device: Device | None, toolkit: str | None) -> None:
@@ -129,6 +139,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         for tool, use in ((NVDISASM, "the instruction mix and SASS diffs"), (SANITIZER, "--gpuperf-sanitize")):
             path = tool.find()
             checks.add(OK if path else MISSING, tool.name, path or f"{tool.missing}, for {use}")
+        _check_lifter(checks)
         _check_baselines(checks, Store(settings.baselines), device, compiler.nvcc.version if compiles else None)
         _check_recipes(checks, Store(settings.baselines))
         if device and compiles:

@@ -221,6 +221,13 @@ class Order(Effect):
 
 
 @irdl_op_definition
+class Prefetch(Effect):
+    """Of a global address, into a cache `level`."""
+
+    name = "sass.prefetch"
+
+
+@irdl_op_definition
 class Trap(Effect):
     name = "sass.trap"
 
@@ -289,6 +296,13 @@ class LoadMatrices(Collective):
     """PTX's `ldmatrix`, maybe `transposed`."""
 
     name = "sass.load_matrices"
+
+
+@irdl_op_definition
+class Transpose(Collective):
+    """PTX's `movmatrix`."""
+
+    name = "sass.transpose"
 
 
 @irdl_op_definition

@@ -24,13 +24,16 @@ _LIFTING = threading.Lock()  # threads would only take turns anyway
 
 
 @contextmanager
-def uncollected() -> Iterator[None]:
-    """Python's collector would go through a growing module again and again, and find nothing."""
+def lifting() -> Iterator[None]:
+    """Python's collector rests meanwhile: it would go through a growing module again and again, and find nothing."""
     with _LIFTING:
         was_enabled = gc.isenabled()
         gc.disable()
         try:
             yield
+        except (ArithmeticError, AssertionError, LookupError, RecursionError, TypeError, ValueError) as error:
+            # Machine code that no compiler wrote must cost a fall-back, not the run.
+            raise LiftError(f"the lifter failed on it: {error!r}") from error
         finally:
             if was_enabled:
                 gc.enable()
@@ -38,12 +41,8 @@ def uncollected() -> Iterator[None]:
 
 def _remembered(cubin: bytes, cache_dir: Path, inputs: object, make: Callable[[], bytes]) -> bytes:
     def guarded() -> bytes:
-        try:
-            with uncollected():
-                return make()
-        except (ArithmeticError, AssertionError, LookupError, RecursionError, TypeError, ValueError) as error:
-            # Machine code that no compiler wrote must cost a fall-back, not the run.
-            raise LiftError(f"the lifter failed on it: {error!r}") from error
+        with lifting():
+            return make()
 
     require_lifter()
     return cached(cache_dir, (lifter_identity(), hashlib.sha256(cubin).hexdigest(), inputs), guarded)

@@ -16,7 +16,7 @@ from pytest_gpuperf.workload.kernel import Launch, Source
 from pytest_gpuperf.workload.program import Buffer, Call
 
 
-def _with_project(source: Source, settings: Settings) -> Source:
+def with_project(source: Source, settings: Settings) -> Source:
     """The kernel's own defines and options come last, and so win; its folders are searched first."""
     return replace(
         source,
@@ -44,7 +44,7 @@ class Workshop:
             names[launch.kernel.source][launch.kernel.name] = None
 
         def read(source: Source) -> Unit:
-            return self.compiler.read(_with_project(source, self.settings), list(names[source]), self.hardware.arch)
+            return self.compiler.read(with_project(source, self.settings), list(names[source]), self.hardware.arch)
 
         return dict(zip(names, in_parallel(read, names), strict=True))
 

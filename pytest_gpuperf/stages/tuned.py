@@ -60,6 +60,8 @@ class Builder:
         for name, value in settings.items():
             if name == CONTROLS:
                 continue
+            if name == PIPELINE and name not in offered:
+                raise InputError(f"it sets {spelled({name: value})}, and the kernels do not lift")
             if name not in offered:
                 owner = "this toolkit or your own options" if " " in name else "today's code and launch"
                 raise InputError(f"it sets {spelled({name: value})}, and there is no such setting with {owner}")

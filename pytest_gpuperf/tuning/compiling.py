@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_gpuperf.errors import CompileError, InputError
-from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.pipelines.fitting import first_error
+from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.stages.tuned import Builder
 from pytest_gpuperf.toolchain.tools import CORES, Leash
 from pytest_gpuperf.tuning.subject import Subject

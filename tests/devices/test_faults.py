@@ -1,8 +1,6 @@
 import pytest
 from support import DATA
 
-pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
-
 
 def fault_test(kernel, *, reference=True, scale=1):
     return f"""
@@ -13,10 +11,10 @@ def test_{kernel}(gpuperf):
 """
 
 
-def test_the_right_kernel_passes_bit_identically(project):
+def test_the_right_kernel_passes_bit_identically(project, checked_on):
     project.tests(fault_test("right"))
     optimized = project.run().ends("passed").build("optimized")
-    assert (optimized["checked_on"], optimized["repeatable"], optimized["ulps_from_vendor"]) == ("gpu", True, 0)
+    assert (optimized["checked_on"], optimized["repeatable"], optimized["ulps_from_vendor"]) == (checked_on, True, 0)
 
 
 @pytest.mark.parametrize("reference", [True, False])
@@ -29,7 +27,7 @@ def test_the_right_kernel_passes_bit_identically(project):
         ("needs_zeroed_output", "`y` depends on what it held before"),
     ],
 )
-def test_memory_faults_are_wrong_even_with_no_reference(project, kernel, message, reference):
+def test_memory_faults_are_wrong_even_with_no_reference(project, checked_on, kernel, message, reference):
     project.tests(fault_test(kernel, reference=reference))
     run = project.gate().ends("wrong", fails=True)
     run.says(*message.split(", first at byte 2"))
@@ -37,24 +35,25 @@ def test_memory_faults_are_wrong_even_with_no_reference(project, kernel, message
 
 
 @pytest.mark.parametrize(("kernel", "scale"), [("drops_low_bits", 1), ("writes_zeros", 1e-9)])
-def test_wrong_values_are_shown_with_their_tolerance(project, kernel, scale):
+def test_wrong_values_are_shown_with_their_tolerance(project, checked_on, kernel, scale):
     project.tests(fault_test(kernel, scale=scale))
     project.run().ends("wrong", fails=True).says("worst at index", "got ", "expected ", "an error of", "a tolerance of")
 
 
-def test_a_nan_is_located(project):
+def test_a_nan_is_located(project, checked_on):
     project.tests(fault_test("one_nan"))
     project.run().ends("wrong", fails=True).says("NaN at index 500")
 
 
-def test_an_illegal_address_costs_one_test(project):
+def test_an_illegal_address_costs_one_test(project, checked_on):
     project.tests(fault_test("illegal_address"), fault_test("right"))
     run = project.gate()
     assert (run.verdicts, run.outcomes) == (["crashed", "new"], {"failed": 1, "passed": 1})
     run.says("vendor: crashed", "kernel illegal_address", "illegal memory access")
 
 
-def test_a_stall_costs_one_test(project):
+@pytest.mark.gpu
+def test_a_stall_costs_one_test(project, gpu):
     project.tests(fault_test("stalls"), fault_test("right"))
     run = project.gate("--gpuperf-timeout=2")
     assert (run.verdicts, run.outcomes) == (["crashed", "new"], {"failed": 1, "passed": 1})
@@ -71,14 +70,16 @@ def test_a_stall_costs_one_test(project):
         ("assert(i != 7 + launches);", "crashed", "Assertion `i != 7 + launches` failed"),
     ],
 )
-def test_late_and_stray_faults_are_found(project, spoil, verdict, message):
+@pytest.mark.gpu
+def test_late_and_stray_faults_are_found(project, gpu, spoil, verdict, message):
     project.kernel(100, spoil=spoil)
     source = (project.path / "twice.cu").read_text()
     project.write("twice.cu", f"#include <cassert>\n__device__ int launches;\n{source}")
     project.gate().ends(verdict, fails=True).says(message)
 
 
-def test_arrays_that_do_not_fit_fail_that_test_alone(project):
+@pytest.mark.gpu
+def test_arrays_that_do_not_fit_fail_that_test_alone(project, gpu):
     huge = """
 def test_huge(gpuperf):
     x = np.zeros(4, np.float32)
@@ -91,6 +92,7 @@ def test_huge(gpuperf):
     run.says("need 4398.05 GB on the GPU, which has")
 
 
+@pytest.mark.gpu
 def test_arrays_that_fit_alone_but_not_with_their_copies_give_both_sizes(project, gpu):
     huge = f"""
 def test_huge(gpuperf):

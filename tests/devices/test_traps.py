@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 from support import DATA
 
-pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
-
 TRAPS = {
     "handoff": """
         seen = Out(128, np.float32)
@@ -34,20 +32,22 @@ TRAPS = {
 
 def gate_trap(project, name, *args):
     project.tests(f"kernel = Kernel({str(DATA / 'traps.cu')!r}, {name!r})\ndef test_trap(gpuperf):{TRAPS[name]}")
-    return project.gate("--gpuperf-pipelines=vendor,optimized,specialize", *args).ends("new")
+    return project.gate("--gpuperf-pipelines=vendor,optimized,specialize,lift,lift-unoptimized", *args).ends("new")
 
 
 @pytest.mark.parametrize("name", TRAPS)
-def test_correct_kernels_pass_under_every_pipeline(project, name):
+def test_correct_kernels_pass_under_every_pipeline(project, checked_on, name):
     builds = gate_trap(project, name).tests[0]["builds"]
-    assert [(b["gating"], b["fallback"], b["checked_on"]) for b in builds] == [(True, None, "gpu")] * 3
+    assert [(b["gating"], b["fallback"], b["checked_on"]) for b in builds] == [(True, None, checked_on)] * 5
 
 
-def test_an_atomic_sum_is_reported_as_not_repeatable(project):
+@pytest.mark.gpu
+def test_an_atomic_sum_is_reported_as_not_repeatable(project, gpu):
     gate_trap(project, "atomic_sum").says("not bitwise repeatable")
 
 
-def test_early_and_late_samples_of_an_in_place_kernel_take_the_same_time(project):
+@pytest.mark.gpu
+def test_early_and_late_samples_of_an_in_place_kernel_take_the_same_time(project, gpu):
     gate_trap(project, "grows_in_place", "--benchmark-json=samples.json")
     samples = json.loads((project.path / "samples.json").read_text())["benchmarks"][0]["stats"]["data"]
     assert np.median(samples[-6:]) == pytest.approx(np.median(samples[:6]), rel=0.1)

@@ -1,7 +1,8 @@
 """The CPU, as the test process sees it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +23,15 @@ from pytest_gpuperf.workload.program import POISONS, Code, Observation, Program,
 _WORKER_MODULE = "pytest_gpuperf.devices.cpu.worker"
 # A repeat of what fitted the budget once gets this many times the budget, so that a busy moment loses nothing.
 _REPEAT_FACTOR = 4
+_COPIES_OF_OUTPUTS = 1 + len(POISONS)
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def _memory_bytes() -> int:
+    machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):
+        return min(machine_bytes, int(_CONTAINER_LIMIT.read_text()))
+    return machine_bytes
 
 
 def open_cpu(settings: Settings) -> "Cpu":
@@ -40,21 +50,25 @@ class Cpu:
             self._worker = Worker(module=_WORKER_MODULE)
         return self._worker
 
-    def kernel(self, code: Code) -> NativeKernel:
-        """Raises UncheckedError."""
+    def kernels(self, program: Program) -> dict[Code, NativeKernel]:
+        """Raises UncheckedError if it does not lift, or does not fit."""
+        needed_bytes = sum(b.size_bytes * (_COPIES_OF_OUTPUTS if b.is_output else 1) for b in program.buffers)
+        if needed_bytes > (room_bytes := _memory_bytes() // 2):
+            raise UncheckedError(
+                f"its arrays need {needed_bytes / 1e9:.1f} GB on the CPU, which may take {room_bytes / 1e9:.1f} GB, "
+                "half of this machine's memory. Add a smaller size"
+            )
+        codes = list(dict.fromkeys(step.code for step in program.steps))
         try:
-            return native_kernel(code.cubin, code.entry, self.cache_dir)
+            return {code: native_kernel(code.cubin, code.entry, self.cache_dir) for code in codes}
         except LiftError as error:
             raise UncheckedError(str(error)) from None
 
-    def lifts_any(self, programs: Sequence[Program]) -> bool:
-        def lifts(program: Program) -> bool:
-            try:
-                return all(map(self.kernel, program.codes))
-            except UncheckedError:
-                return False
-
-        return any(map(lifts, programs))
+    def can_run(self, program: Program) -> bool:
+        try:
+            return bool(self.kernels(program))
+        except UncheckedError:
+            return False
 
     @contextmanager
     def bench(self, contents: Mapping[str, Bytes]) -> Iterator[Observer]:
@@ -107,8 +121,8 @@ class _Session:
     """The runs of one program."""
 
     def __init__(self, cpu: Cpu, program: Program, contents: Mapping[str, Bytes]) -> None:
-        self._cpu, self._program, self._worker = cpu, program, cpu.worker()
-        self._kernels = {code: cpu.kernel(code) for code in dict.fromkeys(step.code for step in program.steps)}
+        self._cpu, self._program, self._kernels = cpu, program, cpu.kernels(program)
+        self._worker = cpu.worker()
         self._scheduler = scheduler_code(cpu.cache_dir)
         variables = {(code.cubin, v.symbol): v for code, kernel in self._kernels.items() for v in kernel.variables}
         self._arena = Arena(self._worker.memory, program.buffers, contents, variables)
@@ -121,7 +135,9 @@ class _Session:
         for attempt, poison in enumerate(POISONS):
             # The last run only tells why the first two differ.
             if attempt == 2 and all(first is second for first, second in seen.outputs.values()):
-                return replace(seen, outputs={n: [*runs, runs[0]] for n, runs in seen.outputs.items()}, blocks=self._blocks)
+                return replace(
+                    seen, outputs={n: [*runs, runs[0]] for n, runs in seen.outputs.items()}, blocks=self._blocks
+                )
             arena.prepare(poison)
             self._run(poison, self._cpu.budget_s * (_REPEAT_FACTOR if attempt else 1 / 2), may_stop=not attempt)
             seen.stray_writes.extend(arena.stray_writes(poison))

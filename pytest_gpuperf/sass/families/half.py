@@ -68,8 +68,13 @@ def _arithmetic(operation: str, count: int) -> Callable[[Machine], None]:
 
 
 def _min_max(m: Machine) -> None:
-    kind, (target, x, y, choice) = _kind(m), m.operands(4)
-    m.put(target, extreme(m.b, m.predicate(choice), _pair(m, x, kind), _pair(m, y, kind), nan=m.take("NAN")))
+    """VHMNMX takes three."""
+    kind, keeps_nan = _kind(m), m.take("NAN")
+    target, *sources, choice = m.operands(5 if m.instruction.opcode == "VHMNMX" else 4)
+    result, *others = (_pair(m, source, kind) for source in sources)
+    for other in others:
+        result = extreme(m.b, m.predicate(choice), result, other, nan=keeps_nan)
+    m.put(target, result)
 
 
 def _comparisons(m: Machine, kind: Attribute, x: Operand, y: Operand, other: Operand) -> list[Value]:
@@ -97,6 +102,7 @@ MEANINGS: dict[str, Callable[[Machine], None]] = {
     "HMUL2": _arithmetic("mul", 2),
     "HFMA2": _arithmetic("fma", 3),
     "HMNMX2": _min_max,
+    "VHMNMX": _min_max,
     "HSETP2": _compare,
     "HSET2": _compare_to_pair,
 }

@@ -21,7 +21,9 @@ _CACHES = {"": None, "EF": "evict_first", "EL": "evict_last", "EU": "evict_uncha
 _PREFETCHES = {"": None, "LTC64B": 64, "LTC128B": 128, "LTC256B": 256}
 _SCALES = {"": 1, "X4": 4, "X8": 8, "X16": 16}
 _OPERATIONS = {name: name.lower() for name in ("ADD", "MIN", "MAX", "INC", "DEC", "AND", "OR", "XOR", "EXCH", "CAS")}
-_ATOMIC_TYPES = {"": "u32", "32": "u32", "64": "u64"} | {n: n.lower() for n in ("S32", "S64", "F32", "F64", "F16x2")}
+_ATOMIC_TYPES = {"": "u32", "32": "u32", "64": "u64"} | {
+    n: n.lower() for n in ("S32", "S64", "F32", "F64", "F16x2", "BF16x2")
+}
 
 
 def _space(m: Machine) -> str:
@@ -83,9 +85,7 @@ def _atomic(m: Machine) -> None:
     counts, reports = space == "shared" and m.take("POPC"), space == "shared" and m.take("CAST")
     operation = "cas" if reports else m.choose(_OPERATIONS)
     scope = "cta" if space == "shared" else m.choose(_SCOPES)
-    m.need(
-        *["STRONG"] * (space != "shared"), *["SPIN"] * reports, *["RN"] * (name[0] == "f"), *["FTZ"] * (name == "f32")
-    )
+    m.need(*["STRONG"] * (space != "shared"), *["SPIN"] * reports, *["RN"] * ("f" in name), *["FTZ"] * (name == "f32"))
     targets = 0 if is_reduction else 1 if space == "shared" else 2
     operands = m.operands(targets + 1 + (2 if operation == "cas" else 0 if counts else 1))
     values = [m.long(source) if "64" in name else m.word(source) for source in operands[targets + 1 :]]
@@ -127,9 +127,12 @@ def _fence(m: Machine) -> None:
     m.effect(sass.Order, (), instruction=f"fence.{m.choose({'SC': 'sc', 'ALL': 'acq_rel'})}.{m.choose(_SCOPES)}")
 
 
-def _invalidate(m: Machine) -> None:
-    """The end of a fence, or of an acquiring load, which a fence after the load serves as well."""
-    m.need("IVALL")
+def _control_cache(m: Machine) -> None:
+    """.IVALL is the end of a fence, or of an acquiring load, which a fence after the load serves as well."""
+    if level := m.choose({"IVALL": None, "PF1": 1, "PF2": 2}):
+        m.need("E")
+        m.effect(sass.Prefetch, [address(m, m.operands(1)[0], "global")], level=level)
+        return
     m.operands(0)
     if not (m.last_effect and text(m.last_effect, "instruction").startswith("fence")):
         scope = m.last_effect and text(m.last_effect, "scope")
@@ -152,6 +155,6 @@ MEANINGS: dict[str, Callable[[Machine], None]] = {
     "LDGDEPBAR": _commit_copies,
     "DEPBAR": _wait_for_copies,
     "MEMBAR": _fence,
-    "CCTL": _invalidate,
+    "CCTL": _control_cache,
     "QSPC": _query_space,
 }

@@ -166,6 +166,12 @@ def _load_matrices(m: Machine) -> None:
     m.put(target, *m.effect(sass.LoadMatrices, operands, [i32] * count, transposed=transposed))
 
 
+def _transpose(m: Machine) -> None:
+    m.need("16", "MT88")
+    target, source = m.operands(2)
+    m.put(target, *m.effect(sass.Transpose, [_whole_warp(m), m.word(source)], [i32]))
+
+
 def _factor(m: Machine, operand: Operand, count: int, name: str) -> list[Value]:
     m.check(operand.sign in ("", "-"))
     signs = 0x80000000 if name == "tf32" else 0x80008000
@@ -196,5 +202,6 @@ MEANINGS: dict[str, Callable[[Machine], None]] = {
     "MATCH": _match,
     "REDUX": _reduce,
     "LDSM": _load_matrices,
+    "MOVM": _transpose,
     "HMMA": _multiply_matrices,
 }

@@ -10,6 +10,8 @@ from pytest_gpuperf.errors import LiftError
 _NVPTX = "nvptx64-nvidia-cuda"
 # Shared addresses have 32 bits, as in the machine code; and a product is never fused with a sum.
 _NVPTX_OPTIONS = ("--nvptx-short-ptr", "--nvptx-fma-level=0")
+# The time for good register allocation grows with the square of the size. This is about 5,000 instructions.
+_MOST_LINES_SCHEDULED = 30_000
 
 
 @cache
@@ -47,15 +49,15 @@ def host() -> tuple[str, str]:
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
-def _host_machine() -> Any:
+def _host_machine(level: int = 0) -> Any:
     name, features = host()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(cpu=name, features=features, opt=2, jit=True)
+    return target.create_target_machine(cpu=name, features=features, opt=level, jit=True)
 
 
 def to_object(text: str) -> bytes:
     """For this processor."""
-    machine = _host_machine()
+    machine = _host_machine(2 if text.count("\n") < _MOST_LINES_SCHEDULED else 0)
     return bytes(machine.emit_object(_optimized(text, machine, 1)))
 
 

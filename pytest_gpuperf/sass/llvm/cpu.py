@@ -53,6 +53,7 @@ class _CpuWriter(ThreadWriter):
             sass.Order: lambda op, *_: (
                 self.emit("void", "fence seq_cst") if "fence" in text(op, "instruction") else None
             ),
+            sass.Prefetch: lambda op, address: None,
             sass.Trap: lambda op: self.fail_unless(_FALSE, op, Fault.TRAP, word(0), 0),
             sass.Call: self._call,
         }
@@ -107,8 +108,8 @@ class _CpuWriter(ThreadWriter):
 
     def _float_sum(self, op: Operation, old: Typed, value: Typed) -> Typed:
         numbers = self._numbers
-        if text(op, "type") == "f16x2":
-            return numbers.on_pairs(op, "add", "f16", [old, value])
+        if text(op, "type").endswith("x2"):
+            return numbers.on_pairs(op, "add", text(op, "type")[:-2], [old, value])
         terms = [self.cast("bitcast", a, "float" if a.type == "i32" else "double") for a in (old, value)]
         if old.type == "i64":
             return self.cast("bitcast", self.binary("fadd", *terms), "i64")
@@ -123,7 +124,7 @@ class _CpuWriter(ThreadWriter):
         pointer = self.locate(op, text(op, "space"), address, size_of([kind]))
         if operation == "cas":
             return self._swap(pointer, *values)
-        if name[0] != "f":
+        if "f" not in name:
             operation = "u" * (name[0] == "u") + operation if operation in ("min", "max") else operation
             return self.emit(kind, f"atomicrmw {_UPDATES.get(operation, operation)} {pointer}, {values[0]} seq_cst")
         again, after = self.fresh("again"), self.fresh("after")

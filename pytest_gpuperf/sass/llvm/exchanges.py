@@ -28,6 +28,7 @@ class Exchanges:
             sass.Match: self._match,
             sass.Reduce: self._reduce,
             sass.LoadMatrices: self._load_matrices,
+            sass.Transpose: self._transpose,
             sass.MultiplyMatrices: self._multiply_matrices,
         }
 
@@ -136,6 +137,15 @@ class Exchanges:
             )
 
         return [self._numbers.joined(element(matrix, 0), element(matrix, 1)) for matrix in range(count)]
+
+    def _transpose(self, op: Operation, mask: Typed, pair: Typed) -> Typed:
+        """The four lanes of a quad hold a row between them."""
+        w = self._w
+        w.suspend(State.EXCHANGE, mask, [pair])
+        first = w.binary("or", w.binary("shl", w.binary("and", w.lane, 3), 3), w.binary("lshr", w.lane, 3))
+        count = w.binary("shl", w.binary("and", w.lane, 4), 2)
+        pairs = (self._posted(w.binary("add", first, below)) for below in (0, 4))
+        return self._numbers.joined(*(w.cast("trunc", w.binary("lshr", each, count), "i16") for each in pairs))
 
     def _elements(self, packed: Typed, name: str) -> list[Typed]:
         if name in ("f16", "bf16"):

@@ -73,6 +73,8 @@ class _GpuWriter(Writer):
             sass.Order: lambda op, *given: self._effect(
                 op, f"{text(op, 'instruction')} {_places(0, len(given))};", given
             ),
+            sass.Prefetch: lambda op, a: self._effect(op, f"prefetch.L{number(op, 'level')} [$0];", [a]),
+            sass.Transpose: lambda op, _, a: self._effect(op, "movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;", [a]),
             sass.Trap: lambda op: self._effect(op, "trap;", ()),
             sass.Call: self._call,
             sass.Barrier: self._barrier,
@@ -219,7 +221,7 @@ class _GpuWriter(Writer):
     def _atomic(self, op: Operation, address: Typed, *values: Typed) -> list[Typed]:
         space, operation, name = text(op, "space"), text(op, "operation"), text(op, "type")
         name = f"b{name[1:]}" if operation in ("and", "or", "xor", "exch", "cas") else name
-        name = "noftz.f16x2" if name == "f16x2" else name.replace("s", "u") if operation == "add" else name
+        name = f"noftz.{name}" if "x2" in name else name.replace("s", "u") if operation == "add" else name
         head = f"atom.{text(op, 'scope')}{f'.{space}' * (space != 'generic')}.{operation}.{name}"
         return self._effect(
             op, f"{head} $0, [$1], {_places(2, len(values))};", [self._plain_address(space, address), *values]

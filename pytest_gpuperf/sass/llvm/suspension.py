@@ -12,7 +12,13 @@ from pytest_gpuperf.sass.dialect import Value, flag, text
 from pytest_gpuperf.sass.graph import blocks_of, closure, entry_of, followers, loops, operations, successors, terminator
 
 _READ, _WRITE, _UPDATE = 1, 2, 4
-_ACCESSES: dict[type[Operation], int] = {sass.Load: _READ, sass.LoadMatrices: _READ, sass.Store: _WRITE, sass.Copy: _WRITE, sass.Atomic: _UPDATE}
+_ACCESSES: dict[type[Operation], int] = {
+    sass.Load: _READ,
+    sass.LoadMatrices: _READ,
+    sass.Store: _WRITE,
+    sass.Copy: _WRITE,
+    sass.Atomic: _UPDATE,
+}
 
 
 def suspends(op: Operation) -> bool:

@@ -8,7 +8,16 @@ from xdsl.ir import Operation
 
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import Value, number, text
-from pytest_gpuperf.sass.llvm.layout import GLOBAL_BASE, LOCAL_BASE, MAILBOX_BYTES, SHARED_BASE, Context, Fault, Frame, State
+from pytest_gpuperf.sass.llvm.layout import (
+    GLOBAL_BASE,
+    LOCAL_BASE,
+    MAILBOX_BYTES,
+    SHARED_BASE,
+    Context,
+    Fault,
+    Frame,
+    State,
+)
 from pytest_gpuperf.sass.llvm.suspension import kept_values
 from pytest_gpuperf.sass.llvm.writer import Typed, Writer, integers, llvm_type, word
 

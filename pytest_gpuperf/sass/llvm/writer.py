@@ -32,7 +32,12 @@ _BINARY: dict[type[Operation], str] = {
     **{arith.AndIOp: "and", arith.OrIOp: "or", arith.XOrIOp: "xor"},
     **{arith.ShLIOp: "shl", arith.ShRUIOp: "lshr", arith.ShRSIOp: "ashr"},
 }
-_CASTS: dict[type[Operation], str] = {arith.ExtUIOp: "zext", arith.ExtSIOp: "sext", arith.TruncIOp: "trunc", sass.Reinterpret: "bitcast"}
+_CASTS: dict[type[Operation], str] = {
+    arith.ExtUIOp: "zext",
+    arith.ExtSIOp: "sext",
+    arith.TruncIOp: "trunc",
+    sass.Reinterpret: "bitcast",
+}
 _INTRINSICS: dict[type[Operation], str] = {
     **{arith.MinSIOp: "smin", arith.MaxSIOp: "smax", arith.MinUIOp: "umin", arith.MaxUIOp: "umax"},
     **{math.CtPopOp: "ctpop", sass.ReverseBits: "bitreverse"},

@@ -1,6 +1,9 @@
 """What can be told of addresses: how they are aligned, and which lie a constant apart."""
 
 from collections import Counter
+from collections.abc import Hashable, Sequence
+from functools import reduce
+from typing import NamedTuple
 
 from xdsl.dialects import arith
 from xdsl.dialects.func import FuncOp
@@ -12,94 +15,116 @@ from pytest_gpuperf.sass.folding import constant_of, signed
 from pytest_gpuperf.sass.graph import blocks_of, entry_of, followers, sources
 from pytest_gpuperf.sass.passes.facts import Launch
 
-_MOST_ZEROS = 16  # more low zeros than this are of no use
+_MOST_BITS = 16  # knowing more is of no use
 _MOST_TERMS = 8
-_LEAST_OF_ALL = (arith.AddiOp, arith.SubiOp, arith.OrIOp, arith.XOrIOp, sass.Offset)
-_OF_THE_FIRST = (arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp, sass.Pack, sass.ToInteger)
+_KEEPING_LOW_BITS = (arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp, sass.Pack, sass.ToInteger)
 
-# A value, or a sum of narrow ones with the way it is extended.
-Atom = Value | tuple[type, frozenset[tuple["Atom", int]], int]
-Sum = tuple[dict[Atom, int], int]  # factors, and a constant
+Sum = tuple[dict[Hashable, int], int]  # the factor of each term, and a constant
 
 
-def _low_zeros(number: int) -> int:
-    return min((number & -number).bit_length() - 1, _MOST_ZEROS) if number else _MOST_ZEROS
+class LowBits(NamedTuple):
+    """How many of a value's lowest bits are known, and what they are."""
+
+    known: int
+    value: int
+
+    @classmethod
+    def of(cls, known: int, value: int) -> "LowBits":
+        known = min(known, _MOST_BITS)
+        return cls(known, value % (1 << known))
+
+    @property
+    def zeros(self) -> int:
+        return (self.value & -self.value).bit_length() - 1 if self.value else self.known
+
+    def either(self, other: "LowBits") -> "LowBits":
+        return LowBits.of(LowBits.of(min(self.known, other.known), self.value ^ other.value).zeros, self.value)
+
+
+_NOTHING = LowBits(0, 0)
+
+
+def _of_two(op: object, a: LowBits, b: LowBits) -> LowBits:
+    both = min(a.known, b.known)
+    if isinstance(op, arith.AddiOp | sass.Offset | arith.SubiOp):
+        return LowBits.of(both, a.value - b.value if isinstance(op, arith.SubiOp) else a.value + b.value)
+    if isinstance(op, arith.OrIOp | arith.XOrIOp):
+        return LowBits.of(both, a.value | b.value if isinstance(op, arith.OrIOp) else a.value ^ b.value)
+    if isinstance(op, arith.AndIOp):
+        return LowBits.of(max(both, a.zeros, b.zeros), a.value & b.value)
+    if isinstance(op, arith.MuliOp):
+        return LowBits.of(min(a.known + b.zeros, b.known + a.zeros), a.value * b.value)
+    if isinstance(op, arith.ShLIOp):
+        count = b.value % 64
+        return LowBits.of(a.known + count, a.value << count) if b.known >= 6 else LowBits(a.zeros, 0)
+    return _NOTHING
+
+
+def _low_bits(value: Value, given: Sequence[LowBits | None]) -> LowBits | None:
+    """None stands for a value that has not been reached yet, as on a loop's first pass."""
+    op = value.owner
+    if (constant := constant_of(value)) is not None:
+        return LowBits.of(width(value.type), constant)
+    if isinstance(value, BlockArgument) or isinstance(op, arith.SelectOp):
+        choices = [bits for bits in given[isinstance(op, arith.SelectOp) :] if bits]
+        return reduce(LowBits.either, choices) if choices else None
+    known = [bits for bits in given if bits]
+    if len(known) < len(given):
+        return None
+    result = known[0] if isinstance(op, _KEEPING_LOW_BITS) else _of_two(op, *known) if len(known) == 2 else _NOTHING
+    return LowBits.of(min(result.known, width(value.type)), result.value)
 
 
 class Addresses:
     def __init__(self, function: FuncOp, launch: Launch) -> None:
         blocks, parameters = blocks_of(function), entry_of(function).args
         values = [v for block in blocks for v in (*block.args, *(r for op in block.ops for r in op.results))]
-        # From the most that could hold downwards, which lets a loop keep what its start and its step have.
-        self._zeros: dict[Value, int] = dict.fromkeys(values, _MOST_ZEROS) | dict.fromkeys(parameters, 0)
-        self._zeros |= {parameters[p.position]: _low_zeros(p.alignment_bytes) for p in launch.pointers or ()}
+        self._bits: dict[Value, LowBits] = dict.fromkeys(parameters, _NOTHING)
+        for pointer in launch.pointers or ():
+            self._bits[parameters[pointer.position]] = LowBits(pointer.alignment_bytes.bit_length() - 1, 0)
         pending = values[len(parameters) :][::-1]
         while pending:
             value = pending.pop()
-            if (zeros := self._count_zeros(value)) < self._zeros[value]:
-                self._zeros[value] = zeros
-                pending += (follower for follower in followers(value) if self._zeros[follower])
+            old, new = self._bits.get(value), _low_bits(value, list(map(self._bits.get, sources(value))))
+            if new and (new := old.either(new) if old else new) != old:
+                self._bits[value] = new
+                pending += (follower for follower in followers(value) if follower in self._bits)
         self._sums: dict[Value, Sum] = {}
         for value in values:
             self._sums[value] = self._sum(value)
 
-    def _count_zeros(self, value: Value) -> int:
-        op, zeros = value.owner, [self._zeros[source] for source in sources(value)]
-        if (constant := constant_of(value)) is not None:
-            return _low_zeros(constant)
-        if isinstance(value, BlockArgument) or isinstance(op, _LEAST_OF_ALL):
-            return min(zeros)
-        if isinstance(op, arith.ShLIOp):
-            return zeros[0] + (constant_of(op.rhs) or 0)
-        if isinstance(op, arith.MuliOp | arith.AndIOp):
-            return sum(zeros) if isinstance(op, arith.MuliOp) else max(zeros)
-        return min(zeros[1:]) if isinstance(op, arith.SelectOp) else zeros[0] if isinstance(op, _OF_THE_FIRST) else 0
-
     def _sum(self, value: Value) -> Sum:
         """It wraps at the value's width."""
-        op, terms, constant = value.owner, Counter[Atom](), constant_of(value)
-        parts: list[tuple[Value, int]] = []
-        if constant is not None:
-            return {}, signed(constant, width(value.type))
-        if isinstance(op, arith.AddiOp | arith.SubiOp | sass.Offset):
-            parts = [(op.operands[0], 1), (op.operands[1], -1 if isinstance(op, arith.SubiOp) else 1)]
-        elif isinstance(op, arith.ShLIOp | arith.MuliOp) and (factor := constant_of(op.operands[1])) is not None:
-            parts = [(op.operands[0], factor if isinstance(op, arith.MuliOp) else 1 << min(factor, 64))]
-        elif (
-            isinstance(op, arith.OrIOp) and (low := constant_of(op.rhs)) is not None and not low >> self._zeros[op.lhs]
-        ):
-            parts = [(op.lhs, 1), (op.rhs, 1)]
-        elif isinstance(op, arith.ExtSIOp | arith.ExtUIOp) and width(op.operands[0].type) == 32:
-            # The part of the constant that only fills low zeros cannot make the narrow sum wrap.
-            inner, constant = self._sums[op.operands[0]]
-            free = constant % (1 << self._zeros_of(inner))
-            return {(type(op), frozenset(inner.items()), constant - free): 1}, free
-        constant = 0
+        op, bits = value.owner, width(value.type)
+        if (constant := constant_of(value)) is not None:
+            return {}, signed(constant, bits)
+        if isinstance(op, arith.ExtSIOp | arith.ExtUIOp) and width(op.operands[0].type) == 32:
+            # With the known low bits taken out, adding them again cannot make the narrow sum wrap.
+            (inner, constant), low = self._sums[op.operands[0]], self._bits[op.operands[0]].value
+            return {(type(op), frozenset(inner.items()), constant - low): 1}, low
+        terms, constant, parts = Counter[Hashable](), 0, self._parts(op)
         for part, factor in parts:
-            terms.update({atom: factor * own for atom, own in self._sums[part][0].items()})
+            terms.update({term: factor * own for term, own in self._sums[part][0].items()})
             constant += factor * self._sums[part][1]
-        bits = width(value.type)
         return (
             (dict(terms), signed(constant % (1 << bits), bits))
             if parts and len(terms) <= _MOST_TERMS
             else ({value: 1}, 0)
         )
 
-    def _zeros_of(self, terms: dict[Atom, int]) -> int:
-        def of(atom: Atom) -> int:
-            return (
-                min(self._zeros_of(dict(atom[1])), _low_zeros(atom[2]))
-                if isinstance(atom, tuple)
-                else self._zeros[atom]
-            )
+    def _parts(self, op: object) -> list[tuple[Value, int]]:
+        if isinstance(op, arith.AddiOp | arith.SubiOp | sass.Offset):
+            return [(op.operands[0], 1), (op.operands[1], -1 if isinstance(op, arith.SubiOp) else 1)]
+        if not isinstance(op, arith.ShLIOp | arith.MuliOp | arith.OrIOp) or (constant := constant_of(op.rhs)) is None:
+            return []
+        if isinstance(op, arith.OrIOp):
+            return [] if constant >> self._bits[op.lhs].zeros else [(op.lhs, 1), (op.rhs, 1)]
+        return [(op.lhs, constant if isinstance(op, arith.MuliOp) else 1 << min(constant, 64))]
 
-        return min([_MOST_ZEROS, *(of(atom) + _low_zeros(factor) for atom, factor in terms.items())])
-
-    def split(self, address: Value) -> tuple[object, int]:
+    def split(self, address: Value) -> tuple[Hashable, int]:
         """A base that is equal for addresses a constant apart, and the distance from it."""
         terms, constant = self._sums[address]
         return frozenset(terms.items()), constant
 
     def alignment_bytes(self, address: Value) -> int:
-        terms, constant = self._sums[address]
-        return 1 << max(self._zeros[address], min(self._zeros_of(terms), _low_zeros(constant)))
+        return 1 << self._bits[address].zeros

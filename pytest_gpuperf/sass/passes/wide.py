@@ -29,7 +29,9 @@ def _peeled(low: Value, terms: Sequence[Value]) -> tuple[list[tuple[Value, bool]
         subtracts = isinstance(low.owner, arith.SubiOp)
         orders = (parts, parts[::-1])[: 2 - subtracts]
         carries = (term for term in rest if made_by(term, sass.Carry) in orders)
-        carry = next((c for c in carries if isinstance(c.owner, Operation) and flag(c.owner, "subtracts") == subtracts), None)
+        carry = next(
+            (c for c in carries if isinstance(c.owner, Operation) and flag(c.owner, "subtracts") == subtracts), None
+        )
         if carry is None:
             break
         rest.remove(carry)

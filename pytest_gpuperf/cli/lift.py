@@ -1,0 +1,94 @@
+"""`gpuperf lift`: one kernel at any stage between its machine code and new machine code."""
+
+import argparse
+from dataclasses import replace
+
+import numpy as np
+
+from pytest_gpuperf.cli.output import say
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.pipelines.lift import launch_facts
+from pytest_gpuperf.pipelines.tweaks import Tweaks
+from pytest_gpuperf.sass import require_lifter
+from pytest_gpuperf.sass.passes.facts import Launch
+from pytest_gpuperf.settings import Settings, parse_archs
+from pytest_gpuperf.stages.jobs import with_project
+from pytest_gpuperf.toolchain.compiler import Compiler
+from pytest_gpuperf.toolchain.cubin import read_cubin
+from pytest_gpuperf.toolchain.flags import Flags
+from pytest_gpuperf.toolchain.ptx import PtxModule
+from pytest_gpuperf.toolchain.units import PtxUnit, Signature
+from pytest_gpuperf.workload.hardware import DEFAULT_ARCH
+from pytest_gpuperf.workload.kernel import Kernel
+from pytest_gpuperf.workload.parameters import Parameter, pack_value
+from pytest_gpuperf.workload.program import Argument, Buffer, Call, Role
+
+
+def _sizes(text: str, option: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(size) for size in text.split(","))
+    except ValueError:
+        raise InputError(f"{option} takes one to three sizes, such as 32,8, not {text!r}") from None
+
+
+def _number(text: str) -> object:
+    dtype, _, digits = text.rpartition(":")
+    try:
+        value = int(digits) if digits.lstrip("+-").isdigit() else float(digits)
+        return np.dtype(dtype).type(value) if dtype else value
+    except (ValueError, TypeError, OverflowError):
+        raise InputError(
+            f"{text!r} in --args is no array's name, number, typed number such as int32:5, or None"
+        ) from None
+
+
+def _argument(parameter: Parameter, text: str) -> Argument:
+    if text == "None" or not text.isidentifier():
+        return Argument(parameter.name, pack_value(parameter, None if text == "None" else _number(text)))
+    if not parameter.may_point:
+        raise InputError(f"{parameter} is not a pointer, but was given the array {text}")
+    return Argument(parameter.name, text)
+
+
+def _launch(arguments: argparse.Namespace, kernel: Kernel, signature: Signature) -> Launch:
+    shape = kernel(_sizes(arguments.grid or "1", "--grid"), _sizes(arguments.block or "1", "--block"), ())
+    texts = [text.strip() for text in arguments.args.split(",")] if arguments.args else []
+    if texts and len(texts) != len(signature.parameters):
+        listed = ", ".join(map(str, signature.parameters))
+        raise InputError(f"--args gives {len(texts)}, but {kernel.name} takes {len(signature.parameters)}: {listed}")
+    call = Call(shape.grid, shape.block, 0, tuple(map(_argument, signature.parameters, texts)))
+    buffers = {name: Buffer(name, Role.INOUT, (), "", 0) for name in call.buffer_names}
+    facts = launch_facts([call], buffers, Tweaks())
+    facts = facts if arguments.block else replace(facts, block=None, max_threads=None)
+    return replace(facts, grid=facts.grid if arguments.grid else None, pointers=facts.pointers if texts else None)
+
+
+def _machine_code(listing: str) -> str:
+    return "\n".join(line for line in listing.splitlines()[1:] if line.strip() and not line.startswith(("\t.", "//")))
+
+
+def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    require_lifter()
+    from pytest_gpuperf.sass.image import listing_of
+    from pytest_gpuperf.sass.stages import text_at
+
+    (arch, *_), cache_dir = (
+        parse_archs(arguments.arch) if arguments.arch else (*settings.arch, DEFAULT_ARCH),
+        settings.cache_dir,
+    )
+    folders = [folder.absolute() for folder in arguments.include]
+    kernel = Kernel(arguments.file.absolute(), arguments.kernel, defines=arguments.define, include_dirs=folders)
+    compiler = Compiler(settings.nvcc, cache_dir)
+    unit = compiler.read(with_project(kernel.source, settings), [kernel.name], arch)
+    code, launch = compiler.assemble(unit)[kernel.name], _launch(arguments, kernel, unit.kernels[kernel.name])
+    if arguments.stage == "sass":
+        shown = _machine_code(listing_of(code.cubin, code.entry, cache_dir))
+    elif arguments.stage == "new-sass":
+        ptx = PtxModule(text_at("ptx", code.cubin, code.entry, launch, cache_dir))
+        flags = Flags(f"sm_{read_cubin(code.cubin).sm}", (), (), (), ())
+        rebuilt = compiler.assemble(PtxUnit(unit.path, unit.kernels, flags, ptx))[kernel.name]
+        shown = _machine_code(listing_of(rebuilt.cubin, rebuilt.entry, cache_dir))
+    else:
+        shown = text_at(arguments.stage, code.cubin, code.entry, launch, cache_dir)
+    say(*shown.splitlines())
+    return 0

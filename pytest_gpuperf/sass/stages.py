@@ -1,0 +1,24 @@
+"""A kernel as text, at each stage from MLIR on."""
+
+from pathlib import Path
+
+from pytest_gpuperf.sass.lifter import lift
+from pytest_gpuperf.sass.llvm.backend import to_ptx
+from pytest_gpuperf.sass.llvm.cpu import for_cpu
+from pytest_gpuperf.sass.llvm.gpu import for_gpu
+from pytest_gpuperf.sass.passes.facts import Launch
+from pytest_gpuperf.sass.passes.pipeline import PASSES, run_passes
+from pytest_gpuperf.sass.routes import lifting
+from pytest_gpuperf.toolchain.cubin import read_cubin
+
+
+def text_at(stage: str, cubin: bytes, entry: str, launch: Launch, cache_dir: Path) -> str:
+    """`stage` is "mlir", the name of the last pass to run, "optimized", "llvm", "ptx" or "cpu"."""
+    with lifting():
+        module, names = lift(cubin, [entry], cache_dir), [kind.name for kind in PASSES]
+        if stage in ("mlir", "cpu"):
+            return for_cpu(module) if stage == "cpu" else str(module)
+        run_passes(module, {entry: launch}, PASSES[: names.index(stage) + 1] if stage in names else PASSES)
+        if stage == "ptx":
+            return to_ptx(for_gpu(module), read_cubin(cubin).sm)
+        return for_gpu(module) if stage == "llvm" else str(module)

@@ -1,0 +1,74 @@
+import pytest
+from support import DATA
+from support.building import nvcc_output
+from xdsl.parser import Parser
+
+from pytest_gpuperf.cli import STAGES, main
+from pytest_gpuperf.sass.dialect import context
+from pytest_gpuperf.sass.passes.pipeline import PASSES
+
+SOURCE = (
+    "template <int N> __global__ void sum(const float* x, float* y, int n) { y[threadIdx.x] = x[0] + x[1] * n + N; }"
+)
+LAUNCH = ["--grid", "1", "--block", "32", "--args", "x, y, 7"]
+NOT_MLIR = {
+    "sass": "LDG.E R",
+    "llvm": "define ptx_kernel",
+    "ptx": ".entry",
+    "new-sass": "LDG.E.64.CONSTANT",
+    "cpu": "@thread(",
+}
+
+
+@pytest.fixture
+def run(project, capsys):
+    project.write("my kernels/sum.cu", SOURCE + "\ntemplate __global__ void sum<2>(const float*, float*, int);")
+
+    def run(*words):
+        status, (out, err) = main(["lift", *map(str, words)]), capsys.readouterr()
+        return status, out + err
+
+    return run
+
+
+def test_every_pass_is_a_stage():
+    assert STAGES[2:7] == tuple(kind.name for kind in PASSES)
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_each_stage_is_printed_and_the_mlir_parses_again(run, stage):
+    status, text = run("my kernels/sum.cu", "sum<2>", "--stage", stage, *LAUNCH)
+    assert status == 0, text
+    if stage in NOT_MLIR:
+        assert NOT_MLIR[stage] in text
+    else:
+        Parser(context(), text).parse_module().verify()
+        assert text.count("sass.load") == (1 if stage in ("widen-loads", "optimized") else 2)
+
+
+def test_a_cubin_needs_no_launch_and_no_architecture(run, compiler, project):
+    cubin = nvcc_output(compiler, project.path / "my kernels" / "sum.cu", "cubin", arch="sm_80")
+    assert "(%0: !sass.ptr, %1: !sass.ptr, %2: i32)" in run(cubin, "sum<2>")[1]
+    assert ".target sm_80" in run(cubin, "sum<2>", "--stage", "ptx")[1]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["absent.cubin", "k"], "cannot read the kernel file"),
+        (["my kernels/sum.cu", "other"], "sum"),
+        (["my kernels/sum.cu", "sum<2>", "--args", "x,y"], "--args gives 2, but sum<2> takes 3"),
+        (["my kernels/sum.cu", "sum<2>", "--args", "x,y,z"], "is not a pointer, but was given the array z"),
+        (["my kernels/sum.cu", "sum<2>", "--args", "x,y,1 2"], "'1 2' in --args is no array's name"),
+        (["my kernels/sum.cu", "sum<2>", "--block", "32x8"], "--block takes one to three sizes"),
+        (["my kernels/sum.cu", "sum<2>", "--arch", "hopper"], "is not an architecture"),
+        ([DATA / "faults.cu", "stalls"], "it reads a clock"),
+    ],
+)
+def test_bad_input_is_explained(run, words, message):
+    status, text = run(*words)
+    assert (status, message in text, "Traceback" in text) == (2, True, False), text
+
+
+def test_the_machine_code_of_a_kernel_that_does_not_lift_can_still_be_read(run):
+    assert "SR_CLOCKLO" in run(DATA / "faults.cu", "stalls", "--stage", "sass")[1]

@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+from agreement import difference, differences, prepare, recorded, run_on
+from support import DATA
+
+ARCHS = ["sm_90", "sm_80"]
+RECORDED = dict(np.load(DATA / "random-outputs.npz"))
+
+
+@pytest.mark.parametrize("first", range(0, len(RECORDED["hashes"]), 8))
+def test_random_kernels_and_their_lifted_builds_give_on_the_cpu_what_a_gpu_gave(compiler, first):
+    for case in prepare(range(first, first + 8), ARCHS, None, compiler.cache_dir):
+        assert (case.refusal, len(case.outputs)) == (None, 6), case.seed
+        assert differences(case, recorded(RECORDED, case.seed)) == {}, case.seed
+
+
+@pytest.mark.gpu
+def test_random_kernels_agree_with_their_lifted_builds_on_a_gpu(compiler, real_gpu):
+    for case in prepare(range(1000, 1008), ARCHS, real_gpu.hardware.arch, compiler.cache_dir):
+        wanted = run_on(real_gpu, case)
+        assert (case.refusal, len(case.outputs), differences(case, wanted)) == (None, 6, {}), case.seed
+
+
+@pytest.mark.parametrize(("name", "bit", "is_emulated"), [("hashes", 0, True), ("near", 0, False), ("near", 8, True)])
+def test_the_comparison_notices_one_bit(name, bit, is_emulated):
+    wanted = recorded(RECORDED, 0)
+    changed = wanted[name].copy()
+    changed.view(np.uint32)[0] ^= 1 << bit
+    assert name in difference({name: changed}, wanted, is_emulated=is_emulated)

@@ -1,0 +1,117 @@
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from support import DATA
+from support.building import vendor_code
+from xdsl.parser import Parser
+
+from pytest_gpuperf import Kernel
+from pytest_gpuperf.errors import LiftError
+from pytest_gpuperf.sass.dialect import context
+from pytest_gpuperf.sass.image import read_image
+from pytest_gpuperf.sass.lifter import lift, lift_image
+from pytest_gpuperf.sass.passes.facts import Launch
+from pytest_gpuperf.sass.passes.pipeline import PASSES, run_passes
+from pytest_gpuperf.sass.routes import lifted_ptx
+
+KERNELS = Path(__file__).parents[2] / "kernels"
+TEMPLATES = {"tuned/softmax.cu": "softmax<__nv_bfloat16, 1024>", "tuned/layer_norm.cu": "layer_norm<half, 768>"}
+NAME = re.compile(r"^__global__ void(?: __launch_bounds__\(.*?\))?\s+(\w+)\(|^extern \"C\" __global__ void (\w+)", re.M)
+
+
+def kernels_in(path):
+    template = TEMPLATES.get(f"{path.parent.name}/{path.name}")
+    names = [template] if template else ["".join(groups) for groups in NAME.findall(path.read_text())]
+    return [Kernel(path, name.replace("affine", "affine<float, 4>")) for name in names if name != "stalls"]
+
+
+def compiled(compiler, tmp_path, body, *, before="", parameters="float* x, int n", arch="sm_90", options=()):
+    (tmp_path / "k.cu").write_text(f'{before}\nextern "C" __global__ void k({parameters}) {{ {body} }}')
+    return vendor_code(compiler, Kernel(tmp_path / "k.cu", "k", options=options), arch).cubin
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize(
+    "path", [*sorted(KERNELS.rglob("*.cu")), DATA / "faults.cu", DATA / "traps.cu"], ids=lambda p: p.stem
+)
+def test_every_kernel_lifts_to_mlir_that_parses_again_after_each_pass(compiler, path, arch):
+    kernels = kernels_in(path)
+    assert kernels
+    for code in compiler.assemble(compiler.read(kernels[0].source, [k.name for k in kernels], arch)).values():
+        module = lift(code.cubin, [code.entry], compiler.cache_dir)
+        for passes in ((), PASSES[:2], PASSES[2:]):
+            run_passes(module, {}, passes)
+            parsed = Parser(context(), str(module)).parse_module()
+            parsed.verify()
+            assert str(parsed) == str(module)
+
+
+RECURSIVE = "__device__ __noinline__ int f(float* x, int n) { return n < 2 ? n : f(x, n - 1) * x[n] + f(x, n - 2); }"
+WGMMA = 'asm volatile("wgmma.fence.sync.aligned; wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;");'
+
+
+@pytest.mark.parametrize(
+    ("body", "more", "message"),
+    [
+        ("x[0] = clock64();", {}, r"`CS2R R\d+, SR_CLOCKLO` at 0x00\w0: it reads a clock"),
+        ("x[0] = tex1Dfetch<float>(n, n);", {}, r"`TLD\S* .*` at 0x00\w0: the instruction TLD is not understood"),
+        ("x[0] = __dp2a_lo(n, int(x[1]), n);", {}, r"`IDP.2A\S* .*` at 0x00\w0: the modifier .2A is not understood"),
+        ("x[0] = *(float*)malloc(n);", {}, r"`CALL.ABS.NOINC R\d+` at 0x0\w\w0: a call of malloc is not understood"),
+        ("x[0] = f(x, n);", {"before": RECURSIVE}, r"at 0x0\w\w0: recursion is not understood"),
+        ('asm("mov.u32 %0, %%smid;" : "=r"(n)); x[0] = n;', {}, r"at 0x00\w0: SR_VIRTUALSMID is not understood"),
+        (WGMMA, {"options": ["-arch=sm_90a"]}, r"at 0x00\w0: the instruction \w+ is not understood"),
+        (
+            "x[0] = *p;",
+            {"before": "__device__ float a, *p = &a;"},
+            r"at 0x00\w0: what this constant holds is not known",
+        ),
+        ("x[0] = n;", {"arch": "sm_100"}, "it is for sm_100"),
+    ],
+    ids=["clock", "texture", "modifier", "malloc", "recursion", "register", "wgmma", "pointer", "architecture"],
+)
+def test_what_is_not_understood_is_refused_by_name_and_address(compiler, tmp_path, body, more, message):
+    with pytest.raises(LiftError, match=f"^k cannot be lifted: .*{message}"):
+        lift(compiled(compiler, tmp_path, body, **more), ["k"], compiler.cache_dir)
+
+
+@pytest.mark.parametrize("path", ["textbook/softmax.cu", "tuned/scan.cu", "tuned/matmul_tensor_core.cu"])
+def test_no_instruction_accepts_a_modifier_that_it_does_not_know(compiler, path):
+    code = vendor_code(compiler, kernels_in(KERNELS / path)[0])
+    image = read_image(code.cubin, code.entry, compiler.cache_dir)
+    first_exit = next(at for at, i in enumerate(image.instructions) if i.opcode == "EXIT" and not i.guard)
+    main = image.instructions[: first_exit + 1]
+    firsts = {i.opcode: i for i in reversed(main) if i.opcode != "CALL" and not i.text.startswith("@!PT")}
+    assert len(firsts) > 15
+    for chosen in firsts.values():
+        changed = [
+            replace(i, modifiers=(*i.modifiers, "NEW")) if i.opcode == chosen.opcode else i for i in image.instructions
+        ]
+        with pytest.raises(LiftError, match=rf"{chosen.opcode}.*\.NEW is not understood"):
+            lift_image(replace(image, instructions=changed), {})
+
+
+def test_a_division_becomes_one_operation_and_its_slow_path_goes(compiler, tmp_path):
+    text = str(lift(compiled(compiler, tmp_path, "x[0] = x[1] / x[2] / -x[3];"), ["k"], compiler.cache_dir))
+    assert (text.count('operation = "div"'), text.count("cf."), text.count('"fma"')) == (2, 0, 0)
+
+
+def test_products_and_sums_that_were_apart_are_not_fused(compiler, tmp_path):
+    cubin = compiled(compiler, tmp_path, "x[0] = x[1] * x[2] + x[3];", options=["-fmad=false"])
+    ptx = lifted_ptx(cubin, {"k": Launch()}, compiler.cache_dir)
+    assert re.findall(r"\b(?:mul|add|fma)\S*\.f32", ptx) == ["mul.rn.f32", "add.rn.f32"]
+
+
+def test_a_syncwarp_survives_though_ptxas_made_it_a_nop(compiler, tmp_path):
+    body = "__shared__ float s[32]; s[threadIdx.x] = n; __syncwarp(); x[threadIdx.x] = s[threadIdx.x ^ 1];"
+    text = str(lift(compiled(compiler, tmp_path, body), ["k"], compiler.cache_dir))
+    assert re.findall(r"sass\.(store|sync_warp|load)", text) == ["store", "sync_warp", "load", "store"]
+
+
+def test_a_special_function_of_a_folded_scalar_is_still_left_to_the_hardware(compiler, tmp_path):
+    cubin = compiled(compiler, tmp_path, "x[0] = rsqrtf(n);")
+    ptx = lifted_ptx(cubin, {"k": Launch(constants=((1, (768).to_bytes(4, "little")),))}, compiler.cache_dir)
+    (tmp_path / "k.ptx").write_text(ptx)
+    rebuilt = vendor_code(compiler, Kernel(tmp_path / "k.ptx", "k")).cubin
+    assert "MUFU" in {instruction.opcode for instruction in read_image(rebuilt, "k", compiler.cache_dir).instructions}
