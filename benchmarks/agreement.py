@@ -1,8 +1,8 @@
 """Runs random kernels as the vendor built them, as lifted, and on the CPU, and compares the outputs.
 
-    python benchmarks/agreement.py 1000                      # needs a GPU
-    python benchmarks/agreement.py 24 --record recorded.npz  # also keeps what the GPU gave
-    python benchmarks/agreement.py 24 --against recorded.npz # no GPU: the lifted builds run on the CPU too
+    python benchmarks/agreement.py 0-999                     # these seeds, on a GPU
+    python benchmarks/agreement.py 0-9 475 --record kept.npz # also keeps what the vendor's builds gave
+    python benchmarks/agreement.py 475 --against kept.npz    # no GPU: the lifted builds run on the CPU too
 
 Code for sm_80 cannot run on a later card, so what is lifted from it is assembled for the card.
 """
@@ -120,7 +120,7 @@ def differences(case, wanted):
 
 
 def recorded(archive, seed):
-    return {name: archive[name][seed] for name in archive}
+    return {name: rows[archive["seeds"].tolist().index(seed)] for name, rows in archive.items() if name != "seeds"}
 
 
 def run_on(gpu, case):
@@ -130,17 +130,21 @@ def run_on(gpu, case):
     return case.outputs.pop("vendor")
 
 
+def _seeds(text):
+    first, _, last = text.partition("-")
+    return range(int(first), int(last or first) + 1)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("count", type=int)
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("seeds", nargs="+", type=_seeds)
     parser.add_argument("--arch", nargs="+", default=["sm_90", "sm_80"])
     parser.add_argument("--record", type=Path)
-    parser.add_argument("--against", type=Path, help="recorded from seed 0")
+    parser.add_argument("--against", type=Path)
     arguments = parser.parse_args()
     archive = dict(np.load(arguments.against)) if arguments.against else None
     gpu = None if archive else open_gpu()
-    seeds, counts, kept = range(arguments.first, arguments.first + arguments.count), Counter(), []
+    seeds, counts, kept = [seed for seeds in arguments.seeds for seed in seeds], Counter(), []
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         batches = [seeds[start : start + _BATCH] for start in range(0, len(seeds), _BATCH)]
         tasks = [pool.submit(prepare, batch, arguments.arch, gpu and gpu.hardware.arch) for batch in batches]
@@ -155,7 +159,9 @@ def main():
         gpu.close()
     print(f"Of {len(seeds)} kernels{f' on an {gpu.hardware.model}' if gpu else ''}: {dict(counts)}")
     if arguments.record:
-        np.savez_compressed(arguments.record, **{name: [outputs[name] for outputs in kept] for name in kept[0]})
+        np.savez_compressed(
+            arguments.record, seeds=seeds, **{name: [outputs[name] for outputs in kept] for name in kept[0]}
+        )
     return bool(counts["disagree"])
 
 

@@ -19,8 +19,8 @@ import pytest_gpuperf.report.html
 import pytest_gpuperf.sass.stages  # noqa: F401
 from pytest_gpuperf.devices import gpu as gpu_module
 from pytest_gpuperf.devices import process
-from pytest_gpuperf.errors import LiftError, NoGpuError
 from pytest_gpuperf.devices.cpu import device as cpu_module
+from pytest_gpuperf.errors import LiftError, NoGpuError
 from pytest_gpuperf.sass import require_lifter
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.nvcc import find_nvcc

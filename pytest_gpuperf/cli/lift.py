@@ -1,6 +1,7 @@
 """`gpuperf lift`: one kernel at any stage between its machine code and new machine code."""
 
 import argparse
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -64,7 +65,7 @@ def _launch(arguments: argparse.Namespace, kernel: Kernel, signature: Signature)
 
 
 def _machine_code(listing: str) -> str:
-    return "\n".join(line for line in listing.splitlines()[1:] if line.strip() and not line.startswith(("\t.", "//")))
+    return "\n".join(line for line in listing.splitlines()[1:] if line.strip() and not re.match(r"\s+\.|//", line))
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:

@@ -208,7 +208,10 @@ class Atomic(Effect):
 
 @irdl_op_definition
 class Copy(Effect):
-    """PTX's `cp.async` of `size` bytes, to a shared address from a global one. Zeros, if its third operand is false."""
+    """PTX's `cp.async` of `size` bytes, to a shared address from a global one.
+
+    The third operand says whether to copy, or how many bytes. The rest are zeros.
+    """
 
     name = "sass.copy"
 

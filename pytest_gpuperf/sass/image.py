@@ -12,6 +12,7 @@ from pytest_gpuperf.toolchain.sass import disassemble
 
 # The later sm_8x have sm_80's instructions, and lay out a launch as it does.
 ARCHITECTURES = (80, 86, 87, 89, 90)
+_NO_REGISTER = 0xFFFFFFFF
 ADDRESS_BANK = 4  # the loader fills it with the addresses of variables and of the driver's functions
 
 
@@ -44,6 +45,12 @@ class Image:
     def synchronising(self) -> frozenset[int]:
         """The addresses of what `.sync` instructions became. In a converged warp, `__syncwarp` is a NOP."""
         return frozenset(self._words(elf.COOP_GROUP_INSTR_OFFSETS))
+
+    @cached_property
+    def warp_wide(self) -> frozenset[int]:
+        """Those of them that are known to be for the whole warp. Code for sm_80 does not say."""
+        pairs = zip(self._words(elf.COOP_GROUP_INSTR_OFFSETS), self._words(elf.COOP_GROUP_MASK_REGIDS), strict=False)
+        return frozenset(address for address, register in pairs if register == _NO_REGISTER and self.cubin.sm >= 90)
 
     @cached_property
     def branch_targets(self) -> dict[int, list[int]]:

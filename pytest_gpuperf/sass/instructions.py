@@ -73,7 +73,7 @@ def _address(text: str) -> Operand | None:
 
 @lru_cache(maxsize=8192)
 def _operand(text: str) -> Operand:
-    if match := _DECORATED.fullmatch(text):
+    if match := _DECORATED.fullmatch(re.sub(r"(\.\w+)\|$", r"|\1", text)):  # |R2.H1| is |R2|.H1
         sign, bars, core, suffix = match.groups()
         kind = Kind.PREDICATE if "P" in core else Kind.REGISTER
         plain = _address(core) if core.startswith("c") else Operand(kind, core)

@@ -70,6 +70,8 @@ class _Lifter:
             m.begin(node.last)
             if node.last.opcode == "BPT":
                 m.effect(sass.Trap, ())
+            if node.last.opcode == "RET" and m.caller in self._image.synchronising:
+                m.write(MASK, m.b.constant(ALL_LANES))  # the mask was for this call alone
             m.guard = None
         *tested, fallback = self._ways(m, node)
         for condition, target in tested:

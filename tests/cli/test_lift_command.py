@@ -15,7 +15,7 @@ NOT_MLIR = {
     "sass": "LDG.E R",
     "llvm": "define ptx_kernel",
     "ptx": ".entry",
-    "new-sass": "LDG.E.64.CONSTANT",
+    "new-sass": "LDG.E.64",
     "cpu": "@thread(",
 }
 

@@ -90,7 +90,7 @@ def test_without_the_libraries_the_run_says_what_to_install(project, monkeypatch
         ("if (i == 70) __trap(); y[i] = 2 * x[i];", ["Thread (6, 0, 0) of block (1, 0, 0) traps"]),
         ("if (x[i] < 0.5f) y[i] = __shfl_sync(~n, x[i], 0); else __syncthreads(), y[i] = 1;", ["a deadlock"]),
         (
-            "unsigned v = i; while (v != 3u * n + 1) v = (v * v + 2) & ~1, y[i] = v;",
+            "unsigned v = i; while (v != 3u * n + 1000) v = (v * v + 2) % 999, y[i] = v;",
             ["one of its threads alone", "timeout of 2 s"],
         ),
     ],
@@ -177,6 +177,7 @@ def test_one_block_that_takes_too_long_is_unchecked_and_not_a_crash(project):
 
 def test_arrays_that_do_not_fit_in_memory_are_unchecked(project, monkeypatch):
     monkeypatch.setattr(device, "_memory_bytes", lambda: 10_000)
+    kernel(project, "y[i] = 2 * x[i];", grid=40)
     project.run().ends("unchecked").says("half of this machine's memory")
 
 

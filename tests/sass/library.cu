@@ -63,6 +63,14 @@ KERNEL(async_copy) {
   y[T] = staged[T * 37 % 1024];
 }
 
+KERNEL(partial_copy) {
+  __shared__ alignas(16) unsigned staged[1024];
+  unsigned target = __cvta_generic_to_shared(staged + 4 * T);
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2; cp.async.wait_all;" ::"r"(target), "l"(x + 4 * T), "r"(T % 17)
+               : "memory");
+  y[T] = staged[4 * T] + 3 * staged[4 * T + 1] + 5 * staged[4 * T + 2] + 7 * staged[4 * T + 3];
+}
+
 template <class Layout>
 __device__ void product(const unsigned* x, unsigned* y) {
   __shared__ alignas(32) half a[256], b[256];

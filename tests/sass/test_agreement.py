@@ -5,11 +5,12 @@ from support import DATA
 
 ARCHS = ["sm_90", "sm_80"]
 RECORDED = dict(np.load(DATA / "random-outputs.npz"))
+SEEDS = RECORDED["seeds"].tolist()
 
 
-@pytest.mark.parametrize("first", range(0, len(RECORDED["hashes"]), 8))
+@pytest.mark.parametrize("first", range(0, len(SEEDS), 8))
 def test_random_kernels_and_their_lifted_builds_give_on_the_cpu_what_a_gpu_gave(compiler, first):
-    for case in prepare(range(first, first + 8), ARCHS, None, compiler.cache_dir):
+    for case in prepare(SEEDS[first : first + 8], ARCHS, None, compiler.cache_dir):
         assert (case.refusal, len(case.outputs)) == (None, 6), case.seed
         assert differences(case, recorded(RECORDED, case.seed)) == {}, case.seed
 

@@ -25,7 +25,7 @@ def type_of(name):
 
 def spelled(line):
     """`%x = load %p {...}` stands for the generic form of `sass.load`, in global memory."""
-    match = re.fullmatch(r"\s*(?:(.*) = )?(\w+)((?: %\w+)*)(?: \{(.*)\})?", line)
+    match = re.fullmatch(r"\s*(?:(.*) = )?(\w+)((?: %[\w-]+)*)(?: \{(.*)\})?", line)
     if not match:
         return line
     results, name, operands, attributes = (match[1] or "").split(", "), match[2], match[3].split(), match[4]

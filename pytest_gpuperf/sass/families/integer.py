@@ -72,7 +72,10 @@ def _multiply_add(m: Machine) -> None:
         return _put_sum(m, target, outs, [(b.mul(m.integer(first), m.integer(second)), False), _term(m, third)], ins)
     m.check(not (outs and (is_signed or third.sign == "-" or outs[1:])))
     product = b.mul(*(b.resize(m.word(factor), i64, is_signed=is_signed) for factor in (first, second)))
-    total = b.add(product, m.integer(third, 64))
+    addend = m.integer(third, 64)
+    if form == "high" and not (outs or ins) and constant_of(b.low(addend)) == 0:
+        return m.put(target, b.add(b.high(product), b.high(addend)))
+    total = b.add(product, addend)
     carry = b.compare("ult", total, product) if outs else None
     for carry_in in ins:
         before, total = total, b.add(total, b.resize(carry_in, i64))

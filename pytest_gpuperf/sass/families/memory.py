@@ -106,6 +106,9 @@ def _copy(m: Machine) -> None:
     size, bypasses = m.choose({"": 4, "64": 8, "128": 16}), m.take("BYPASS")
     operands = [address(m, target, "shared"), address(m, source, "global")]
     operands.append(m.predicate(copies[0]) if copies else m.b.constant(1, i1))
+    if m.take("ZFILL"):  # the address's low bits count the zeros at the end
+        zeros = m.b.and_(m.b.low(operands[1]), size - 1)
+        operands[1:] = m.b.and_(operands[1], -size), m.b.select(operands[2], m.b.sub(size, zeros), 0)
     m.effect(sass.Copy, operands, size=size, bypasses=bypasses, prefetch=m.choose(_PREFETCHES))
 
 

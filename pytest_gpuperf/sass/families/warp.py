@@ -33,8 +33,17 @@ def _absorb_sync(m: Machine) -> bool:
     return True
 
 
+def _whole_warp(m: Machine) -> Value:
+    if constant_of(m.read(MASK)) == ALL_LANES:
+        _absorb_sync(m)
+    m.write(MASK, m.b.constant(ALL_LANES))
+    return m.b.constant(ALL_LANES)
+
+
 def _mask(m: Machine) -> tuple[Value, bool]:
     """The lanes that take part, and whether they are merely the active ones."""
+    if m.instruction.address in m.image.warp_wide:
+        return _whole_warp(m), False
     if m.instruction.address in m.image.synchronising:
         _absorb_sync(m)
         return m.read(MASK), False
@@ -71,8 +80,7 @@ def _sync_warp(m: Machine) -> None:
 
 def _nop(m: Machine) -> None:
     if m.instruction.address in m.image.synchronising:
-        _absorb_sync(m)
-        m.effect(sass.SyncWarp, [m.read(MASK)])
+        m.effect(sass.SyncWarp, [_mask(m)[0]])
 
 
 def _start_divergence(m: Machine) -> None:
@@ -150,12 +158,6 @@ def _reduce(m: Machine) -> None:
     operation = m.choose({"": "and", "SUM": "add"} | {name: name.lower() for name in ("OR", "XOR", "MIN", "MAX")})
     name = "s32" if m.take("S32") else "u32"
     m.put(target, *_exchange(m, sass.Reduce, [m.word(source)], [i32], operation=operation, type=name))
-
-
-def _whole_warp(m: Machine) -> Value:
-    _absorb_sync(m)
-    _meet(m, m.b.constant(ALL_LANES))
-    return m.b.constant(ALL_LANES)
 
 
 def _load_matrices(m: Machine) -> None:

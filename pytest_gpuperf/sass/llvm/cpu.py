@@ -139,9 +139,13 @@ class _CpuWriter(ThreadWriter):
     def _copy(self, op: Operation, target: Typed, source: Typed, copies: Typed) -> None:
         """At once, which is one of the ways that an asynchronous copy may go."""
         size = number(op, "size")
-        with self.when(copies) as words:
-            words += self.load(["i32"] * (size // 4), self.locate(op, "global", source, size), 1)
-        self.store([self.select(copies, value, word(0)) for value in words], self.locate(op, "shared", target, size), 1)
+        count = self.select(copies, word(size), word(0)) if copies.type == "i1" else copies
+        with self.when(self.compare("ne", count, 0)) as loaded:
+            loaded += self.load([f"i{8 * size}"], self.locate(op, "global", source, size), 1)
+        bits = self.binary("shl", self.cast("zext", count, loaded[0].type), 3)
+        kept = self.binary("xor", self.binary("shl", Typed(bits.type, "-1"), bits), -1)
+        value = self.select(self.compare("eq", count, size), loaded[0], self.binary("and", loaded[0], kept))
+        self.store([value], self.locate(op, "shared", target, size), 1)
 
     def _call(self, op: Operation, *arguments: Typed) -> Typed:
         """Nothing is printed. A failed assert reports the address of its text."""

@@ -231,7 +231,7 @@ class _GpuWriter(Writer):
         size, prefetch = number(op, "size"), f".L2::{number(op, 'prefetch')}B" * flag(op, "prefetch")
         operands = [self._plain_address("shared", target), self._plain_address("global", source)]
         if copies.name != "-1":
-            operands.append(self.binary("xor", copies, "true"))
+            operands.append(self.binary("xor", copies, "true") if copies.type == "i1" else copies)
         head = f"cp.async.{'cg' if flag(op, 'bypasses') else 'ca'}.shared.global{prefetch}"
         self._effect(op, f"{head} [$0], [$1], {size}{', $2' * len(operands[2:])};", operands)
 
