@@ -119,7 +119,7 @@ def main():
             {"instructions": count, **seconds, "all": total, "ms each": 1e3 * total / count, "for the CPU": native_s}
         )
     print(tabulate(rows, "keys", "github", floatfmt=".2f"), end="\n\n", flush=True)
-    a, b = np.random.default_rng(0).standard_normal((2, 256, 256), dtype=np.float32)
+    a, b = np.random.default_rng(0).standard_normal((2, 128, 128), dtype=np.float32)
     with tempfile.TemporaryDirectory() as folder:
         (cold_s, warm_s), simulated_s = cpu_seconds(a, b.copy(), Path(folder)), simulator_seconds(a, b)
     print(f"A tiled product of size {len(a)}: the simulator runs it once in {simulated_s:.1f} s.")

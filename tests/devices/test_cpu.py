@@ -42,7 +42,8 @@ def test_with_no_gpu_numerics_are_checked_and_no_time_is_reported(project):
     project.tests(twice_test(after="assert (result[y] == 2 * x).all()"))
     project.write(
         "twice.cu",
-        "__global__ void twice(const float* x, float* y, int) { int i = blockIdx.x * 256 + threadIdx.x; y[i] = 2 * x[i]; }",
+        "__global__ void twice(const float* x, float* y, int) {"
+        "  int i = blockIdx.x * 256 + threadIdx.x; y[i] = 2 * x[i]; }",
     )
     assert project.run().ends("passed").outcomes == {"passed": 1}
     run = project.gate().ends("new")
@@ -111,7 +112,7 @@ def test_shared_memory_that_nothing_wrote_is_poisoned(project):
 
 
 def test_blocks_can_wait_for_later_blocks(project):
-    meet = "__syncthreads(); if (!threadIdx.x) { __threadfence(); atomicAdd(count, 1); while (*(volatile unsigned*)count < gridDim.x); }"
+    meet = "if (!threadIdx.x) { atomicAdd(count, 1); while (*(volatile unsigned*)count < gridDim.x); }"
     kernel(project, f"{meet} __syncthreads(); y[i] = 2 * x[i];", grid=100)
     assert project.run(VENDOR).ends("passed").build()["checked_blocks"] is None
 
@@ -119,7 +120,9 @@ def test_blocks_can_wait_for_later_blocks(project):
 def test_struct_parameters_and_small_scalars_arrive(project):
     project.write(
         "k.cu",
-        "struct S { int a[40]; char c; };\n__global__ void k(bool b, S s, short h, int* y) { y[threadIdx.x] = s.a[threadIdx.x] + s.c + b + h; }",
+        "struct S { int a[40]; char c; };\n"
+        "__global__ void k(bool b, S s, short h, int* y) {"
+        "  y[threadIdx.x] = s.a[threadIdx.x] + s.c + b + h; }",
     )
     project.tests("""
         def test_k(gpuperf):

@@ -53,6 +53,9 @@ class _GpuWriter(Writer):
         ops = operations(function)
         self._buffers = sorted({number(op, "buffer") for op in ops if flag(op, "buffer")})
         self._varying = _varying(ops)
+        # SASS does not show which accesses to shared memory were volatile, so all keep their order.
+        is_exposed = any(isinstance(op, sass.AddressOf) and text(op, "space") == "shared" for op in ops)
+        self._ordered = ("shared", "generic") if is_exposed else ("shared",)
         self._alignments: dict[str, int] = {}
         self.lowerings |= {
             sass.Permute: lambda op, *given: self.call("llvm.nvvm.prmt", "i32", *given),
@@ -206,7 +209,11 @@ class _GpuWriter(Writer):
             return [self.cast("trunc", loaded, kinds[0]) for loaded in words]
         tail = self._scopes(op) + ", !invariant.load !{}" * flag(op, "read_only")
         return self.load(
-            kinds, self._pointer(op, address), number(op, "align", size), volatile=_is_ordered(op), tail=tail
+            kinds,
+            self._pointer(op, address),
+            number(op, "align", size),
+            volatile=text(op, "space") in self._ordered,
+            tail=tail,
         )
 
     def _store(self, op: Operation, address: Typed, *values: Typed) -> None:
@@ -216,7 +223,13 @@ class _GpuWriter(Writer):
             self._effect(op, f"st{qualifiers} [$0], {_group(1, len(values)) if values[1:] else '$1'};", operands)
         else:
             align = number(op, "align", size_of(kinds))
-            self.store(values, self._pointer(op, address), align, volatile=_is_ordered(op), tail=self._scopes(op))
+            self.store(
+                values,
+                self._pointer(op, address),
+                align,
+                volatile=text(op, "space") in self._ordered,
+                tail=self._scopes(op),
+            )
 
     def _atomic(self, op: Operation, address: Typed, *values: Typed) -> list[Typed]:
         space, operation, name = text(op, "space"), text(op, "operation"), text(op, "type")
@@ -301,11 +314,6 @@ class _GpuWriter(Writer):
         self.write_blocks()
         head = f'define ptx_kernel void @"{self.function.sym_name.data}"({parameters}) convergent nounwind'
         return "\n".join([f"{head} {' '.join(bounds[-1:])} {{", *self.lines, "}"])
-
-
-def _is_ordered(op: Operation) -> bool:
-    """SASS does not show which shared accesses were volatile, so all keep their order."""
-    return text(op, "space") in ("shared", "generic")
 
 
 def for_gpu(module: ModuleOp) -> str:
