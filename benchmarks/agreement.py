@@ -107,7 +107,7 @@ def difference(outputs, wanted, *, is_emulated):
     for name, data in outputs.items():
         dtype = np.float32 if name == "near" and is_emulated else np.uint32
         got, expected = data.view(dtype), wanted[name].view(dtype)
-        if dtype is np.float32 and (worst := find_mismatch(got, expected, Tolerance(0, 0, is_emulated=True))):
+        if dtype is np.float32 and (worst := find_mismatch(got, expected, Tolerance(rtol=0, is_emulated=True))):
             return f"`near` has {worst.actual} for {worst.expected}"
         if dtype is np.uint32 and (differs := got != expected).any():
             return f"`{name}` differs in {differs.sum()} words, first in word {differs.argmax()}"

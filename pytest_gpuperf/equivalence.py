@@ -15,7 +15,8 @@ Mask = NDArray[np.bool_] | None
 # roundings, as their kernels accumulate in float32. Float32's still catches TF32 and dropped bits.
 DEFAULT_RTOL = {"float64": 1e-11, "float32": 5e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 # A GPU's special functions are off by up to 2^-21, which can also tip a narrow type's rounding.
-EMULATED_RTOL = {"float64": 2.0**-20, "float32": 2.0**-20, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+# Float64 gets no more: that would hide a float that has slipped into a kernel for doubles.
+EMULATED_RTOL = {"float32": 2.0**-20, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 # The smallest step of each type: no result can be asked to be nearer than that.
 _SMALLEST = {"float64": 5e-324, "float32": 2.0**-149, "float16": 2.0**-24, "bfloat16": 2.0**-133}
 # An output's scale is this quantile of its magnitudes, which a few huge values cannot move.
@@ -52,8 +53,7 @@ class Mismatch:
 def loosened(tolerance: Tolerance, dtype: np.dtype[Any]) -> float | None:
     """The relative error that emulation allows, if that is more than `tolerance` does."""
     for name in (part.dtype.name for _, part in parts(np.empty(0, dtype)) if part.dtype.name in EMULATED_RTOL):
-        rtol = DEFAULT_RTOL[name] if tolerance.rtol is None else tolerance.rtol
-        if rtol < EMULATED_RTOL[name] or tolerance.atol is not None:
+        if tolerance.rtol is not None and tolerance.rtol < EMULATED_RTOL[name]:
             return EMULATED_RTOL[name]
     return None
 
@@ -103,11 +103,10 @@ def find_mismatch(actual: Array, expected: Array, tolerance: Tolerance, where: M
     """Compare arrays of one shape. NaN agrees only with NaN; by default, integers must be equal."""
     with np.errstate(all="ignore"):
         rtol = DEFAULT_RTOL.get(actual.dtype.name, 0.0) if tolerance.rtol is None else tolerance.rtol
+        rtol = max(rtol, EMULATED_RTOL.get(actual.dtype.name, 0.0)) if tolerance.is_emulated else rtol
         atol = tolerance.atol
         if atol is None:
             atol = max(rtol * _scale(expected, where), _SMALLEST.get(actual.dtype.name, 0.0)) if rtol else 0.0
-        if tolerance.is_emulated and (least := EMULATED_RTOL.get(actual.dtype.name)):
-            rtol, atol = max(rtol, least), max(atol, least * _scale(expected, where))
         worst: tuple[float, int, float, float] | None = None
         count = 0
         for start, got, wanted, mask in _chunks(actual, expected, where):

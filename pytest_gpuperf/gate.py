@@ -69,12 +69,12 @@ class Gate:
         for build in builds:
             if build.pipeline == VENDOR:
                 check_launchable(build.program, hardware)
-        will_run = device is not None or (self.cpu is not None and any(self.cpu.can_run(b.program) for b in builds))
-        expected = expectations(request, workload.outputs, will_run=will_run)
         found = self._find_baseline(request, builds[0], hardware)
         builds, notes = self._apply_recipe(
             request, builds, found, Builder(workshop, workload, jobs[MAIN], request.tunable)
         )
+        will_run = device is not None or (self.cpu is not None and any(self.cpu.can_run(b.program) for b in builds))
+        expected = expectations(request, workload.outputs, will_run=will_run)
 
         if device is not None:
             with device.bench(workload.contents, settings.timeout_s) as bench:

@@ -47,7 +47,11 @@ def _open_gpu(checks: _Checklist, settings: Settings) -> Device | None:
     try:
         device = gpu.open_gpu(settings, 0, None, complain)
     except NoGpuError as error:
-        checks.add(MISSING, "GPU", f"{error}\nWithout one, machine code and spills are gated, and nothing is run.")
+        checks.add(
+            MISSING,
+            "GPU",
+            f"{error}\nWithout one, the CPU checks results, and nothing is timed.",
+        )
         return None
     hardware, driver = device.hardware, device.environment.get("driver", "unknown")
     checks.add(

@@ -14,6 +14,7 @@ from pytest_gpuperf.workload.program import Observation, Program
 
 # Outputs other than the vendor build's are kept for comparison up to this size in all.
 _KEPT_BYTES = 64 << 20
+_POISONED_SHARED = "on the CPU, shared memory starts out poisoned too: a missing barrier or store there shows like this"
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,14 @@ class Checker:
         self.findings: dict[str, Finding] = {}  # by the program's key
         self.unchecked: dict[str, str] = {}  # why a program has no finding, likewise
         self.vendor_outputs: dict[str, Array] = {}  # empty unless they are right
+        self._vendor_key: str | None = None
         self._vendor_reached: dict[str, Array] = {}  # if only some of its blocks ran
         # Builds mostly give the same bytes, which then need only one look.
         self._arrays: dict[int, tuple[Array, Array]] = {}
         self._diagnoses: dict[tuple[str, tuple[int, ...], bool], Diagnosis] = {}
 
     def check(self, program: Program) -> None:
+        self._vendor_key = self._vendor_key or program.key
         if program.key not in self.findings and program.key not in self.unchecked:
             try:
                 self.findings[program.key] = self._examine(program)
@@ -110,12 +113,25 @@ class Checker:
         problems = (*_damage(observation), *(problem for d in diagnoses for problem in d.problems))
         notes = tuple(self._reservations(observation))
         if problems:
+            depends_on_poison = any(arrays[0] is not arrays[1] for arrays in runs.values())
+            notes += (_POISONED_SHARED,) * (observation.poisons_shared and depends_on_poison and not reached)
             return Finding(Verdict.WRONG, problems, notes=notes, blocks=observation.blocks)
+        self._require_comparison(dict(zip(runs, diagnoses, strict=True)))
         repeatable = all(diagnosis.repeatable for diagnosis in diagnoses)
         if not self.findings and not self.unchecked:
             self.vendor_outputs, self._vendor_reached = {name: arrays[0] for name, arrays in runs.items()}, reached
         ulps = max((d.ulps_from_vendor or 0 for d in diagnoses), default=0) if self.vendor_outputs else None
         return Finding(None, (), repeatable, ulps, notes=notes, blocks=observation.blocks)
+
+    def _require_comparison(self, diagnoses: Mapping[str, Diagnosis]) -> None:
+        for name, diagnosis in diagnoses.items():
+            if diagnosis.is_missed:
+                raise UncheckedError(
+                    f"it needs more than the CPU's budget, and the blocks that were sampled wrote nothing of `{name}` "
+                    "that could be compared. Add a smaller size, or raise --gpuperf-cpu-budget"
+                )
+            if self._vendor_key in self.unchecked and self._expectations[name].reference is None:
+                raise UncheckedError(f"`{name}` has no reference, and the vendor build gave nothing to compare it with")
 
     def _reservations(self, observation: Observation) -> Iterator[str]:
         if observation.blocks:
@@ -127,7 +143,7 @@ class Checker:
             expectation = self._expectations[name]
             if least := loosened(expectation.tolerance, expectation.output.dtype):
                 yield (
-                    f"`{name}` was allowed a relative error of {least:.2g}, as the CPU only comes near a GPU's "
+                    f"`{name}` was allowed an rtol of {least:.2g}, as the CPU only comes near a GPU's "
                     f"results for {', '.join(observation.approximations)}"
                 )
 

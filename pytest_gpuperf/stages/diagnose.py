@@ -17,6 +17,7 @@ class Diagnosis:
     problems: list[str]
     repeatable: bool
     ulps_from_vendor: int | None
+    is_missed: bool  # whether a sample of blocks left nothing to look at
 
 
 def _distinct(runs: Sequence[Array]) -> list[Array]:
@@ -49,7 +50,7 @@ def diagnose(
     output, reference = expectation.output, expectation.reference
     target, source = (vendor, "the vendor build") if reference is None else (reference, "the reference")
     split = {id(run): _split(run, expectation) for run in _distinct(runs)}
-    problems, repeatable, ulps = [], True, 0
+    problems, repeatable, ulps, is_missed = [], True, 0, reached is not None or vendor_reached is not None
     for index, (suffix, first) in enumerate(parts(runs[0])):
         where = output.where if isinstance(output, Out) else None
         if where is not None:
@@ -57,6 +58,7 @@ def diagnose(
         where = _narrowed(where, reached, index)
         compared = _narrowed(where, vendor_reached, index)
         where = compared if reference is None else where
+        is_missed &= where is not None and not where.any()
         values = [split[id(run)][index] for run in runs]
         wanted = None if target is None else _split(target, expectation)[index]
         subject = _Subject(f"`{name}{suffix}`", values, where, expectation.tolerance, isinstance(output, Out))
@@ -64,7 +66,7 @@ def diagnose(
         repeatable &= not any(max_ulps(values[0], other, where) for other in _distinct(values)[1:])
         if vendor is not None and vendor is not runs[0]:
             ulps = max(ulps, max_ulps(first, _split(vendor, expectation)[index], compared))
-    return Diagnosis(problems, repeatable, None if vendor is None else ulps)
+    return Diagnosis(problems, repeatable, None if vendor is None else ulps, is_missed and runs[0].size > 0)
 
 
 @dataclass(frozen=True)

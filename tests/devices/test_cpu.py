@@ -91,7 +91,7 @@ def test_without_the_libraries_the_run_says_what_to_install(project, monkeypatch
         ("if (i == 70) __trap(); y[i] = 2 * x[i];", ["Thread (6, 0, 0) of block (1, 0, 0) traps"]),
         ("if (x[i] < 0.5f) y[i] = __shfl_sync(~n, x[i], 0); else __syncthreads(), y[i] = 1;", ["a deadlock"]),
         (
-            "unsigned v = i; while (v != 3u * n + 1000) v = (v * v + 2) % 999, y[i] = v;",
+            "for (unsigned v = i; v != n + 1000; v = v * v % 999) ((volatile float*)y)[i] = v;",
             ["one of its threads alone", "timeout of 2 s"],
         ),
     ],
@@ -108,7 +108,7 @@ def test_a_crash_is_located_and_costs_one_test(project, body, phrases):
 
 def test_shared_memory_that_nothing_wrote_is_poisoned(project):
     kernel(project, "__shared__ float s[64]; if (i % 64) s[i % 64] = 0; __syncthreads(); y[i] = 2 * x[i] + s[n];")
-    project.run(VENDOR).ends("wrong", fails=True).says("`y` depends on")
+    project.run(VENDOR).ends("wrong", fails=True).says("`y` depends on", "shared memory starts out poisoned")
 
 
 def test_blocks_can_wait_for_later_blocks(project):
@@ -164,7 +164,8 @@ def test_the_scattered_order_has_every_block_once(total):
     [
         ("y[i] = 2 * v; atomicAdd(count, 1);", {}, "its blocks may affect each other"),
         ("y[i] = 2 * v;", {"launches": 2}, "a later launch may read"),
-        ("if (v == 7) y[i] = 2 * v;", {}, "the blocks that were sampled wrote nothing"),
+        ("if (v == 7) y[i] = 2 * v;", {}, "sampled wrote nothing of `y`"),
+        ("if (i % 2) y[i] = v;", {"y": "Out(size, 'f4', where=np.arange(size) % 2 == 0)"}, "wrote nothing of `y`"),
     ],
 )
 def test_a_launch_that_is_too_big_and_cannot_be_sampled_is_unchecked(project, body, more, reason):
@@ -193,7 +194,23 @@ def test_only_approximate_instructions_loosen_a_tolerance_and_only_so_far(projec
     kernel(project, f"y[i] = {body};", call=f"reference={reference}, rtol=0, atol=0")
     run = project.run(VENDOR)
     assert run.verdict == verdict
-    assert ("was allowed a relative error of 9.5e-07" in run.output) == ("exp" in body)
+    assert ("was allowed an rtol of 9.5e-07" in run.output) == ("exp" in body)
+
+
+def test_a_float_that_slips_into_a_kernel_for_doubles_is_wrong(project):
+    kernel(project, "((double*)y)[i] = expf(x[i]);", y="Out(size, 'f8')", call="reference=np.exp(x[:size], dtype='f8')")
+    (project.path / "k.cu").write_text((project.path / "k.cu").read_text().replace("float* y", "void* y"))
+    project.run(VENDOR).ends("wrong", fails=True)
+
+
+def test_a_variant_with_nothing_to_compare_it_with_is_unchecked(project):
+    project.tests(f"""
+        def test_it(gpuperf):
+            arguments = 4, 256, (np.ones(1000, "f4"), Out(1000, "f4"), 1000)
+            main, other = (Kernel({str(DATA / "faults.cu")!r}, name)(*arguments) for name in ("stalls", "writes_zeros"))
+            gpuperf(main, variants={{"other": other}})
+    """)
+    assert "the vendor build gave nothing to compare" in project.run(VENDOR).build("other/vendor")["unchecked"]
 
 
 @pytest.fixture
@@ -227,6 +244,13 @@ def test_a_damaged_result_is_made_again(project, sessions, damage, is_entry):
     (path,) = (path for path in project.path.glob("cache/cpu-results/*") if (path.suffix == ".json") == is_entry)
     path.write_bytes(damage(path.read_bytes()))
     assert (project.run().verdict, project.run().verdict, len(sessions)) == ("passed", "passed", 2)
+
+
+def test_a_cached_result_does_not_pass_where_its_reference_is_not_computed(project, sessions, monkeypatch):
+    kernel(project, "y[i] = 7;", call="reference=lambda: 2 * x[:size]")
+    project.run().ends("wrong", fails=True)
+    monkeypatch.setattr(device, "_memory_bytes", lambda: 1000)
+    project.run().ends("unchecked")
 
 
 def test_the_cache_of_results_drops_the_oldest(project, sessions, monkeypatch):

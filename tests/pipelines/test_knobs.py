@@ -105,7 +105,10 @@ def test_fast_math_is_tried_only_on_request(builder):
 
 def test_options_that_the_toolkit_lacks_are_not_tried(builder, monkeypatch):
     monkeypatch.setattr(Nvcc, "options_of", lambda nvcc, tool: frozenset(["--opt-level"]))
-    assert {name for name in names(builder(), fast_math=True) if " " in name} == {"ptxas --opt-level"}
+    assert {name for name in names(builder(), fast_math=True) if " " in name} == {
+        "ptxas --opt-level",
+        "gpuperf --pipeline",
+    }
 
 
 def test_a_compile_that_does_not_end_is_stopped(tmp_path):

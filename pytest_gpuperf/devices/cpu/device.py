@@ -90,13 +90,15 @@ class _CpuBench:
         self._results = Results(cpu.cache_dir / "cpu-results")
 
     def observe(self, program: Program) -> Observation:
+        kernels = self._cpu.kernels(program)  # first: where this fails, no reference was computed
         values = [self._digests.get(buffer.name) for buffer in program.buffers]
         inputs = lifter_identity(Path(__file__).parent), program.key, values
         # A whole run stands whatever the budget is now.
         seen = self._results.load(inputs) or self._results.load((inputs, self._cpu.budget_s))
         if seen is None:
-            seen = _Session(self._cpu, program, self._contents).observe(self._results)
+            seen = _Session(self._cpu, program, kernels, self._contents).observe(self._results)
             self._results.save((inputs, self._cpu.budget_s) if seen.blocks else inputs, seen)
+        seen = replace(seen, poisons_shared=any(s.code.shared_bytes or s.call.shared_mem for s in program.steps))
         return self._with_reach(program, seen) if seen.blocks else seen
 
     def _with_reach(self, program: Program, seen: Observation) -> Observation:
@@ -105,8 +107,6 @@ class _CpuBench:
             first, second, _ = seen.outputs[buffer.name]
             before = (self._contents[buffer.name],) * 2 if buffer.role is Role.INOUT else POISONS[:2]
             reached[buffer.name] = (first != before[0]) | (second != before[1])
-        if not any(marks.any() for marks in reached.values()) and not seen.stray_writes and not seen.changed_inputs:
-            raise UncheckedError(_over_budget(self._cpu, "the blocks that were sampled wrote nothing"))
         return replace(seen, reached=reached)
 
 
@@ -120,8 +120,10 @@ def _over_budget(cpu: Cpu, reason: str) -> str:
 class _Session:
     """The runs of one program."""
 
-    def __init__(self, cpu: Cpu, program: Program, contents: Mapping[str, Bytes]) -> None:
-        self._cpu, self._program, self._kernels = cpu, program, cpu.kernels(program)
+    def __init__(
+        self, cpu: Cpu, program: Program, kernels: Mapping[Code, NativeKernel], contents: Mapping[str, Bytes]
+    ) -> None:
+        self._cpu, self._program, self._kernels = cpu, program, kernels
         self._worker = cpu.worker()
         self._scheduler = scheduler_code(cpu.cache_dir)
         variables = {(code.cubin, v.symbol): v for code, kernel in self._kernels.items() for v in kernel.variables}
@@ -178,12 +180,15 @@ class _Session:
                 )
             if progress.blocks == order.most_blocks:
                 continue
+            endless = ", and some may never end" * progress.is_abandoned
             if steps[1:]:
                 raise UncheckedError(
-                    _over_budget(cpu, "a later launch may read what any block of an earlier one wrote")
+                    _over_budget(cpu, "a later launch may read what any block of an earlier one wrote" + endless)
                 )
             if not order.kernel.is_independent:
-                raise UncheckedError(_over_budget(cpu, "its blocks may affect each other, so they cannot be sampled"))
+                raise UncheckedError(
+                    _over_budget(cpu, "its blocks may affect each other, so they cannot be sampled" + endless)
+                )
             if progress.is_abandoned or not may_stop:
-                raise UncheckedError(_over_budget(cpu, "single blocks take too long to be sampled"))
+                raise UncheckedError(_over_budget(cpu, "single blocks take too long to be sampled, or never end"))
             self._blocks = progress.blocks, order.blocks
