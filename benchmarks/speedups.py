@@ -21,10 +21,40 @@ def rate(build: dict) -> str:
     return f"{build['tflop_per_s']:.3g} TFLOP/s" if build["tflop_per_s"] else f"{build['gb_per_s']:.0f} GB/s"
 
 
-def table(kernels: dict[tuple[str, str], list[dict]]) -> str:
+def groups(kernels: dict[tuple[str, str], list[dict]]) -> dict[str, dict[str, list[dict]]]:
+    found = {}
+    for (kind, name), builds in kernels.items():
+        found.setdefault(kind, {})[name] = builds
+    return found
+
+
+def comparison(kernels: dict[tuple[str, str], list[dict]]) -> str:
+    """Of a run with several pipelines."""
     rows = []
-    for group in dict.fromkeys(kind for kind, _ in kernels):
-        members = {name: builds for (kind, name), builds in kernels.items() if kind == group}
+    for group, members in groups(kernels).items():
+        for name, (vendor, *others) in members.items():
+            speedups = {b["name"]: f"{b['speedup']:.2f}" + " (fell back)" * bool(b["fallback"]) for b in others}
+            ulps = max(build["ulps_from_vendor"] for build in others)
+            rows.append(
+                {
+                    "kind": group,
+                    "kernel": name,
+                    "vendor, us": f"{vendor['median_us']:.1f}",
+                    **speedups,
+                    "ULPs apart": ulps,
+                }
+            )
+        _, *columns = zip(*members.values(), strict=True)
+        means = {column[0]["name"]: f"**{geometric_mean(b['speedup'] for b in column):.2f}**" for column in columns}
+        rows.append({"kind": f"**{group}**", "kernel": "**geometric mean**", **means})
+    return tabulate(rows, "keys", "github", disable_numparse=True)
+
+
+def table(kernels: dict[tuple[str, str], list[dict]]) -> str:
+    if len(next(iter(kernels.values()))) > 2:
+        return comparison(kernels)
+    rows = []
+    for group, members in groups(kernels).items():
         for name, (vendor, optimized) in members.items():
             speedup = "{speedup:.2f} ({speedup_low:.2f} to {speedup_high:.2f})".format(**optimized)
             times = (f"{build['median_us']:.1f}" for build in (vendor, optimized))

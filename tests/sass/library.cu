@@ -166,6 +166,49 @@ KERNEL(cache_hints) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(x + T));
 }
 
+KERNEL(eviction_hints) {
+  unsigned a, b, c;
+  asm volatile("ld.global.L1::evict_last.L2::128B.u32 %0, [%3]; ld.global.nc.L1::no_allocate.L2::256B.u32 %1, [%3 + 4];"
+               "ld.global.L1::evict_unchanged.u32 %2, [%3 + 8];" : "=r"(a), "=r"(b), "=r"(c) : "l"(x + T));
+  asm volatile("st.global.L1::no_allocate.u32 [%0], %1;" ::"l"(y + T), "r"(a + 3 * b + 5 * c));
+}
+
+// More than there are predicate registers, all needed in a loop.
+KERNEL(many_predicates) {
+  bool bits[20];
+#pragma unroll
+  for (int j = 0; j < 20; j++) bits[j] = x[T + 9 * j] > x[j];
+  unsigned sum = 0;
+#pragma unroll 1
+  for (int round = x[0] % 3; round < 5; round++) {
+#pragma unroll
+    for (int j = 0; j < 20; j++) sum = bits[j] ? sum * 3 + x[T + j + round] : sum ^ j;
+  }
+  y[T] = sum;
+}
+
+// Any bits, so that the factors of two overflow and underflow.
+KERNEL(scaled_products) {
+  float a = __uint_as_float(x[T]), b = __uint_as_float(x[T + 256]), c, d;
+  asm("mul.ftz.f32 %0, %2, 0f40800000; mul.ftz.f32 %0, %0, %3; mul.f32 %1, %3, 0f3f000000; mul.f32 %1, %1, %2;"
+      : "=&f"(c), "=&f"(d) : "f"(a), "f"(b));
+  unsigned e, f = x[T] & 0x8fff8fff;
+  asm("fma.rn.ftz.f16x2 %0, %1, %2, %1;" : "=r"(e) : "r"(f), "r"(x[T + 512] & 0xbfffbfff));
+  y[T] = (c == c ? __float_as_uint(c) : 0) + 3 * (d == d ? __float_as_uint(d) : 0) + e;
+}
+
+// Half the block hands values to the other half, and does not wait.
+KERNEL(named_barrier) {
+  __shared__ unsigned passed[128];
+  if (T < 128) {
+    passed[T] = x[T], y[T] = 0;
+    asm volatile("bar.arrive 1, 256;" ::: "memory");
+  } else {
+    asm volatile("bar.sync 1, 256;" ::: "memory");
+    y[T] = passed[255 - T];
+  }
+}
+
 KERNEL(jump_table) {
   unsigned v = x[T];
   switch (v % 21) {
