@@ -103,7 +103,10 @@ class Dot(SassOp):
 
 @irdl_op_definition
 class Float(SassOp):
-    """An `operation` (add, mul, fma, div, min, max, neg, abs) with its `rounding`, `ftz`, `sat`, `relu` and `nan`."""
+    """An `operation` (add, mul, fma, div, min, max, neg, abs) with its `rounding`, `ftz`, `sat`, `relu` and `nan`.
+
+    A product with an `exponent` is multiplied by that power of two before it is rounded.
+    """
 
     name = "sass.float"
 

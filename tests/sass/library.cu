@@ -187,11 +187,12 @@ KERNEL(many_predicates) {
   y[T] = sum;
 }
 
-// Any bits, so that the factors of two overflow and underflow.
+// Products near both ends of the range, where the factor of two decides how they round.
 KERNEL(scaled_products) {
-  float a = __uint_as_float(x[T]), b = __uint_as_float(x[T + 256]), c, d;
-  asm("mul.ftz.f32 %0, %2, 0f40800000; mul.ftz.f32 %0, %0, %3; mul.f32 %1, %3, 0f3f000000; mul.f32 %1, %1, %2;"
-      : "=&f"(c), "=&f"(d) : "f"(a), "f"(b));
+  float a = __uint_as_float(x[T] & 0x80ffffff | (T % 2) * 0x7e000000), b = __uint_as_float(x[T + 256] >> 6 | 0x3e000000), c, d;
+  b *= 1 << T % 5;
+  asm("mul.ftz.f32 %0, %2, %3; mul.ftz.f32 %0, %0, 0f40800000; mul.f32 %1, %2, %4; mul.f32 %1, %1, 0f3e800000;"
+      : "=&f"(c), "=&f"(d) : "f"(a), "f"(b), "f"(b + 3));
   unsigned e, f = x[T] & 0x8fff8fff;
   asm("fma.rn.ftz.f16x2 %0, %1, %2, %1;" : "=r"(e) : "r"(f), "r"(x[T + 512] & 0xbfffbfff));
   y[T] = (c == c ? __float_as_uint(c) : 0) + 3 * (d == d ? __float_as_uint(d) : 0) + e;

@@ -87,7 +87,9 @@ def test_wrong_builds_a_crash_and_a_stall_cost_only_their_trials(project, device
 def test_so_they_do_in_the_whole_space(project, device):
     seed_the_space(project, device)
     run = project.tune("--gpuperf-tune-budget=24trials")
-    assert run.search["settings"]["MODE"] == 1
+    # LLVM shortens the kernel's delay loop, so `lift` may win with the macro at its default.
+    settings = run.search["settings"]
+    assert settings.get("MODE", 0) == 1 or (settings.get("gpuperf --pipeline"), settings.get("MODE")) == ("lift", None)
     assert run.search["trials"]["wrong"] and run.search["trials"]["crashed"]
 
 

@@ -1,6 +1,5 @@
 """Arithmetic on floats and doubles, and the special function unit."""
 
-import struct
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -20,7 +19,7 @@ RELATIONS = {"NUM": "ord", "NAN": "uno"} | {
     f"{order}{suffix}": f"{prefix}{order.lower()}" for order in _ORDERS for suffix, prefix in (("", "o"), ("U", "u"))
 }
 ONE = 0x3F800000
-_SCALES = {"": 1.0, "M2": 2.0, "M4": 4.0, "M8": 8.0, "D2": 0.5, "D4": 0.25, "D8": 0.125}
+_EXPONENTS = {"": None, "M2": 1, "M4": 2, "M8": 3, "D2": -1, "D4": -2, "D8": -3}
 _FUNCTIONS = {name: name.lower() for name in ("RCP", "RSQ", "SQRT", "EX2", "LG2", "TANH", "RCP64H", "RSQ64H")}
 _FUNCTIONS |= {"RSQ": "rsqrt", "SIN": "sin_of_turns", "COS": "cos_of_turns"}
 
@@ -37,9 +36,8 @@ def _arithmetic(operation: str, count: int) -> Callable[[Machine], None]:
         settings: dict[str, Setting] = {"operation": operation, "rounding": m.choose(ROUNDINGS)}
         if kind == f32:
             settings |= {"ftz": m.take("FTZ"), "sat": m.take("SAT")}
-        if m.instruction.opcode == "FMUL" and (scale := m.choose(_SCALES)) != 1:
-            factor = m.b.bitcast(m.b.constant(*struct.unpack("<I", struct.pack("<f", scale))), f32)
-            values[0] = m.b.pure(sass.Float, (values[0], factor), f32, None, **settings | {"sat": False})
+        if m.instruction.opcode == "FMUL" and settings["rounding"] == "rn":
+            settings["exponent"] = m.choose(_EXPONENTS)
         m.put(target, m.b.pure(sass.Float, values, kind, None, **settings))
 
     return meaning

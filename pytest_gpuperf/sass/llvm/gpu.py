@@ -106,6 +106,10 @@ class _GpuWriter(Writer):
         return self._assembly(code, result_types(op), operands, _EFFECT)
 
     def _float(self, op: Operation, *operands: Typed) -> Typed:
+        if flag(op, "exponent"):  # with no rounding named, ptxas makes one instruction of the two again
+            mul, factor = f"mul{_flags(op, 'ftz')}", f"0f{127 + number(op, 'exponent') << 23:08x}"
+            code = f"{{ .reg .f32 %part; {mul}.f32 %part, $1, $2; {mul}{_flags(op, 'sat')}.f32 $0, %part, {factor}; }}"
+            return self._assembly(code, ["float"], operands, _PURE)[0]
         rounding = f".{text(op, 'rounding')}" * flag(op, "rounding")
         name = f"{text(op, 'operation')}{rounding}{_flags(op, 'ftz', 'NaN', 'sat', 'relu')}"
         kind = str(op.results[0].type)

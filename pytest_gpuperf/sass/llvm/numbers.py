@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from pytest_gpuperf.sass.dialect import flag, text
+from pytest_gpuperf.sass.dialect import flag, number, text
 from pytest_gpuperf.sass.llvm.writer import Typed, Writer, result_type, word
 
 
@@ -133,7 +133,7 @@ class Numbers:
         w, rounding = self._w, text(op, "rounding") or "rn"
         if name == "f64":
             return self._in_environment("fma" if operation == "fma" else f"f{operation}", "double", rounding, operands)
-        is_native = (name, rounding) == ("f32", "rn")
+        is_native = (name, rounding) == ("f32", "rn") and not flag(op, "exponent")
         smallest = 2.0 ** _FORMATS[name].least_exponent if flag(op, "ftz") else None
         values = [a if is_native else self.widened(a, name) for a in operands]
         values = [self.flushed(a, smallest) if smallest else a for a in values]
@@ -143,7 +143,9 @@ class Numbers:
             result = w.rounded_to_nearest(operation, values)
         else:
             result = values[0] if operation == "add" else w.binary("fmul", *values[:2])
-            if operation != "mul":
+            if operation == "mul":
+                result = w.binary("fmul", result, real("double", 2.0 ** number(op, "exponent")))
+            else:
                 downward = Typed("i1", str(int(rounding == "rm")))
                 result = w.call("sum_to_odd", "double", result, values[-1], downward, declare=False)
             result = self._rounded(result, name, rounding)

@@ -162,7 +162,7 @@ class Writer:
         if operation in ("neg", "abs"):
             a = operands[0]
             return self.emit(a.type, f"fneg {a}") if operation == "neg" else self.intrinsic("fabs", a)
-        if text(op, "rounding") != "rn" or flag(op, "ftz") or flag(op, "sat"):
+        if text(op, "rounding") != "rn" or any(flag(op, name) for name in ("ftz", "sat", "exponent")):
             return None
         return self.rounded_to_nearest(operation, operands)
 
