@@ -7,6 +7,7 @@ import dataclasses
 import gc
 import hashlib
 import json
+import struct
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from pytest_gpuperf.sass.passes.facts import Launch
 from pytest_gpuperf.toolchain.cache import cached
 from pytest_gpuperf.toolchain.cubin import read_cubin
 
+_SLIPS = ArithmeticError, AssertionError, LookupError, RecursionError, TypeError, ValueError, struct.error
 _LIFTING = threading.Lock()  # threads would only take turns anyway
 
 
@@ -31,7 +33,7 @@ def lifting() -> Iterator[None]:
         gc.disable()
         try:
             yield
-        except (ArithmeticError, AssertionError, LookupError, RecursionError, TypeError, ValueError) as error:
+        except _SLIPS as error:
             # Machine code that no compiler wrote must cost a fall-back, not the run.
             raise LiftError(f"the lifter failed on it: {error!r}") from error
         finally:

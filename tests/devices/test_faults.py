@@ -40,6 +40,17 @@ def test_wrong_values_are_shown_with_their_tolerance(project, checked_on, kernel
     project.run().ends("wrong", fails=True).says("worst at index", "got ", "expected ", "an error of", "a tolerance of")
 
 
+def test_a_lifted_fault_is_the_same_fault(project, checked_on):
+    quiet = ["right", "drops_low_bits", "one_nan", "writes_zeros"]
+    loud = ["skips_last", "writes_past_end", "clobbers_input", "needs_zeroed_output", "illegal_address"]
+    project.tests(*(fault_test(kernel, reference=False) for kernel in quiet + loud))
+    run = project.run("--gpuperf-pipelines=lift")
+    assert run.verdicts == ["passed"] * 4 + ["wrong"] * 4 + ["crashed"]
+    for vendor, lifted in (test["builds"] for test in run.tests):
+        assert (lifted["verdict"], lifted["fallback"]) == (vendor["verdict"], None)
+        assert lifted["ulps_from_vendor"] == (0 if lifted["verdict"] == "passed" else None)
+
+
 def test_a_nan_is_located(project, checked_on):
     project.tests(fault_test("one_nan"))
     project.run().ends("wrong", fails=True).says("NaN at index 500")

@@ -39,6 +39,7 @@ def gate_trap(project, name, *args):
 def test_correct_kernels_pass_under_every_pipeline(project, checked_on, name):
     builds = gate_trap(project, name).tests[0]["builds"]
     assert [(b["gating"], b["fallback"], b["checked_on"]) for b in builds] == [(True, None, checked_on)] * 5
+    assert name == "atomic_sum" or [build["ulps_from_vendor"] for build in builds] == [0] * 5
 
 
 @pytest.mark.gpu

@@ -266,6 +266,7 @@ KERNEL(half_math) {
 KERNEL(packed_integers) {
   unsigned a = x[T], b = x[T + 256], c = x[T + 512];
   y[T] = __vadd4(a, b) + __vmaxu4(a, c) + __vcmpgtu4(b, c);
+  y[T] += __dp2a_lo(a, b, c) * __dp2a_hi(int(a), int(c), int(b));
   y[T] += __vimax3_s32(a, b, c) + __viaddmin_s32_relu(a, b, c) + __fns(a, 0, 2);
   y[T] += (unsigned __int128)a * b * c * a >> 70;
 }

@@ -57,7 +57,7 @@ WGMMA = 'asm volatile("wgmma.fence.sync.aligned; wgmma.commit_group.sync.aligned
     [
         ("x[0] = clock64();", {}, r"`CS2R R\d+, SR_CLOCKLO` at 0x00\w0: it reads a clock"),
         ("x[0] = tex1Dfetch<float>(n, n);", {}, r"`TLD\S* .*` at 0x00\w0: the instruction TLD is not understood"),
-        ("x[0] = __dp2a_lo(n, int(x[1]), n);", {}, r"`IDP.2A\S* .*` at 0x00\w0: the modifier .2A is not understood"),
+        ("x[0] = __vadd2(n, int(x[1]));", {}, r"`VIADD.16x2 .*` at 0x00\w0: the modifier .16x2 is not understood"),
         ("x[0] = *(float*)malloc(n);", {}, r"`CALL.ABS.NOINC R\d+` at 0x0\w\w0: a call of malloc is not understood"),
         ("x[0] = f(x, n);", {"before": RECURSIVE}, r"at 0x0\w\w0: recursion is not understood"),
         ('asm("mov.u32 %0, %%smid;" : "=r"(n)); x[0] = n;', {}, r"at 0x00\w0: SR_VIRTUALSMID is not understood"),

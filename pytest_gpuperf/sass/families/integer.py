@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from itertools import takewhile
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import i1, i32, i64
+from xdsl.dialects.builtin import i1, i8, i16, i32, i64
 
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.builder import Builder
-from pytest_gpuperf.sass.dialect import Value
+from pytest_gpuperf.sass.dialect import Value, width
 from pytest_gpuperf.sass.families.logic import put_comparison
 from pytest_gpuperf.sass.folding import constant_of, relation_of
 from pytest_gpuperf.sass.instructions import Kind, Operand
@@ -131,10 +131,18 @@ def _absolute_difference(m: Machine) -> None:
 
 
 def _dot(m: Machine) -> None:
-    m.need("4A")
+    """Of four pairs of bytes; or of two halves and the lower or upper two bytes."""
     target, *sources = m.operands(4)
-    types = ".".join(m.choose({"S8": "s32", "U8": "u32"}) for _ in range(2))
-    m.put(target, m.b.pure(sass.Dot, list(map(m.word, sources)), i32, types=types))
+    b, (x, y, total) = m.b, map(m.word, sources)
+    if m.choose({"4A": True, "2A": False}):
+        types = ".".join(m.choose({"S8": "s32", "U8": "u32"}) for _ in range(2))
+        return m.put(target, b.pure(sass.Dot, (x, y, total), i32, types=types))
+    first = m.choose({"LO": 0, "HI": 2})
+    sides = (x, i16, 0, m.choose({"S16": True, "U16": False})), (y, i8, first, m.choose({"S8": True, "U8": False}))
+    for at in (0, 1):
+        parts = ((b.resize(b.shr(word, (start + at) * width(kind)), kind), sign) for word, kind, start, sign in sides)
+        total = b.add(total, b.mul(*(b.resize(part, i32, is_signed=sign) for part, sign in parts)))
+    return m.put(target, total)
 
 
 def _compare(m: Machine) -> None:
