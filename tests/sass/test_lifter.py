@@ -115,3 +115,12 @@ def test_a_special_function_of_a_folded_scalar_is_still_left_to_the_hardware(com
     (tmp_path / "k.ptx").write_text(ptx)
     rebuilt = vendor_code(compiler, Kernel(tmp_path / "k.ptx", "k")).cubin
     assert "MUFU" in {instruction.opcode for instruction in read_image(rebuilt, "k", compiler.cache_dir).instructions}
+
+
+def test_a_negated_comparison_keeps_the_sign_of_its_zero(compiler, tmp_path):
+    body = 'float s; asm("set.lt.f32.f32 %0, %1, %2;" : "=f"(s) : "f"(x[1]), "f"(x[2])); x[0] = fmaxf(x[3], -s);'
+    (tmp_path / "k.ptx").write_text(lifted_ptx(compiled(compiler, tmp_path, body), {"k": Launch()}, compiler.cache_dir))
+    rebuilt = vendor_code(compiler, Kernel(tmp_path / "k.ptx", "k")).cubin
+    choices = [i.text for i in read_image(rebuilt, "k", compiler.cache_dir).instructions if i.opcode.endswith("SEL")]
+    assert len(choices) == 1
+    assert "0x80000000" in choices[0]

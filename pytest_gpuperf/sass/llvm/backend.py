@@ -1,18 +1,16 @@
 """Runs LLVM."""
 
-import re
 from functools import cache
 from typing import Any
 
 from llvmlite import binding as llvm
 
 from pytest_gpuperf.errors import LiftError
+from pytest_gpuperf.sass.llvm.ptxas_bugs import avoid_ptxas_bugs
 
 _NVPTX = "nvptx64-nvidia-cuda"
 # Shared addresses have 32 bits, as in the machine code; and a product is never fused with a sum.
 _NVPTX_OPTIONS = ("--nvptx-short-ptr", "--nvptx-fma-level=0")
-_UNPACKING = re.compile(r"mov\.b(32|64)\s+\{(_|%\w+), (%\w+)\}, (%\w+);")
-_LOADED = re.compile(r"^\s*ld\.\S+\s+([^[]*)", re.MULTILINE)
 # The time for good register allocation grows with the square of the size. This is about 5,000 instructions.
 _MOST_LINES_SCHEDULED = 30_000
 
@@ -39,24 +37,10 @@ def _optimized(text: str, machine: Any, level: int) -> Any:
     return module
 
 
-def _with_shifts(ptx: str) -> str:
-    """ptxas 13.0 may take an unpacked high half for the low one, and move a later factor into the product before it."""
-    loaded = {name for names in _LOADED.findall(ptx) for name in re.findall(r"%\w+", names)}
-
-    def shifted(match: re.Match[str]) -> str:
-        bits, low, high, whole = match.groups()
-        narrow = f"cvt.u{int(bits) // 2}.u{bits}"
-        lower = f"{narrow} {low}, {whole}; " * (low != "_")
-        upper = f".reg .b{bits} %upper; shr.u{bits} %upper, {whole}, {int(bits) // 2}; {narrow} {high}, %upper;"
-        return match[0] if whole in loaded else f"{lower}{{ {upper} }}"
-
-    return _UNPACKING.sub(shifted, ptx)
-
-
 def to_ptx(text: str, sm: int) -> str:
     _start()
     machine = llvm.Target.from_triple(_NVPTX).create_target_machine(cpu=f"sm_{sm}", features="+ptx80", opt=3)
-    return _with_shifts(machine.emit_assembly(_optimized(text, machine, 3)))
+    return avoid_ptxas_bugs(machine.emit_assembly(_optimized(text, machine, 3)))
 
 
 @cache
