@@ -77,7 +77,7 @@ def native_kernel(cubin: bytes, entry: str, cache_dir: Path) -> NativeKernel:
         return json.dumps(dataclasses.asdict(compiled(lift(cubin, [entry], cache_dir))), default=bytes.hex).encode()
 
     require_lifter()
-    from pytest_gpuperf.sass.llvm.backend import host
+    from pytest_gpuperf.sass.llvm.host import host
 
     fields = json.loads(_remembered(cubin, cache_dir, (entry, host()), make))
     variables = tuple(Variable(**v | {"contents": bytes.fromhex(v["contents"])}) for v in fields["variables"])
@@ -85,6 +85,7 @@ def native_kernel(cubin: bytes, entry: str, cache_dir: Path) -> NativeKernel:
 
 
 def scheduler_code(cache_dir: Path) -> bytes:
-    from pytest_gpuperf.sass.llvm.backend import host, to_object
+    from pytest_gpuperf.sass.llvm.backend import to_object
+    from pytest_gpuperf.sass.llvm.host import host
 
     return cached(cache_dir, (lifter_identity(), host()), lambda: to_object(layout.filled("scheduler.ll")))

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
@@ -78,7 +78,9 @@ class Leash:
 _leash: ContextVar[Leash | None] = ContextVar("leash", default=None)
 
 
-def run_tool(command: Sequence[str | Path], folder: Path) -> tuple[int, str]:
+def run_tool(
+    command: Sequence[str | Path], folder: Path, environment: Mapping[str, str] | None = None
+) -> tuple[int, str]:
     """Run in `folder`, and return the exit status and all that was printed."""
     leash = _leash.get()
     with (
@@ -86,7 +88,7 @@ def run_tool(command: Sequence[str | Path], folder: Path) -> tuple[int, str]:
         subprocess.Popen(
             command,
             cwd=folder,
-            env={**os.environ, "TMPDIR": str(folder)},
+            env={**os.environ, **(environment or {}), "TMPDIR": str(folder)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -9,7 +9,7 @@ from pytest_gpuperf.devices.channel import Working
 from pytest_gpuperf.devices.cpu.blocks import Grid
 from pytest_gpuperf.devices.cpu.orders import Order, Progress
 from pytest_gpuperf.devices.serving import serve
-from pytest_gpuperf.sass.llvm.backend import Loaded
+from pytest_gpuperf.sass.llvm.host import Loaded
 
 _loaded = lru_cache(maxsize=32)(Loaded)
 
