@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from pytest_gpuperf.children import python_path
 from pytest_gpuperf.devices.channel import WINDOW_BYTES, Channel, Failed, Working
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, InputError, NoGpuError
 
@@ -51,7 +52,7 @@ class Worker:
                 [*launcher, sys.executable, "-P", "-m", module or WORKER_MODULE, *map(str, descriptors)],
                 env={
                     **self._environment,
-                    "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+                    "PYTHONPATH": python_path(),
                     "OPENBLAS_NUM_THREADS": "1",  # NumPy would start a thread for each core, which it never uses
                 },
                 pass_fds=descriptors,

@@ -63,6 +63,13 @@ def test_a_wrong_kernel_is_never_stored(project):
     assert not project.baselines
 
 
+def test_modules_beside_the_test_do_not_hide_the_standard_library_from_child_processes(project, monkeypatch):
+    for name in ("resource", "types"):
+        monkeypatch.syspath_prepend(project.write(f"{name}.py", "raise SystemExit(1)").parent)
+    kernel(project, "y[i] = 5.25f * x[i];")
+    project.run(VENDOR).ends("wrong", fails=True)
+
+
 def test_a_kernel_that_does_not_lift_is_unchecked_and_its_reference_is_not_computed(project):
     launch = f"Kernel({str(DATA / 'faults.cu')!r}, 'stalls')(4, 256, (np.ones(1000, 'f4'), Out(1000, 'f4'), 1000))"
     project.tests(f"def test_it(gpuperf): gpuperf({launch}, reference=lambda: 1 / 0)")

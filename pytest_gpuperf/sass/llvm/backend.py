@@ -1,12 +1,13 @@
 """Runs LLVM in a process of its own, because a failed assertion in it aborts the process."""
 
-import os
 import re
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 
-from pytest_gpuperf.errors import LiftError
+from pytest_gpuperf.children import python_path
+from pytest_gpuperf.errors import GpuperfError, LiftError
 from pytest_gpuperf.sass.llvm.ptxas_bugs import avoid_ptxas_bugs
 from pytest_gpuperf.toolchain.tools import run_tool
 
@@ -16,16 +17,17 @@ _MOST_CHARACTERS_SHOWN = 500
 
 
 def _compiled(text: str, *target: str) -> bytes:
-    environment = {"PYTHONPATH": os.pathsep.join(str(Path(path).absolute()) for path in sys.path if path)}
     command = [sys.executable, "-P", "-m", PROGRAM_MODULE, "lifted.ll", "output", *target]
     with tempfile.TemporaryDirectory(prefix="gpuperf-") as temporary:
         folder = Path(temporary)
         (folder / "lifted.ll").write_text(text, encoding="utf-8")
-        status, printed = run_tool(command, folder, environment)
+        status, printed = run_tool(command, folder, {"PYTHONPATH": python_path()})
+        if not (folder / "output").exists():  # no LiftError, which would quietly leave every kernel unchecked
+            raise GpuperfError(f"LLVM does not start; check the installation of llvmlite:\n{printed.strip()}")
         if status:
             ending = f"signal {-status}" if status < 0 else f"status {status}"
-            said = _BEFORE_ASSERTION.sub("", " ".join(printed.split()))
-            raise LiftError(f"LLVM failed on the lifted code, with {ending}: {said[-_MOST_CHARACTERS_SHOWN:]}")
+            said = textwrap.shorten(_BEFORE_ASSERTION.sub("", printed), _MOST_CHARACTERS_SHOWN) or "it gave no reason"
+            raise LiftError(f"LLVM failed on the lifted code, with {ending}: {said}")
         return (folder / "output").read_bytes()
 
 

@@ -46,6 +46,7 @@ def _object(text: str) -> bytes:
 
 def main(source: str, output: str, arch: str | None = None) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort is reported, and needs no dump
+    Path(output).touch()  # shows that LLVM started
     text = Path(source).read_text(encoding="utf-8")
     Path(output).write_bytes(_ptx(text, arch) if arch else _object(text))
 

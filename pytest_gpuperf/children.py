@@ -1,0 +1,12 @@
+"""What a Python process that the plugin starts needs from this one."""
+
+import os
+import sys
+from pathlib import Path
+
+
+def python_path() -> str:
+    """For PYTHONPATH. pytest puts the tests' folder first, where a user's `types.py` would hide the standard one."""
+    library = Path(os.__file__).parent
+    paths = [Path(path).absolute() for path in sys.path if path]
+    return os.pathsep.join(map(str, sorted(paths, key=lambda path: path not in (library, library / "lib-dynload"))))
