@@ -8,7 +8,7 @@ import numpy.random
 import numpy.testing  # noqa: F401
 import pytest
 from support.project import Project, twice_test
-from support.trace_device import TraceDevice
+from support.trace_device import TraceDevice, fit_and_tag
 from support.trace_worker import CONFTEST
 
 import pytest_gpuperf.plugin.export
@@ -101,6 +101,7 @@ def project(pytester, monkeypatch):
 @pytest.fixture
 def traces(project, monkeypatch):
     device = TraceDevice()
+    monkeypatch.setattr("pytest_gpuperf.pipelines.lift.first_that_fit", fit_and_tag)
     monkeypatch.setattr(gpu_module, "open_gpu", lambda *arguments: device)
     return device
 

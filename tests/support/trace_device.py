@@ -3,11 +3,13 @@
 import struct
 import time
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 import numpy as np
 
 from pytest_gpuperf.devices.protocol import Conditions, Sanitized
 from pytest_gpuperf.errors import DeviceFaultError
+from pytest_gpuperf.pipelines.fitting import first_that_fit
 from pytest_gpuperf.verdicts import Peaks
 from pytest_gpuperf.workload.hardware import Hardware
 from pytest_gpuperf.workload.program import POISONS, Observation, Role
@@ -36,6 +38,14 @@ extern "C" __global__ void {name}(const float* x, float* y, int n{extra}) {{
 def read_tag(step):
     cubin = step.code.cubin
     return struct.unpack_from("<ii", cubin, cubin.index(struct.pack("<i", TAG)) + 4)
+
+
+def fit_and_tag(job, unit, forms, vendor):
+    """For `lift`, which folds the tag into the instructions: the vendor's is put after the end of each new cubin."""
+    built = first_that_fit(job, unit, forms, vendor)
+    tags = {name: code.cubin.partition(struct.pack("<i", TAG))[1:] for name, code in vendor.items()}
+    codes = {name: replace(code, cubin=code.cubin + b"".join(tags[name])[:12]) for name, code in built.codes.items()}
+    return replace(built, codes=codes)
 
 
 class TraceDevice:

@@ -12,7 +12,8 @@ import numpy as np
 
 from pytest_gpuperf.devices import process
 from pytest_gpuperf.devices.cuda import worker
-from support.trace_device import TraceDevice
+from pytest_gpuperf.pipelines import lift
+from support.trace_device import TraceDevice, fit_and_tag
 
 CONFTEST = f"""
 import sys
@@ -24,6 +25,7 @@ install()
 
 def install():
     process.WORKER_MODULE, process.start_worker = __name__, process.Worker
+    lift.first_that_fit = fit_and_tag
 
 
 class Requests:

@@ -162,7 +162,7 @@ def test_earlier_trials_that_a_constraint_now_refuses_cannot_win(project, traces
 
 def test_a_winner_that_fails_on_fresh_values_takes_only_its_like_with_it(project, traces, monkeypatch):
     knobs = [Knob("twice.stores", ("auto", "cg", "cs")), Knob("twice.prefetch_bytes", ("auto", 64, 128, 256))]
-    monkeypatch.setattr("pytest_gpuperf.stages.tuned.knobs_of", lambda job, fast_math: knobs)
+    monkeypatch.setattr("pytest_gpuperf.stages.tuned.knobs_of", lambda job, **choices: knobs)
     stores, build, sample = {}, Builder.build, traces.sample
 
     def noted(builder, settings, job=None):
