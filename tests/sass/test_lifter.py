@@ -32,6 +32,12 @@ def compiled(compiler, tmp_path, body, *, before="", parameters="float* x, int n
     return vendor_code(compiler, Kernel(tmp_path / "k.cu", "k", options=options), arch).cubin
 
 
+def instructions_after_lifting(compiler, tmp_path, body, launch):
+    (tmp_path / "k.ptx").write_text(lifted_ptx(compiled(compiler, tmp_path, body), {"k": launch}, compiler.cache_dir))
+    rebuilt = vendor_code(compiler, Kernel(tmp_path / "k.ptx", "k")).cubin
+    return read_image(rebuilt, "k", compiler.cache_dir).instructions
+
+
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 @pytest.mark.parametrize(
     "path", [*sorted(KERNELS.rglob("*.cu")), DATA / "faults.cu", DATA / "traps.cu"], ids=lambda p: p.stem
@@ -110,17 +116,14 @@ def test_a_syncwarp_survives_though_ptxas_made_it_a_nop(compiler, tmp_path):
 
 
 def test_a_special_function_of_a_folded_scalar_is_still_left_to_the_hardware(compiler, tmp_path):
-    cubin = compiled(compiler, tmp_path, "x[0] = rsqrtf(n);")
-    ptx = lifted_ptx(cubin, {"k": Launch(constants=((1, (768).to_bytes(4, "little")),))}, compiler.cache_dir)
-    (tmp_path / "k.ptx").write_text(ptx)
-    rebuilt = vendor_code(compiler, Kernel(tmp_path / "k.ptx", "k")).cubin
-    assert "MUFU" in {instruction.opcode for instruction in read_image(rebuilt, "k", compiler.cache_dir).instructions}
+    launch = Launch(constants=((1, (768).to_bytes(4, "little")),))
+    instructions = instructions_after_lifting(compiler, tmp_path, "x[0] = rsqrtf(n);", launch)
+    assert "MUFU" in {instruction.opcode for instruction in instructions}
 
 
 def test_a_negated_comparison_keeps_the_sign_of_its_zero(compiler, tmp_path):
     body = 'float s; asm("set.lt.f32.f32 %0, %1, %2;" : "=f"(s) : "f"(x[1]), "f"(x[2])); x[0] = fmaxf(x[3], -s);'
-    (tmp_path / "k.ptx").write_text(lifted_ptx(compiled(compiler, tmp_path, body), {"k": Launch()}, compiler.cache_dir))
-    rebuilt = vendor_code(compiler, Kernel(tmp_path / "k.ptx", "k")).cubin
-    choices = [i.text for i in read_image(rebuilt, "k", compiler.cache_dir).instructions if i.opcode.endswith("SEL")]
+    instructions = instructions_after_lifting(compiler, tmp_path, body, Launch())
+    choices = [instruction.text for instruction in instructions if instruction.opcode.endswith("SEL")]
     assert len(choices) == 1
     assert "0x80000000" in choices[0]
