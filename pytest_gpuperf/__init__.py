@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pytest_gpuperf.errors import GpuperfError
+    from pytest_gpuperf.pipelines.public import Pipeline, PipelineJob, PipelineLaunch
     from pytest_gpuperf.plugin.fixture import Gpuperf, Result
     from pytest_gpuperf.stats import Comparison, compare_samples
     from pytest_gpuperf.workload.arrays import InOut, Out, Scratch
@@ -22,6 +23,9 @@ __all__ = [
     "Kernel",
     "Launch",
     "Out",
+    "Pipeline",
+    "PipelineJob",
+    "PipelineLaunch",
     "Result",
     "Scratch",
     "Tunable",
@@ -37,6 +41,9 @@ _HOMES = {
     "Kernel": "workload.kernel",
     "Launch": "workload.kernel",
     "Out": "workload.arrays",
+    "Pipeline": "pipelines.public",
+    "PipelineJob": "pipelines.public",
+    "PipelineLaunch": "pipelines.public",
     "Result": "plugin.fixture",
     "Scratch": "workload.arrays",
     "Tunable": "workload.tunable",

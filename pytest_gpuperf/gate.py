@@ -11,7 +11,7 @@ from pytest_gpuperf.devices.protocol import Device
 from pytest_gpuperf.errors import CompileError, DeviceFaultError, InputError
 from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.pipelines.protocol import Job
-from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.settings import Settings, is_amd
 from pytest_gpuperf.stages.build import Build, build_all, check_launchable, plan_builds
 from pytest_gpuperf.stages.check import Checker
 from pytest_gpuperf.stages.expect import expectations
@@ -30,6 +30,8 @@ from pytest_gpuperf.workload.arrays import Array, Output
 from pytest_gpuperf.workload.binding import MAIN
 from pytest_gpuperf.workload.hardware import DEFAULT_ARCH, Hardware
 
+_ONLY_COMPILED = "code for AMD's cards is only compiled and compared, never run or timed"
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -47,33 +49,45 @@ class Gate:
         self.settings, self.lookup, self.device, self.cpu = settings, lookup, device, cpu
         self.compiler = Compiler(settings.nvcc, settings.cache_dir)
         self._peaks: Peaks | None = None
-        self.hardware = [device.hardware] if device else self._hardware_to_compile_for()
+        compiled_only = [Hardware.without_gpu(arch) for arch in settings.arch if is_amd(arch)]
+        self.hardware = [device.hardware, *compiled_only] if device else self._hardware_to_compile_for()
 
     def _hardware_to_compile_for(self) -> list[Hardware]:
         known = sorted(self.lookup.hardware.values(), key=lambda hardware: hardware.is_gpu)
         against = self.lookup.hardware.get(self.settings.against or "")
         known = [against] if against else known
-        archs = self.settings.arch or sorted({hardware.arch for hardware in known}) or [DEFAULT_ARCH]
+        stored = sorted({hardware.arch for hardware in known if self.settings.gating or not is_amd(hardware.arch)})
+        archs = sorted(self.settings.arch or stored or [DEFAULT_ARCH], key=is_amd)  # a test reads the first's outputs
         # A launch that is sized to the card must come out as it did for the baseline.
         return [Hardware.without_gpu(arch, next((h.sm_count for h in known if h.arch == arch), None)) for arch in archs]
 
+    def runs_for(self, request: Request) -> list[tuple[Request, Hardware]]:
+        """CUDA C++ does not compile for AMD's cards. So there, only variants that are all Triton are left."""
+        portable = {name: own for name, own in request.variants.items() if all(launch.triton for launch in own)}
+        return [
+            (replace(request, variants=portable) if is_amd(hardware.arch) else request, hardware)
+            for hardware in self.hardware
+            if MAIN in portable or not is_amd(hardware.arch)
+        ]
+
     def run(self, request: Request, hardware: Hardware) -> Outcome:
-        device, settings = self.device, self.settings
+        device, cpu = (None, None) if is_amd(hardware.arch) else (self.device, self.cpu)
+        settings = self.settings
         memory_bytes = device.memory_bytes if device else None
         workshop = Workshop(settings, self.compiler, hardware)
         try:
             workload, jobs = workshop.jobs(request.variants, memory_bytes)
-            builds = build_all(plan_builds(request, settings), jobs)
+            builds = build_all(plan_builds(request, settings, hardware.arch), jobs, settings)
         except CompileError as error:
             return Outcome(self._not_compiled(request, hardware, error))
         for build in builds:
-            if build.pipeline == VENDOR:
+            if build.pipeline == VENDOR or build.pipeline in settings.own_pipelines:
                 check_launchable(build.program, hardware)
         found = self._find_baseline(request, builds[0], hardware)
         builds, notes = self._apply_recipe(
-            request, builds, found, Builder(workshop, workload, jobs[MAIN], request.tunable)
+            request, builds, found, Builder(workshop, workload, jobs[MAIN], request.tunable, request.variants[MAIN])
         )
-        will_run = device is not None or (self.cpu is not None and any(self.cpu.can_run(b.program) for b in builds))
+        will_run = device is not None or (cpu is not None and any(cpu.can_run(b.program) for b in builds))
         expected = expectations(request, workload.outputs, will_run=will_run)
 
         if device is not None:
@@ -84,11 +98,12 @@ class Gate:
                     with suppress(DeviceFaultError):  # the report then has no roofline, and says so
                         self._peaks = bench.peaks()
             results = checker.vendor_outputs
-        elif self.cpu is not None:
-            with self.cpu.bench(workload.contents) as observer:
+        elif cpu is not None:
+            with cpu.bench(workload.contents) as observer:
                 evidence, results = check_only(Checker(observer, expected), builds, found, request)
         else:
-            evidence, results = Evidence(line_up(builds, found, request, {})), {}
+            unchecked = {build.program.key: _ONLY_COMPILED for build in builds if is_amd(hardware.arch)}
+            evidence, results = Evidence(line_up(builds, found, request, {}), unchecked=unchecked), {}
 
         reports, entries = self._conclude(request, hardware, found, evidence)
         vendor = builds[0].program
@@ -158,7 +173,7 @@ class Gate:
 
     def _not_compiled(self, request: Request, hardware: Hardware, error: CompileError) -> CallReport:
         crashed = Verdict.CRASHED.value
-        plans = plan_builds(request, self.settings)
+        plans = plan_builds(request, self.settings, hardware.arch)
         builds = tuple(BuildReport(plan.name, crashed, plan.gating, failed=plan.gating) for plan in plans)
         return CallReport(request.test, request.name, hardware.name, crashed, builds, (str(error),))
 

@@ -3,14 +3,21 @@
 import math
 import os
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+import shlex
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
+from typing import Any
 
 from pytest_gpuperf.errors import InputError
 
 PIPELINES = ("vendor", "optimized", "specialize", "lift", "lift-unoptimized")
+PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # `${name}` is a shell's
+_PLACEHOLDERS = ("source", "ptx", "cubin", "output", "arch", "flags", "options", "root")
+AMD_ARCH = "gfx942"  # MI300X
+ARCH = re.compile(rf"sm_[0-9]{{2,3}}|{AMD_ARCH}")
 
 
 @dataclass(frozen=True)
@@ -19,6 +26,19 @@ class Budget:
 
     seconds: float = math.inf
     trials: float = math.inf
+
+
+@dataclass(frozen=True)
+class Command:
+    """A user's pipeline from the ini file."""
+
+    program: str
+    words: tuple[str, ...]
+    root: Path  # the ini file's folder
+
+    @property
+    def placeholders(self) -> set[str]:
+        return {name for word in self.words for name in PLACEHOLDER.findall(word)}
 
 
 @dataclass(frozen=True)
@@ -57,6 +77,11 @@ class Settings:
     options: tuple[str, ...]
     root: Path  # what test ids start from
     options_dir: Path  # what relative paths in `options` start from
+    own_pipelines: Mapping[str, Any] = field(default_factory=dict)  # each a Command or a function
+
+
+def is_amd(arch: str) -> bool:
+    return arch == AMD_ARCH
 
 
 def default_cache_dir() -> Path:
@@ -119,15 +144,50 @@ def _items(text: str, example: str) -> tuple[str, ...]:
 
 
 def parse_pipelines(text: str) -> tuple[str, ...]:
-    return tuple(parse_choice(name, PIPELINES) for name in _items(text, "vendor,optimized"))
+    """Which names exist is known only once the hooks have been asked."""
+    return _items(text, "vendor,optimized")
+
+
+def check_pipeline_name(name: object) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.+-]*", name):
+        raise InputError(f"{name!r} cannot name a pipeline: use letters, digits and any of _ . + -")
+    if name in PIPELINES:
+        raise InputError(f"the pipeline {name} is built in: give yours another name")
+    return name
+
+
+def parse_command(line: str, root: Path) -> tuple[str, Command]:
+    name, _, text = (part.strip() for part in line.partition("="))
+    try:
+        program, *words = shlex.split(text)
+    except ValueError as error:
+        reason = f" ({error})" if text else ""
+        raise InputError(f"{line!r} is not NAME = COMMAND{reason}") from None
+    command = Command(program, tuple(words), root)
+    check_pipeline_name(name)
+    if unknown := command.placeholders.difference(_PLACEHOLDERS):
+        known = ", ".join(f"{{{placeholder}}}" for placeholder in _PLACEHOLDERS)
+        raise InputError(f"the command of {name} has {{{min(unknown)}}}, which is not one of {known}")
+    if "output" not in command.placeholders:
+        raise InputError(f"the command of {name} has no {{output}}, the file that it is to write")
+    if inside := next((w for w in words for many in ("{flags}", "{options}") if many in w and many != w), None):
+        raise InputError(f"in the command of {name}, {{flags}} and {{options}} must stand alone, unlike in {inside!r}")
+    return name, command
+
+
+def find_program(text: str, start: Path) -> str:
+    found = shutil.which(start / Path(text).expanduser() if "/" in text else text)
+    if found is None:
+        raise InputError(f"{text} is not a program that can be run")
+    return os.path.abspath(found)  # noqa: PTH100
 
 
 def parse_archs(text: str) -> tuple[str, ...]:
     archs = _items(text, "sm_80,sm_90")
     for arch in archs:
-        if not re.fullmatch(r"sm_\d{2,3}", arch):
+        if not ARCH.fullmatch(arch):
             raise InputError(
-                f"{arch!r} is not an architecture such as sm_90 "
+                f"{arch!r} is not an architecture such as sm_90, or {AMD_ARCH} for AMD's MI300X "
                 "(a kernel that needs sm_90a asks for it with options=['-arch=sm_90a'])"
             )
     return archs

@@ -2,12 +2,12 @@
 
 import json
 import math
-import re
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
 from pytest_gpuperf.baselines import document as file
 from pytest_gpuperf.baselines.document import BASELINE, REMEDY, UnreadableError, binary_id
+from pytest_gpuperf.settings import ARCH
 from pytest_gpuperf.workload.hardware import Hardware
 from pytest_gpuperf.workload.kernel import Dim3
 from pytest_gpuperf.workload.program import Argument, Buffer, Call, Code, Program, Role, Step
@@ -178,7 +178,7 @@ def loads(data: bytes) -> Baseline:
 
 def hardware_from(document: dict[str, Any]) -> Hardware:
     card = document["hardware"]
-    if not re.fullmatch(r"sm_[0-9]{2,3}", required(card, "arch", str)):
+    if not ARCH.fullmatch(required(card, "arch", str)):
         raise ValueError(f"arch is {card['arch']!r:.40}")
     return Hardware(required(card, "model", str), required(card, "arch", str), required(card, "sm_count", int))
 

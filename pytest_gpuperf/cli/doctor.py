@@ -3,6 +3,7 @@
 import argparse
 import platform
 from collections import Counter
+from collections.abc import Mapping
 from importlib import metadata
 
 from pytest_gpuperf.baselines.store import Store
@@ -15,7 +16,7 @@ from pytest_gpuperf.report.table import duration
 from pytest_gpuperf.sass import LIBRARIES, require_lifter
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.toolchain.compiler import Compiler
-from pytest_gpuperf.toolchain.nvcc import pin_command
+from pytest_gpuperf.toolchain.toolkits import parts_of, pin
 from pytest_gpuperf.toolchain.tools import NVDISASM, SANITIZER
 from pytest_gpuperf.workload.hardware import DEFAULT_ARCH, Hardware
 
@@ -75,8 +76,18 @@ def _check_lifter(checks: _Checklist) -> None:
         checks.add(OK, "lifter", ", ".join(f"{name} {metadata.version(name)}" for name in LIBRARIES))
 
 
-def _check_baselines(checks: _Checklist, store: Store, device: Device | None, toolkit: str | None) -> None:
-    counts, toolkits = Counter[str](), set[str]()
+def _check_triton(checks: _Checklist) -> dict[str, str]:
+    try:
+        version = metadata.version("triton").partition("+")[0]
+    except metadata.PackageNotFoundError:
+        checks.add(MISSING, "Triton", 'only for Triton kernels: pip install "triton>=3.6"')
+        return {}
+    checks.add(OK, "Triton", version)
+    return {"Triton": version}
+
+
+def _check_baselines(checks: _Checklist, store: Store, device: Device | None, installed: Mapping[str, str]) -> None:
+    counts, toolkits = Counter[str](), set[tuple[str, str]]()
     for path in with_progress(store.paths(), "reading baselines"):
         try:
             calls = store.read(path).calls
@@ -84,15 +95,17 @@ def _check_baselines(checks: _Checklist, store: Store, device: Device | None, to
             checks.add(PROBLEM, "baselines", str(error))
             continue
         counts[path.parent.name] += 1
-        toolkits |= {entry.toolkit for builds in calls.values() for entry in builds.values() if entry.toolkit}
+        toolkits |= {part for builds in calls.values() for e in builds.values() for part in parts_of(e.toolkit).items()}
     listed = ", ".join(f"{count} for {name}" for name, count in counts.items()) or "none"
     if counts and (device is None or device.hardware.name in counts):
         checks.add(OK, "baselines", f"{listed}, in {store.root}")
     else:
         whose = f" for {device.hardware.name}" if device else ""
         checks.add(MISSING, "baselines", f"{listed}, in {store.root}. Record them{whose} with pytest --gpuperf-update")
-    for other in sorted(toolkits - {toolkit}) if toolkit else ():
-        checks.add(MISSING, "baselines' toolkit", f"some were built with CUDA {other}. To pin it: {pin_command(other)}")
+    for name, version in sorted(toolkits):
+        if installed.get(name, version) != version:
+            advice = f"some were built with {name} {version}. To pin it: {pin(name, version)}"
+            checks.add(MISSING, "baselines' toolkit", advice)
 
 
 def _check_recipes(checks: _Checklist, store: Store) -> None:
@@ -144,7 +157,8 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
             path = tool.find()
             checks.add(OK if path else MISSING, tool.name, path or f"{tool.missing}, for {use}")
         _check_lifter(checks)
-        _check_baselines(checks, Store(settings.baselines), device, compiler.nvcc.version if compiles else None)
+        installed = _check_triton(checks) | ({"CUDA": compiler.nvcc.version} if compiles else {})
+        _check_baselines(checks, Store(settings.baselines), device, installed)
         _check_recipes(checks, Store(settings.baselines))
         if device and compiles:
             _measure_card(checks, device, compiler, settings)

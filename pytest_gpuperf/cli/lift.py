@@ -12,7 +12,7 @@ from pytest_gpuperf.pipelines.lift import launch_facts
 from pytest_gpuperf.pipelines.tweaks import Tweaks
 from pytest_gpuperf.sass import require_lifter
 from pytest_gpuperf.sass.passes.facts import Launch
-from pytest_gpuperf.settings import Settings, parse_archs
+from pytest_gpuperf.settings import Settings, is_amd, parse_archs
 from pytest_gpuperf.stages.jobs import with_project
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.cubin import read_cubin
@@ -73,10 +73,10 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     from pytest_gpuperf.sass.image import listing_of
     from pytest_gpuperf.sass.stages import text_at
 
-    (arch, *_), cache_dir = (
-        parse_archs(arguments.arch) if arguments.arch else (*settings.arch, DEFAULT_ARCH),
-        settings.cache_dir,
-    )
+    archs = parse_archs(arguments.arch) if arguments.arch else (*settings.arch, DEFAULT_ARCH)
+    arch, cache_dir = next((arch for arch in archs if not is_amd(arch)), None), settings.cache_dir
+    if arch is None:
+        raise InputError(f"only NVIDIA's machine code is lifted, and {archs[0]} is AMD's")
     folders = [folder.absolute() for folder in arguments.include]
     kernel = Kernel(arguments.file.absolute(), arguments.kernel, defines=arguments.define, include_dirs=folders)
     compiler = Compiler(settings.nvcc, cache_dir)

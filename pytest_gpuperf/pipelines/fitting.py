@@ -21,7 +21,7 @@ class Built:
     is_exact: bool = False
 
 
-def first_error(error: Exception) -> str:
+def first_error(error: Exception | str) -> str:
     found = re.search(r"^.*\b(error|fatal)\b.*$", str(error), re.MULTILINE)
     return found[0] if found else str(error)
 

@@ -19,8 +19,9 @@ from pytest_gpuperf.pipelines.tweaks import Tweaks, family
 from pytest_gpuperf.toolchain.bodies import reach_of
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.nvcc import Nvcc
-from pytest_gpuperf.toolchain.units import PtxUnit, SourceUnit
+from pytest_gpuperf.toolchain.units import PtxUnit, SourceUnit, TritonUnit
 from pytest_gpuperf.workload.hardware import SM_LIMITS, SM_REGISTERS, block_registers
+from pytest_gpuperf.workload.triton_call import CONFIG, NUM_STAGES, NUM_WARPS, TRITON_SETTINGS
 from pytest_gpuperf.workload.tunable import Value
 
 AUTO = "auto"
@@ -47,6 +48,11 @@ FAST_MATH: dict[str, tuple[Value, ...]] = {
 }
 
 
+def is_of_launches(setting: str) -> bool:
+    """Whether it makes other launches, as a macro and a Triton configuration do, and so is no pipeline's business."""
+    return setting.isidentifier() or setting.partition(".")[2] in TRITON_SETTINGS
+
+
 @dataclass(frozen=True)
 class Knob:
     """A kernel's are named as in `gemm.unroll`, an option as in `ptxas --opt-level`, and a macro by itself."""
@@ -59,12 +65,12 @@ class Knob:
         return self.name.partition(".")[2] in _FACTS
 
     @property
-    def is_macro(self) -> bool:
-        return self.name.isidentifier()
+    def is_of_launches(self) -> bool:
+        return is_of_launches(self.name)
 
     @property
     def changes_numerics(self) -> bool:
-        return self.is_macro or self.name in FAST_MATH
+        return self.is_of_launches or self.name in FAST_MATH
 
 
 def _source_knobs(unit: SourceUnit, kernel: str) -> Iterator[tuple[str, Sequence[Value]]]:
@@ -94,6 +100,15 @@ def _ptx_knobs(unit: PtxUnit, draft: Draft, threads: int) -> Iterator[tuple[str,
         yield "prefetch_bytes", (AUTO, 64, 128, 256) if arch != "sm_75" else (AUTO, 64, 128)
     if has_plain_stores(draft.ptx):
         yield "stores", (AUTO, "cg", "cs", "wt")
+
+
+def _triton_knobs(unit: TritonUnit) -> Iterator[Knob]:
+    found: dict[str, tuple[Value, ...]] = {
+        CONFIG: (AUTO, *unit.configs[1:]),
+        NUM_WARPS: (AUTO, 1, 2, 4, 8, 16),
+        NUM_STAGES: (AUTO, 1, 2, 3, 4, 5),
+    }
+    return (Knob(f"{family(unit.code.kernel)}.{name}", choices) for name, choices in found.items())
 
 
 def _kernel_knobs(job: Job, index: int) -> Iterator[Knob]:
@@ -144,10 +159,11 @@ def knobs_of(job: Job, *, fast_math: bool, lifting: bool = True) -> list[Knob]:
     lifts = lifting and _lifts(job)
     indices = [index for index, unit in enumerate(job.units) if lifts or isinstance(unit, PtxUnit)]
     by_name = defaultdict(list)
-    for knob in (knob for index in indices for knob in _kernel_knobs(job, index)):
+    of_triton = (knob for unit in job.units if isinstance(unit, TritonUnit) for knob in _triton_knobs(unit))
+    for knob in (*of_triton, *(knob for index in indices for knob in _kernel_knobs(job, index))):
         by_name[knob.name].append([knob])
     units = [unit for unit in job.units if isinstance(unit, PtxUnit)]
-    options = _option_knobs(job.compiler.nvcc, units, fast_math) if by_name else ()
+    options = _option_knobs(job.compiler.nvcc, units, fast_math) if by_name and indices else ()
     pipelines = [Knob(PIPELINE, ("specialize", LIFT))] * lifts
     return [*(knob for namesakes in by_name.values() for knob in shared(namesakes)), *options, *pipelines]
 
@@ -162,7 +178,7 @@ def read_controls(path: Path, nvcc: Nvcc) -> bytes:
 
 
 def pipeline_for(settings: Mapping[str, Value], compiler: Compiler, root: Path) -> Specialize | Lift:
-    """`settings` are those that are not at their default. Macros among them are the job's business."""
+    """`settings` are those that are not at their default. Those that make other launches are passed over."""
     tweaks: dict[str, dict[str, Any]] = defaultdict(dict)
     options: dict[str, list[str]] = defaultdict(list)
     controls = None
@@ -172,7 +188,7 @@ def pipeline_for(settings: Mapping[str, Value], compiler: Compiler, root: Path) 
         elif " " in name:
             tool, option = name.split()
             options[tool].append(option if value is True else f"{option}={value}")
-        elif "." in name:
+        elif not is_of_launches(name):
             kernel, _, tweak = name.partition(".")
             tweaks[kernel][tweak] = value
     tweaked = tuple((kernel, Tweaks(**values)) for kernel, values in tweaks.items())

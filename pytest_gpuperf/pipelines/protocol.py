@@ -43,6 +43,7 @@ class Product:
     program: Program
     fallback: str | None = None  # why the vendor's code was handed back
     is_exact: bool = False  # whether it must give the vendor build's very bits
+    toolkit: str | None = None  # if it is not the vendor's
 
 
 class Pipeline(Protocol):

@@ -13,10 +13,14 @@ from pytest_gpuperf.pipelines.read_only import with_read_only_loads
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
 from pytest_gpuperf.toolchain.definitions import Definition
 from pytest_gpuperf.toolchain.tools import in_parallel
-from pytest_gpuperf.toolchain.units import PtxUnit, SourceUnit, Unit
+from pytest_gpuperf.toolchain.units import NvrtcUnit, PtxUnit, SourceUnit, TritonUnit, Unit
 
 
 def why_not_specializable(unit: Unit) -> str | None:
+    if isinstance(unit, TritonUnit):
+        return "Triton specializes its kernels itself; --gpuperf-tune searches their configurations"
+    if isinstance(unit, NvrtcUnit):
+        return f"only NVRTC compiles it; the pipeline `lift` needs no source. nvcc says: {first_error(unit.refusal)}"
     if not isinstance(unit, SourceUnit):
         return "there is no C++ source to specialize; the pipeline `lift` needs none"
     unknown = next((name for name, signature in unit.kernels.items() if not signature.definitions), None)

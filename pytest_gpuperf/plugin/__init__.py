@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_gpuperf.plugin import distribution, options
+from pytest_gpuperf.plugin import distribution, hooks, options
 from pytest_gpuperf.plugin.collection import Collection
+from pytest_gpuperf.plugin.own_pipelines import with_own_pipelines
 from pytest_gpuperf.plugin.reporting import Reporting
 from pytest_gpuperf.plugin.session import Session
 
@@ -15,12 +16,16 @@ if TYPE_CHECKING:
 _SESSION = pytest.StashKey[Session]()
 
 
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.add_hookspecs(hooks)
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     options.declare(parser)
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    settings = options.read(config)
+    settings = with_own_pipelines(config, options.read(config))
     collection = Collection(config, settings)
     session = config.stash[_SESSION] = Session(config, settings, collection)
     config.pluginmanager.register(collection, "gpuperf-collection")

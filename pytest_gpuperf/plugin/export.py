@@ -28,12 +28,16 @@ class Export:
         """Returns what to say of it. Raises InputError."""
         if not has_passed:
             return [f"Nothing was exported to {shown}, as the run did not pass."]
-        if not self._launches:
-            raise InputError("nothing was exported, as no kernel was built")
-        launches = without_disputes(self._launches)
+        refusals = {f"{x['test']} is not exported: {x['refused']}": None for x in self._launches if "refused" in x}
+        launches = without_disputes([launch for launch in self._launches if "refused" not in launch])
+        if not launches:
+            raise InputError(
+                "\n".join(["nothing was exported" + ", as no kernel was built" * (not refusals), *refusals])
+            )
         kernels = export(self.folder, launches)
         tuned = sum(len(build["tuned"]) for kernel in kernels.values() for build in kernel["architectures"].values())
         return [
+            *refusals,
             *(
                 f"{launch['test']} ships only the vendor's build for {launch['arch']}: {launch['left_out']}"
                 for launch in launches

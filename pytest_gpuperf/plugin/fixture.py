@@ -19,8 +19,9 @@ from pytest_gpuperf.report.summary import failure_message
 from pytest_gpuperf.settings import parse_threshold
 from pytest_gpuperf.stages.request import Launches, Request, all_variants, positive
 from pytest_gpuperf.stats import call_alpha
-from pytest_gpuperf.verdicts import BuildReport, worst
+from pytest_gpuperf.verdicts import BuildReport, Verdict, worst
 from pytest_gpuperf.workload.arrays import Array, Output
+from pytest_gpuperf.workload.foreign import HostCopies
 from pytest_gpuperf.workload.tunable import Tunable
 
 if TYPE_CHECKING:
@@ -44,12 +45,15 @@ class Result:
     """`result[c]` is the vendor build's output for the `Out` or `InOut` `c`."""
 
     def __init__(self, outcomes: list[Outcome], ledger: Ledger) -> None:
-        self._outputs, self._ledger = outcomes[0].outputs, ledger
-        self.verdict: str = worst(outcome.report.verdict for outcome in outcomes).value
-        self.builds: dict[str, BuildReport] = {build.name: build for build in outcomes[0].report.builds}
+        self._outputs, self._ledger = outcomes[0].outputs if outcomes else None, ledger
+        self.verdict: str = worst([outcome.report.verdict for outcome in outcomes] or [Verdict.UNCHECKED]).value
+        self.builds: dict[str, BuildReport] = {b.name: b for outcome in outcomes[:1] for b in outcome.report.builds}
 
     def __getitem__(self, output: Output) -> Array:
         __tracebackhide__ = True
+        if self._outputs is None:
+            self._ledger.skipped_for_output = True
+            pytest.skip(f"The test reads an output. {self._ledger.not_built}")
         if not isinstance(output, Output) or output not in self._outputs:
             raise InputError(f"result[...] takes an Out or InOut of the launch, not this {type(output).__name__}")
         array = self._outputs[output]
@@ -92,10 +96,12 @@ class Gpuperf:
         self._claim(name)
         if cache not in ("cold", "warm"):
             raise InputError(f"`cache` must be 'cold' or 'warm', not {cache!r}")
+        copies = HostCopies()
+        tunable = launches.sharing(copies) if isinstance(launches, Tunable) else None
         request = Request(
             self._ledger.test,
             name,
-            all_variants(launches, variants),
+            all_variants(tunable or launches, variants, copies),
             functools.cache(reference) if self._tuning and callable(reference) else reference,
             rtol,
             atol,
@@ -105,13 +111,17 @@ class Gpuperf:
             positive(flops, "flops"),
             positive(bytes_moved, "bytes_moved"),
             call_alpha(self._tests, len(self._ledger.names)),
-            launches if isinstance(launches, Tunable) else None,
+            tunable,
         )
+        runs = self._gate.runs_for(request)
+        if not runs:
+            self._ledger.not_built = f"Only Triton kernels compile for {self.device.arch}, and this call launches CUDA."
+            return Result([], self._ledger)
         if self._tuning:
             self._tuning.take(self._request.node, request)
         outcomes = []
-        for hardware in self._gate.hardware:
-            outcomes.append(self._gate.run(request, hardware))
+        for own, hardware in runs:
+            outcomes.append(self._gate.run(own, hardware))
             self._ledger.add(hardware, outcomes[-1])
         if outcomes[0].vendor_times_us is not None and not self._has_shared_samples:
             self._has_shared_samples = True

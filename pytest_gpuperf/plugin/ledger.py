@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from pytest_gpuperf.baselines.format import Baseline, Calls
 from pytest_gpuperf.gate import Gate, Outcome
+from pytest_gpuperf.settings import is_amd
 from pytest_gpuperf.shipping.launches import Data, launches_to_ship
 from pytest_gpuperf.verdicts import BuildReport, CallReport, Verdict
 from pytest_gpuperf.workload.hardware import Hardware
@@ -18,9 +19,13 @@ class Ledger:
         self._to_store: dict[Hardware, Calls] = {}
         self._stored = False
         self.to_ship: list[Data] = []
+        self._to_check: list[BuildReport] = []
+        self.not_built: str | None = None  # why a call was not built for any hardware
 
     def add(self, hardware: Hardware, outcome: Outcome) -> None:
         self.reports.append(outcome.report)
+        if not is_amd(hardware.arch) or hardware == self._gate.hardware[0]:  # which cannot run, so counts only if alone
+            self._to_check += [build for build in outcome.report.builds if build.gating]
         self._to_store.setdefault(hardware, {})[outcome.report.name or ""] = outcome.entries
         if self._gate.settings.export and outcome.job and not any(build.failed for build in outcome.report.builds):
             self.to_ship += launches_to_ship(outcome.report, outcome.builds, outcome.job, hardware.arch)
@@ -31,6 +36,13 @@ class Ledger:
         if build is None:
             return None
         return f"Numerics were not checked: {build.unchecked}" if build.unchecked else self.no_gpu
+
+    def why_skipped(self) -> str | None:
+        """For a test that raised nothing."""
+        if self.not_built and not self.reports:
+            return self.not_built
+        reason = None if self._gate.settings.gating else self.why_unchecked(self._to_check)
+        return reason and f"Only compiled. {reason}"
 
     def add_invalid(self, message: str) -> None:
         self.reports.append(

@@ -1,7 +1,6 @@
 """Command-line options and ini keys."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from pytest_gpuperf.settings import (
     Budget,
     Settings,
     default_cache_dir,
+    find_program,
     parse_archs,
     parse_budget,
     parse_choice,
@@ -41,7 +41,10 @@ _VALUES = {
     "against": ("HARDWARE", "race the binaries stored for other hardware of this architecture"),
     "threshold": ("FRACTION", "the slowdown that is tolerated (default: 0.02; a percentage works too)"),
     "device": ("auto|gpu|cpu", "where to run (default: auto, the GPU if there is one, else the CPU)"),
-    "arch": ("sm_90", "what to compile for with no GPU (default: the baselines' architectures, else sm_90)"),
+    "arch": (
+        "sm_90",
+        "what to compile for with no GPU, or gfx942 for AMD (default: the baselines' architectures, else sm_90)",
+    ),
     "pipelines": ("vendor,optimized", "the pipelines to build; all that are named gate"),
     "timeout": ("SECONDS", "the longest that one launch may take (default: 30)"),
     "budget": ("SECONDS", "how long an undecided race is sampled (default: 3)"),
@@ -109,6 +112,7 @@ def declare(parser: pytest.Parser) -> None:
     parser.addini(_key("lock_dir"), "where runs that share a GPU keep its lock (default: /tmp)")
     parser.addini(_key("defines"), "NAME or NAME=VALUE for every kernel, one a line", type="linelist")
     parser.addini(_key("include_dirs"), "include folders for every kernel, one a line", type="linelist")
+    parser.addini(_key("pipeline_commands"), "your own pipelines, as NAME = COMMAND, one a line", type="linelist")
     parser.addini(_key("options"), "nvcc options for every kernel", type="args")
 
 
@@ -150,12 +154,6 @@ class _Reader:
             return path
 
         return self.value(name, parse, None)
-
-    def program(self, text: str) -> str:
-        found = shutil.which(self.ini_dir / Path(text).expanduser() if "/" in text else text)
-        if found is None:
-            raise InputError(f"{text} is not a program that can be run")
-        return found
 
 
 def _update_mode(text: str) -> str | None:
@@ -215,7 +213,7 @@ def read(config: pytest.Config) -> Settings:
         tune_fast_math=reader.flag("tune-fast-math"),
         tune_controls=reader.path("tune-controls", is_folder=False),
         export=export,
-        nvcc=reader.value("nvcc", reader.program, None),
+        nvcc=reader.value("nvcc", partial(find_program, start=reader.ini_dir), None),
         cache_dir=reader.path("cache_dir", is_folder=True) or default_cache_dir(),
         lock_dir=reader.path("lock_dir", is_folder=True),
         defines=reader.ini("defines", parse_defines),

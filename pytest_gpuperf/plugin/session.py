@@ -14,7 +14,7 @@ from pytest_gpuperf.errors import CompilerMissingError, GpuperfError, InputError
 from pytest_gpuperf.plugin.collection import POSITION, TEST_ID, Collection
 from pytest_gpuperf.plugin.distribution import Assignment, is_worker
 from pytest_gpuperf.plugin.progress import Progress
-from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.settings import Settings, is_amd
 
 if TYPE_CHECKING:
     from pytest_gpuperf.baselines.lookup import Lookup
@@ -121,7 +121,9 @@ class Session:
         return cpu
 
     def _without_gpu(self, gate: "Gate") -> str:
-        if gate.cpu:
+        if is_amd(gate.hardware[0].arch):
+            lines = [f"Code for {gate.hardware[0].arch} was compiled, but nothing was run or timed."]
+        elif gate.cpu:
             lines = [f"No GPU, so nothing was timed, and numerics were left to the CPU: {self._no_gpu_reason}"]
         else:
             lines = [f"No GPU, so numerics were not checked and nothing was timed: {self._no_gpu_reason}"]
@@ -194,10 +196,8 @@ class Session:
         except GpuperfError as error:
             failure = self._plain_failure(item, error)
         else:
-            if ledger and not self.settings.gating:
-                builds = [build for report in ledger.reports for build in report.builds if build.gating]
-                if reason := ledger.why_unchecked(builds):
-                    raise pytest.skip.Exception(f"Only compiled. {reason}", _use_item_location=True)
+            if ledger and (reason := ledger.why_skipped()):
+                raise pytest.skip.Exception(reason, _use_item_location=True)
             return
         raise failure
 

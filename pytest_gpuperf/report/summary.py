@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pytest_gpuperf.report.table import notes
-from pytest_gpuperf.toolchain.nvcc import pin_command
+from pytest_gpuperf.toolchain.toolkits import parts_of, pin
 from pytest_gpuperf.verdicts import BROKEN, SLOWER, CallReport, TuningReport, Verdict
 
 
@@ -31,10 +31,16 @@ class RunReport:
 
 def toolkit_warnings(calls: Sequence[CallReport]) -> list[str]:
     pairs = {(build.baseline_toolkit, build.toolkit) for call in calls for build in call.builds}
+    changes = {
+        (name, then, now)
+        for old, new in pairs
+        for name, then in parts_of(old).items()
+        if (now := parts_of(new).get(name, then)) != then
+    }
     return [
-        f"The baselines were built with CUDA {old}, and this run with {new}, which may emit other machine code. "
-        f"To pin the toolkit: {pin_command(old)}"
-        for old, new in sorted((old, new) for old, new in pairs if old and new and old != new)
+        f"The baselines were built with {name} {then}, and this run with {now}, which may emit other machine code."
+        + (f" To pin the toolkit: {command}" if (command := pin(name, then)) else "")
+        for name, then, now in sorted(changes)
     ]
 
 

@@ -12,6 +12,7 @@ from pytest_gpuperf.pipelines import OPTIMIZED
 from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.stages.build import Build
 from pytest_gpuperf.toolchain.cubin import read_cubin
+from pytest_gpuperf.toolchain.units import TritonUnit
 from pytest_gpuperf.verdicts import BuildReport, CallReport
 from pytest_gpuperf.workload.parameters import Parameter
 from pytest_gpuperf.workload.program import ALIGNMENT_BYTES, Argument, Buffer, Code, Program, Role, Step
@@ -108,6 +109,9 @@ def _runs(vendor: Step, tuned: Step) -> Data:
 
 
 def launches_to_ship(report: CallReport, builds: Sequence[Build], job: Job, arch: str) -> list[Data]:
+    if any(isinstance(unit, TritonUnit) for unit in job.units):
+        # Even the vendor's build holds only for such arguments as the test's, so a loader would have no fall-back.
+        return [{"test": report.label, "refused": "it launches a Triton kernel, which Triton's own runtime loads"}]
     vendor, build = builds[0].program, next((b for b in builds if b.name == OPTIMIZED), None)
     left_out = _why_left_out(vendor, build, next((b for b in report.builds if b.name == OPTIMIZED), None))
     origin = {"test": report.label, "settings": build.recipe.settings if build and build.recipe else {}}

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.pipelines import OPTIMIZED, VENDOR, pipeline_named
 from pytest_gpuperf.pipelines.protocol import Job, Site
-from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.settings import Settings, is_amd
 from pytest_gpuperf.stages.request import Request
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.cubin import MAX_THREADS, REQNTID, read_cubin
+from pytest_gpuperf.toolchain.toolkits import joined
 from pytest_gpuperf.toolchain.tools import in_parallel
-from pytest_gpuperf.toolchain.units import CubinUnit
+from pytest_gpuperf.toolchain.units import CubinUnit, TritonUnit
 from pytest_gpuperf.verdicts import RecipeReport
 from pytest_gpuperf.workload.binding import MAIN, Workload, bind
 from pytest_gpuperf.workload.hardware import SM_REGISTERS, WARP, Hardware, block_registers
@@ -40,8 +41,10 @@ class Build(Plan):
     is_exact: bool = False  # whether it must give the vendor build's very bits
 
 
-def plan_builds(request: Request, settings: Settings) -> list[Plan]:
-    """The main launches under `vendor` come first."""
+def plan_builds(request: Request, settings: Settings, arch: str) -> list[Plan]:
+    """The main launches under `vendor` come first. The other pipelines know only NVIDIA's code."""
+    if is_amd(arch):
+        return [Plan(variant, VENDOR, True) for variant in request.variants]
     plans = []
     for variant in request.variants:
         asked = [VENDOR, *settings.pipelines]
@@ -54,16 +57,18 @@ def plan_builds(request: Request, settings: Settings) -> list[Plan]:
 
 def toolkit_of(job: Job, program: Program) -> str | None:
     given = {unit.cubin for unit in job.units if isinstance(unit, CubinUnit)}
-    return None if given.issuperset(code.cubin for code in program.codes) else job.compiler.nvcc.version
+    cuda = None if given.issuperset(code.cubin for code in program.codes) else job.compiler.nvcc.version
+    return joined([cuda, *(unit.toolkit for unit in job.units if isinstance(unit, TritonUnit))])
 
 
-def build_all(plans: list[Plan], jobs: Mapping[str, Job]) -> list[Build]:
-    tasks = list(dict.fromkeys((plan.variant, pipeline_named(plan.pipeline)) for plan in plans))
+def build_all(plans: list[Plan], jobs: Mapping[str, Job], settings: Settings) -> list[Build]:
+    pipelines = {plan.pipeline: pipeline_named(plan.pipeline, settings.own_pipelines) for plan in plans}
+    tasks = list(dict.fromkeys((plan.variant, pipelines[plan.pipeline]) for plan in plans))
     products = dict(zip(tasks, in_parallel(lambda task: task[1].build(jobs[task[0]]), tasks), strict=True))
     builds = []
     for plan in plans:
-        product = products[plan.variant, pipeline_named(plan.pipeline)]
-        made = product.program, product.fallback, toolkit_of(jobs[plan.variant], product.program)
+        product = products[plan.variant, pipelines[plan.pipeline]]
+        made = product.program, product.fallback, product.toolkit or toolkit_of(jobs[plan.variant], product.program)
         builds.append(Build(plan.variant, plan.pipeline, plan.gating, *made, is_exact=product.is_exact))
     return builds
 
@@ -79,7 +84,7 @@ def vendor_build(launch: Launch, compiler: Compiler, hardware: Hardware) -> tupl
 
 def check_launchable(program: Program, hardware: Hardware) -> None:
     """CUDA would refuse these launches too, but only with "invalid value", and only on a GPU."""
-    for code in program.codes:
+    for code in () if is_amd(hardware.arch) else program.codes:
         cubin, sm = read_cubin(code.cubin), int(hardware.arch[3:])
         if hardware.is_gpu and not (cubin.sm // 10 == sm // 10 and cubin.sm <= sm):
             raise InputError(

@@ -30,6 +30,8 @@ def time_change(answer: Comparison, before_us: float, after_us: float, threshold
 def _spills(program: Program) -> str:
     if program.spill_bytes is None:
         return "unknown"
+    if program.spill_load_bytes is None:
+        return f"{program.spill_store_bytes} bytes of stores"
     return f"{program.spill_store_bytes} bytes of stores and {program.spill_load_bytes} of loads"
 
 

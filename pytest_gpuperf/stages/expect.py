@@ -12,6 +12,7 @@ from pytest_gpuperf.equivalence import Tolerance
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.stages.request import Request
 from pytest_gpuperf.workload.arrays import Array, Output
+from pytest_gpuperf.workload.foreign import on_host
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def _limits(given: object, outputs: Mapping[str, Output], what: str) -> dict[str
 
 def _fitted(given: object, name: str, output: Output) -> Array:
     try:
-        array = np.asarray(given)
+        array = np.asarray(on_host(given))
     except (TypeError, ValueError) as error:
         raise InputError(f"the reference for `{name}` is not a NumPy array: {error}") from None
     if array.dtype.hasobject or array.dtype.kind in "SUT":

@@ -9,11 +9,16 @@ from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.flags import anchored
 from pytest_gpuperf.toolchain.tools import in_parallel
-from pytest_gpuperf.toolchain.units import Unit
+from pytest_gpuperf.toolchain.triton.reader import read_triton
+from pytest_gpuperf.toolchain.units import TritonUnit, Unit
 from pytest_gpuperf.workload.binding import Signed, Workload, bind, bind_also
 from pytest_gpuperf.workload.hardware import Hardware
-from pytest_gpuperf.workload.kernel import Launch, Source
+from pytest_gpuperf.workload.kernel import Launch
 from pytest_gpuperf.workload.program import Buffer, Call
+from pytest_gpuperf.workload.source import Source
+
+# A launch with all its sizes known, and the unit of its kernel.
+Resolved = tuple[Launch, Unit]
 
 
 def with_project(source: Source, settings: Settings) -> Source:
@@ -26,8 +31,13 @@ def with_project(source: Source, settings: Settings) -> Source:
     )
 
 
-def _signed(launches: Sequence[Launch], units: Mapping[Source, Unit]) -> list[Signed]:
-    return [(launch, units[launch.kernel.source].kernels[launch.kernel.name].parameters) for launch in launches]
+def _signed(resolved: Sequence[Resolved]) -> list[Signed]:
+    return [(launch, unit.kernels[launch.kernel.name].parameters) for launch, unit in resolved]
+
+
+def _identity(unit: Unit) -> object:
+    """Launches that Triton specializes alike share their code."""
+    return unit.code if isinstance(unit, TritonUnit) else id(unit)
 
 
 @dataclass(frozen=True)
@@ -38,37 +48,42 @@ class Workshop:
     compiler: Compiler
     hardware: Hardware
 
-    def _read(self, launches: Sequence[Launch]) -> dict[Source, Unit]:
-        names: dict[Source, dict[str, None]] = defaultdict(dict)
-        for launch in launches:
-            names[launch.kernel.source][launch.kernel.name] = None
+    def _read(self, launches: Sequence[Launch]) -> list[Resolved]:
+        """The launches of one CUDA source share a unit. Triton compiles for each launch anew."""
+        groups: dict[Source | Launch, list[Launch]] = defaultdict(list)
+        for launch in dict.fromkeys(launches):
+            groups[launch if launch.triton else launch.kernel.source].append(launch)
 
-        def read(source: Source) -> Unit:
-            return self.compiler.read(with_project(source, self.settings), list(names[source]), self.hardware.arch)
+        def read(group: list[Launch]) -> dict[Launch, Resolved]:
+            first = group[0]
+            if first.triton:
+                return {first: read_triton(first, first.triton, self.hardware, self.compiler.cache_dir)}
+            names = list(dict.fromkeys(launch.kernel.name for launch in group))
+            unit = self.compiler.read(with_project(first.kernel.source, self.settings), names, self.hardware.arch)
+            return {launch: (launch, unit) for launch in group}
 
-        return dict(zip(names, in_parallel(read, names), strict=True))
+        resolved = {launch: pair for found in in_parallel(read, groups.values()) for launch, pair in found.items()}
+        return [resolved[launch] for launch in launches]
 
-    def _job(
-        self, launches: Sequence[Launch], units: Mapping[Source, Unit], calls: list[Call], buffers: Mapping[str, Buffer]
-    ) -> Job:
-        sources = list(units)
+    def _job(self, resolved: Sequence[Resolved], calls: list[Call], buffers: Mapping[str, Buffer]) -> Job:
+        units = {_identity(unit): unit for _, unit in resolved}
+        position = {identity: index for index, identity in enumerate(units)}
         sites = [
-            Site(sources.index(launch.kernel.source), launch.kernel.name, call)
-            for launch, call in zip(launches, calls, strict=True)
+            Site(position[_identity(unit)], launch.kernel.name, call)
+            for (launch, unit), call in zip(resolved, calls, strict=True)
         ]
         return Job(self.compiler, list(units.values()), sites, buffers, self.hardware.sm_count)
 
     def jobs(
         self, variants: Mapping[str, Sequence[Launch]], memory_bytes: int | None = None
     ) -> tuple[Workload, dict[str, Job]]:
-        units = dict(zip(variants, in_parallel(self._read, variants.values()), strict=True))
-        workload = bind({name: _signed(launches, units[name]) for name, launches in variants.items()}, memory_bytes)
+        resolved = dict(zip(variants, in_parallel(self._read, variants.values()), strict=True))
+        workload = bind({name: _signed(pairs) for name, pairs in resolved.items()}, memory_bytes)
         return workload, {
-            name: self._job(launches, units[name], workload.calls[name], workload.buffers)
-            for name, launches in variants.items()
+            name: self._job(pairs, workload.calls[name], workload.buffers) for name, pairs in resolved.items()
         }
 
     def job_on(self, workload: Workload, launches: Sequence[Launch]) -> Job:
         """For other launches on the same arrays."""
-        units = self._read(launches)
-        return self._job(launches, units, *bind_also(workload, _signed(launches, units)))
+        resolved = self._read(launches)
+        return self._job(resolved, *bind_also(workload, _signed(resolved)))

@@ -8,6 +8,7 @@ from numbers import Real
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.verdicts import label_of
 from pytest_gpuperf.workload.binding import MAIN
+from pytest_gpuperf.workload.foreign import HostCopies
 from pytest_gpuperf.workload.kernel import Launch, launch_list
 from pytest_gpuperf.workload.tunable import Tunable
 
@@ -35,7 +36,8 @@ class Request:
         return label_of(self.test, self.name)
 
 
-def all_variants(main: object, variants: object) -> dict[str, list[Launch]]:
+def all_variants(main: object, variants: object, copies: HostCopies | None = None) -> dict[str, list[Launch]]:
+    copies = copies or HostCopies()
     if not isinstance(variants, Mapping | None):
         raise InputError(f"`variants` must be a dict from names to launches, not a {type(variants).__name__}")
     first = main.launches({}) if isinstance(main, Tunable) else launch_list(main, "the first argument of gpuperf()")
@@ -44,7 +46,8 @@ def all_variants(main: object, variants: object) -> dict[str, list[Launch]]:
         if not isinstance(name, str) or not name:
             raise InputError(f"a variant's name must be a string that is not empty, not {name!r}")
         found[name] = launch_list(launches, f"the variant {name!r}")
-    return found
+    hosted = {launch: launch.on_host(copies) for launch in set().union(*found.values())}
+    return {name: [hosted[launch] for launch in launches] for name, launches in found.items()}
 
 
 def positive(value: object, what: str) -> float | None:

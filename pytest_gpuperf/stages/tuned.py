@@ -1,25 +1,38 @@
 """Builds a call's main launches with chosen settings: those of a trial, or of a stored recipe."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_gpuperf.baselines.recipes import Recipe
 from pytest_gpuperf.errors import CompileError, InputError
 from pytest_gpuperf.pipelines import OPTIMIZED
 from pytest_gpuperf.pipelines.fitting import first_error
-from pytest_gpuperf.pipelines.knobs import CONTROLS, PIPELINE, Knob, knobs_of, pipeline_for
+from pytest_gpuperf.pipelines.knobs import CONTROLS, PIPELINE, Knob, is_of_launches, knobs_of, pipeline_for
 from pytest_gpuperf.pipelines.protocol import Job, Product
+from pytest_gpuperf.pipelines.tweaks import family
 from pytest_gpuperf.stages.build import Build, check_launchable, toolkit_of
 from pytest_gpuperf.stages.jobs import Workshop
+from pytest_gpuperf.toolchain.toolkits import spelled_toolkit
+from pytest_gpuperf.toolchain.units import TritonUnit
 from pytest_gpuperf.verdicts import RecipeReport
 from pytest_gpuperf.workload.binding import MAIN, Workload
+from pytest_gpuperf.workload.kernel import Launch
 from pytest_gpuperf.workload.program import Program
+from pytest_gpuperf.workload.triton_call import TRITON_SETTINGS
 from pytest_gpuperf.workload.tunable import Chosen, Tunable, Value
 
 
 def spelled(settings: Mapping[str, Value]) -> str:
     return ", ".join(f"{name} = {str(v).lower() if isinstance(v, bool) else v}" for name, v in settings.items())
+
+
+def _configured(launch: Launch, settings: Chosen) -> Launch:
+    if launch.triton is None:
+        return launch
+    names = {f"{family(launch.kernel.name)}.{name}": name for name in TRITON_SETTINGS}
+    chosen = {names[setting]: value for setting, value in settings.items() if setting in names}
+    return replace(launch, triton=replace(launch.triton, chosen=chosen))
 
 
 @dataclass(frozen=True)
@@ -28,6 +41,7 @@ class Builder:
     workload: Workload
     job: Job  # with each macro at its default
     tunable: Tunable | None
+    launches: Sequence[Launch]  # of `job`
 
     @property
     def macros(self) -> dict[str, tuple[Value, ...]]:
@@ -41,8 +55,9 @@ class Builder:
         return self.tunable is None or self.tunable.allows(settings)
 
     def job_for(self, settings: Chosen) -> Job:
-        if self.tunable and self.macros.keys() & settings.keys():
-            return self.workshop.job_on(self.workload, self.tunable.launches(settings))
+        if any(map(is_of_launches, settings)):
+            launches = self.tunable.launches(settings) if self.tunable else self.launches
+            return self.workshop.job_on(self.workload, [_configured(launch, settings) for launch in launches])
         return replace(self.job, compiler=self.workshop.compiler)
 
     def build(self, settings: Chosen, job: Job | None = None) -> Product:
@@ -50,7 +65,8 @@ class Builder:
         job = job or self.job_for(settings)
         product = pipeline_for(settings, job.compiler, self.workshop.settings.root).build(job)
         check_launchable(product.program, self.workshop.hardware)
-        return product
+        is_configured = any(map(is_of_launches, settings)) and all(isinstance(u, TritonUnit) for u in job.units)
+        return replace(product, fallback=None) if is_configured else product
 
     def applicable(self, settings: Chosen) -> Chosen:
         """Those that are not at their default. Raises InputError if any has no meaning today."""
@@ -77,7 +93,7 @@ class Builder:
 
 def _outdated(recipe: Recipe, vendor: Build, program: Program) -> str | None:
     if recipe.toolkit != vendor.toolkit:
-        return f"with CUDA {recipe.toolkit}"
+        return f"with {spelled_toolkit(recipe.toolkit)}"
     if (recipe.vendor_fingerprint, recipe.fingerprint) != (vendor.program.fingerprint, program.fingerprint):
         return "for other code or another launch"
     return None

@@ -5,7 +5,7 @@ import hashlib
 import re
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,11 +19,12 @@ from pytest_gpuperf.toolchain.definitions import Definition, find_definitions
 from pytest_gpuperf.toolchain.flags import Flags, sort_flags
 from pytest_gpuperf.toolchain.names import CppName
 from pytest_gpuperf.toolchain.nvcc import Nvcc, find_nvcc
+from pytest_gpuperf.toolchain.nvrtc import read_with_nvrtc
 from pytest_gpuperf.toolchain.preprocess import BYTE_TEXT, Preprocessed, preprocess, real_paths
 from pytest_gpuperf.toolchain.ptx import PtxModule
-from pytest_gpuperf.toolchain.units import CubinUnit, PtxUnit, SourceUnit, Unit
-from pytest_gpuperf.workload.kernel import Source
+from pytest_gpuperf.toolchain.units import CubinUnit, PtxUnit, Signature, SourceUnit, TritonUnit, Unit
 from pytest_gpuperf.workload.program import Code
+from pytest_gpuperf.workload.source import Source
 
 # Preprocessed files take megabytes each, and a file's tests tend to run together.
 _REMEMBERED_FILES = 16
@@ -55,7 +56,9 @@ class Compiler:
         return other
 
     def read(self, source: Source, names: Sequence[str], arch: str) -> Unit:
-        """Find the kernels `names` in a file."""
+        """Find the kernels `names` in a file or a string."""
+        if source.text is not None:
+            return self._read_text(source, names, sort_flags(source, arch))
         path, kind = source.path, source.path.suffix.lower()
         try:
             data = path.read_bytes()
@@ -75,6 +78,18 @@ class Compiler:
             raise InputError(f"{path} is not a kind of file that holds kernels: give a .cu, .ptx or .cubin file")
         return self._read_source(source, names, flags)
 
+    def _read_text(self, source: Source, names: Sequence[str], flags: Flags) -> Unit:
+        try:
+            return self._read_source(source, names, flags)
+        except CompileError as error:
+            if not source.is_for_nvrtc:
+                raise
+            refusal = str(error)
+        try:
+            return read_with_nvrtc(source, names, flags, self.nvcc, refusal)
+        except CompileError as error:
+            raise _does_not_compile(source.path, str(error)) from None
+
     def _read_source(self, source: Source, names: Sequence[str], flags: Flags) -> SourceUnit:
         text, definitions = self._preprocessed(source, flags)
         try:
@@ -85,10 +100,10 @@ class Compiler:
         ptx_text = self._to_ptx(text, list(full.values()), flags, source.path)
         ptx = PtxModule(ptx_text)
         kernels = {
-            name: units.source_signature(ptx_text, ptx, index, full[name], definitions)
+            name: units.source_signature(probe.read_probe(ptx_text, index), ptx, full[name], definitions)
             for index, name in enumerate(full)
         }
-        return SourceUnit(source.path, kernels, flags, ptx, text, full)
+        return SourceUnit(source.path, kernels, flags, ptx, text, full, source)
 
     def rewritten(self, unit: SourceUnit, text: str) -> PtxUnit:
         """The same kernels, from an edited copy of the preprocessed text."""
@@ -101,6 +116,8 @@ class Compiler:
 
     def assemble(self, unit: Unit) -> dict[str, Code]:
         """Each kernel's machine code, by the user's name."""
+        if isinstance(unit, TritonUnit):
+            return {unit.code.kernel: unit.code}
         if isinstance(unit, CubinUnit):
             log, data = "", unit.cubin
         else:
@@ -111,21 +128,7 @@ class Compiler:
             except CompileError as error:
                 shown = str(unit.path) if unit.path.suffix.lower() == ".ptx" else "its PTX"
                 raise _does_not_compile(unit.path, str(error).replace("unit.ptx", shown)) from None
-        cubin = _open_cubin(data, unit.path)
-        hashes = code_hashes(cubin, (signature.entry for signature in unit.kernels.values()))
-        return {
-            name: Code(
-                name,
-                signature.entry,
-                data,
-                hashes[signature.entry],
-                cubin.registers(signature.entry),
-                *_spills(log, signature.entry),
-                cubin.local_bytes(signature.entry),
-                cubin.shared_bytes(signature.entry),
-            )
-            for name, signature in unit.kernels.items()
-        }
+        return codes_in(data, log, unit.kernels, unit.path)
 
     def _preprocessed(self, source: Source, flags: Flags) -> tuple[Preprocessed, list[Definition]]:
         """Never kept on disk: only running the preprocessor shows that a new header now hides another."""
@@ -179,6 +182,25 @@ class Compiler:
         inputs = self.nvcc.identity, command, hashlib.sha256(data).hexdigest(), _named_files(arguments)
         log, _, output = cached(self._cache_dir, inputs, run).partition(b"\0")
         return log.decode(), output
+
+
+def codes_in(data: bytes, log: str, kernels: Mapping[str, Signature], path: Path) -> dict[str, Code]:
+    """Of a cubin. Its spills are known if `log` has what `ptxas -v` printed."""
+    cubin = _open_cubin(data, path)
+    hashes = code_hashes(cubin, (signature.entry for signature in kernels.values()))
+    return {
+        name: Code(
+            name,
+            signature.entry,
+            data,
+            hashes[signature.entry],
+            cubin.registers(signature.entry),
+            *_spills(log, signature.entry),
+            cubin.local_bytes(signature.entry),
+            cubin.shared_bytes(signature.entry),
+        )
+        for name, signature in kernels.items()
+    }
 
 
 def _named_files(arguments: list[str]) -> list[tuple[int, int]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_gpuperf.errors import InputError
-from pytest_gpuperf.workload.kernel import Source
+from pytest_gpuperf.workload.source import Source
 
 _INCLUDE = ("-I", "--include-path")
 _SYSTEM_INCLUDE = ("-isystem", "--system-include")

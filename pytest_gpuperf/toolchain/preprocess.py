@@ -15,7 +15,7 @@ from pytest_gpuperf.errors import CompileError, InputError
 from pytest_gpuperf.files import decode, wide_encoding
 from pytest_gpuperf.toolchain.flags import Flags
 from pytest_gpuperf.toolchain.nvcc import Nvcc
-from pytest_gpuperf.workload.kernel import Source
+from pytest_gpuperf.workload.source import Source
 
 # Gives every byte a character of its own, so a file in any 8-bit encoding passes through unchanged.
 BYTE_TEXT = "latin-1"
@@ -57,28 +57,42 @@ def _stamp(path: Path) -> Stamp:
     return status.st_ino, status.st_size, status.st_ctime_ns
 
 
-def preprocess(nvcc: Nvcc, source: Source, flags: Flags) -> Preprocessed:
+@dataclass(frozen=True)
+class Layout:
+    links: dict[Path, str]  # the name of each of the user's folders. The file's own comes first
+    text: str  # which includes the file, or else holds a copy of it
+    is_copy: bool
+
+
+def lay_out(source: Source, flags: Flags, work: Path) -> Layout:
+    """Makes the links in `work`."""
     files = (*flags.pre_includes, source.path)
     searched = (*flags.include_dirs, *flags.system_include_dirs)
-    folders = tuple(dict.fromkeys((source.path.parent, *searched, *(file.parent for file in files))))
-    link = {folder: f"{_LINK}{index}" for index, folder in enumerate(folders)}
-    arguments = ["-E", "gpuperf-unit.cu", "-o", "gpuperf-unit.cup", *flags.arguments]
-    arguments += ["-Xcompiler=-imacros,gpuperf-defines.h"]
-    arguments += [f"-I{link[folder]}" for folder in flags.include_dirs]
-    arguments += [f"-isystem={link[folder]}" for folder in flags.system_include_dirs]
+    folders = dict.fromkeys((source.path.parent, *searched, *(file.parent for file in files)))
+    links = {folder: f"{_LINK}{index}" for index, folder in enumerate(folders)}
+    for folder, name in links.items():
+        (work / name).symlink_to(folder)
+    lines = [f'#include "{links[file.parent]}/{file.name}"\n' for file in files]
+    data = source.path.read_bytes() if source.text is None else source.text.encode(errors="replace")
+    # The host compiler could not read or name such a file.
+    if is_copy := bool(source.text is not None or wide_encoding(data) or re.search(r'["\\\n]', source.path.name)):
+        shown = re.sub(r'["\\\n]', "_", source.path.name)
+        lines[-1] = f'#line 1 "{_LINK}0/{shown}"\n{decode(data)}\n'
+    return Layout(links, "".join(lines), is_copy)
+
+
+def preprocess(nvcc: Nvcc, source: Source, flags: Flags) -> Preprocessed:
     with tempfile.TemporaryDirectory(prefix="gpuperf-") as temporary:
         work = Path(temporary)
-        for folder, name in link.items():
-            (work / name).symlink_to(folder)
-        (work / "gpuperf-defines.h").write_bytes(os.fsencode("".join(map(_define, source.defines))))
-        lines = [f'#include "{link[file.parent]}/{file.name}"\n' for file in files]
-        data = source.path.read_bytes()
-        if wide_encoding(data) or re.search(r'["\\\n]', source.path.name):
-            # The host compiler could not read or name this file, so it gets a copy.
-            shown = re.sub(r'["\\\n]', "_", source.path.name)
-            lines[-1] = f'#line 1 "{_LINK}0/{shown}"\n{decode(data)}\n'
-            arguments += [f"-Xcompiler=-iquote,{_LINK}0"]
-        (work / "gpuperf-unit.cu").write_bytes(os.fsencode("".join(lines)))
+        layout = lay_out(source, flags, work)
+        folders = tuple(layout.links)
+        arguments = ["-E", "gpuperf-unit.cu", "-o", "gpuperf-unit.cup", *flags.arguments]
+        arguments += ["-Xcompiler=-imacros,gpuperf-defines.h"]
+        arguments += [f"-I{layout.links[folder]}" for folder in flags.include_dirs]
+        arguments += [f"-isystem={layout.links[folder]}" for folder in flags.system_include_dirs]
+        arguments += [f"-Xcompiler=-iquote,{_LINK}0"] * layout.is_copy
+        (work / "gpuperf-defines.h").write_bytes(os.fsencode("".join(map(define_line, source.defines))))
+        (work / "gpuperf-unit.cu").write_bytes(os.fsencode(layout.text))
         try:
             log = nvcc.run(arguments, work)
         except CompileError as error:
@@ -91,7 +105,7 @@ def preprocess(nvcc: Nvcc, source: Source, flags: Flags) -> Preprocessed:
     return Preprocessed(text, folders, stamps, tuple(path for name, path in read.items() if _LINK in name))
 
 
-def _define(text: str) -> str:
+def define_line(text: str) -> str:
     name, equals, value = text.partition("=")
     return f"#define {name} {value if equals else 1}\n"
 

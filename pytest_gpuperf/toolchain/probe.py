@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pytest_gpuperf.toolchain.names import CppName, demangle, split_list
 
 FILE_NAME = "(the kernel's name)"
-_TRAITS = f"""
+TRAITS = f"""
 # 1 "{FILE_NAME}"
 namespace __gpuperf {{
 template <class... T> struct list {{}};
@@ -30,12 +30,20 @@ template <class L> __attribute__((global)) void signature() {{}}
 """
 
 
+def _address(name: CppName) -> str:
+    address = f"&{name.qualified}{name.template_arguments}"
+    return address if name.parameters is None else f"static_cast<void (*)({', '.join(name.parameters)})>({address})"
+
+
+def instantiations(names: Sequence[CppName]) -> str:
+    """Lines that only make a compiler emit these kernels."""
+    return f"\n__device__ void* __gpuperf_kept[] = {{{', '.join(f'(void*){_address(name)}' for name in names)}}};\n"
+
+
 def probe_source(names: Sequence[CppName]) -> str:
-    lines = [_TRAITS]
+    lines = [TRAITS]
     for index, name in enumerate(names):
-        address = f"&{name.qualified}{name.template_arguments}"
-        if name.parameters is not None:
-            address = f"static_cast<void (*)({', '.join(name.parameters)})>({address})"
+        address = _address(name)
         lines += [
             f"typedef decltype(__gpuperf::address(\n{address}\n)) __gpuperf_type_{index};",
             f"__attribute__((device)) void* __gpuperf_probe_{index}[] = {{"
@@ -45,10 +53,21 @@ def probe_source(names: Sequence[CppName]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def read_probe(ptx: str, index: int) -> tuple[str, list[tuple[str, int]]]:
-    """The symbol, and each parameter's type with the size of what it points at."""
+def expressions(name: CppName) -> tuple[str, str]:
+    """For NVRTC, which is asked for symbols directly: the kernel's, and the one that spells its types."""
+    address = _address(name)
+    return address, f"&__gpuperf::signature<__gpuperf::of<decltype(__gpuperf::address({address}))>::type>"
+
+
+def read_probe(ptx: str, index: int) -> tuple[str, str]:
+    """The kernel's symbol, and the one that spells its types."""
     match = re.search(rf"__gpuperf_probe_{index}\[2\] = \{{([^,]+), ([^}}]+)\}}", ptx)
     assert match, "a variable with external linkage is never dropped"
-    listed = demangle(match[2]).partition("list<")[2].rpartition(">")[0].rpartition(">")[0]
+    return match[1], match[2]
+
+
+def types_in(symbol: str) -> list[tuple[str, int]]:
+    """Each parameter's type, with the size of what it points at."""
+    listed = demangle(symbol).partition("list<")[2].rpartition(">")[0].rpartition(">")[0]
     types = [split_list(item.partition("<")[2].rpartition(">")[0]) for item in split_list(listed)]
-    return match[1], [(declared, int(size)) for declared, size in types]
+    return [(declared, int(size)) for declared, size in types]

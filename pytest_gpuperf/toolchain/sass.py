@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_gpuperf.errors import CompileError
+from pytest_gpuperf.toolchain import amd
 from pytest_gpuperf.toolchain.cache import cached
 from pytest_gpuperf.toolchain.tools import NVDISASM, in_parallel, run_tool
 from pytest_gpuperf.workload.program import Code, Program
@@ -17,7 +18,7 @@ _SECTION = re.compile(r"^\s*\.section\s+\.text\.([^,\s]+)")
 _INSTRUCTION = re.compile(r"^\s*/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;")
 _LABEL = re.compile(r"\.L_x_\d+")
 # One more live value renumbers most registers, which would bury the change that caused it.
-_NUMBERING = re.compile(r"(?<![\w.])(U?[RP]|B)\d+\b|(?<=\.)L\d+|\.reuse")
+_NUMBERING = re.compile(r"(?<![\w.])(U?[RP]|B|[vsa])(?:\d+\b|\[\d+:\d+\])|(?<=\.)L(?:BB\d+_)?\d+|\.reuse")
 _CONTEXT_LINES = 3
 # Looking for the best match takes quadratic time; past this, the commonest lines are left out of the search.
 _MOST_LINES_MATCHED_EXACTLY = 2000
@@ -43,6 +44,8 @@ def disassemble(cubin: bytes, cache_dir: Path) -> str:
 
 
 def _lines(code: Code, cache_dir: Path) -> list[str]:
+    if (stored := amd.instructions(code)) is not None:
+        return stored
     lines, inside = [], False
     for line in disassemble(code.cubin, cache_dir).splitlines():
         if section := _SECTION.match(line):

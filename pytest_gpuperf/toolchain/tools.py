@@ -21,7 +21,7 @@ R = TypeVar("R")
 
 CORES = len(os.sched_getaffinity(0))
 # Limits processes, not threads, so that parallel steps can nest without starving each other.
-_PROCESS_SLOTS = threading.BoundedSemaphore(max(2, CORES))
+PROCESS_SLOTS = threading.BoundedSemaphore(max(2, CORES))
 _POLL_S = 0.1
 _BACKGROUND_NICENESS = 10
 _interrupted = threading.Event()
@@ -78,13 +78,26 @@ class Leash:
 _leash: ContextVar[Leash | None] = ContextVar("leash", default=None)
 
 
+def turns(pid: int) -> Iterator[None]:
+    """For a loop that waits for a process. It never runs out, but raises once the process must be given up."""
+    leash, started = _leash.get(), time.monotonic()
+    if leash:
+        with suppress(OSError):  # work in the background yields to that which feeds the GPU
+            os.setpriority(os.PRIO_PROCESS, pid, _BACKGROUND_NICENESS)
+    while not _interrupted.is_set():
+        if leash:
+            leash.check(time.monotonic() - started)
+        yield
+    raise KeyboardInterrupt
+
+
 def run_tool(
     command: Sequence[str | Path], folder: Path, environment: Mapping[str, str] | None = None
 ) -> tuple[int, str]:
     """Run in `folder`, and return the exit status and all that was printed."""
     leash = _leash.get()
     with (
-        _PROCESS_SLOTS,
+        PROCESS_SLOTS,
         subprocess.Popen(
             command,
             cwd=folder,
@@ -95,18 +108,12 @@ def run_tool(
             process_group=0 if leash else None,  # with no Ctrl-C, nothing else would end what nvcc has started
         ) as process,
     ):
-        started = time.monotonic()
         try:
-            if leash:
-                with suppress(OSError):  # work in the background yields to that which feeds the GPU
-                    os.setpriority(os.PRIO_PROCESS, process.pid, _BACKGROUND_NICENESS)
-            while not _interrupted.is_set():
-                if leash:
-                    leash.check(time.monotonic() - started)
+            for _ in turns(process.pid):
                 with suppress(subprocess.TimeoutExpired):
-                    output, _ = process.communicate(timeout=_POLL_S)
-                    return process.returncode, output.decode(errors="replace")
-            raise KeyboardInterrupt
+                    output = process.communicate(timeout=_POLL_S)[0]
+                    break
+            return process.returncode, output.decode(errors="replace")
         finally:
             if leash and process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)

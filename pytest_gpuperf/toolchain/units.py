@@ -12,6 +12,8 @@ from pytest_gpuperf.toolchain.names import CppName, ambiguous_kernel, find_entry
 from pytest_gpuperf.toolchain.preprocess import Preprocessed
 from pytest_gpuperf.toolchain.ptx import PtxModule
 from pytest_gpuperf.workload.parameters import Parameter
+from pytest_gpuperf.workload.program import Code
+from pytest_gpuperf.workload.source import Source
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,23 @@ class PtxUnit:
 class SourceUnit(PtxUnit):
     source: Preprocessed
     names: dict[str, CppName]
+    given: Source
+
+
+@dataclass(frozen=True)
+class NvrtcUnit(PtxUnit):
+    refusal: str  # nvcc's
+
+
+@dataclass(frozen=True)
+class TritonUnit(CubinUnit):
+    """One kernel, as Triton has specialized it for one launch."""
+
+    code: Code
+    ptx: str | None  # None for AMD's cards
+    toolkit: str
+    identity: str  # of its source
+    configs: tuple[str, ...]  # of @triton.autotune
 
 
 Unit = CubinUnit | PtxUnit
@@ -59,9 +78,10 @@ def full_name(name: str, definitions: Sequence[Definition], path: Path) -> CppNa
 
 
 def source_signature(
-    ptx_text: str, ptx: PtxModule, index: int, name: CppName, definitions: Sequence[Definition]
+    symbols: Sequence[str], ptx: PtxModule, name: CppName, definitions: Sequence[Definition]
 ) -> Signature:
-    entry, types = probe.read_probe(ptx_text, index)
+    """`symbols` are the probe's two."""
+    entry, types = symbols[0], probe.types_in(symbols[1])
     qualified = CppName.parse(entry).qualified if entry.startswith("_Z") else name.qualified
     unnamed = [
         Parameter.of_type(known.name, known.size_bytes, declared, pointee_bytes)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pytest_gpuperf.errors import CompileError, InputError
 from pytest_gpuperf.pipelines.fitting import first_error
+from pytest_gpuperf.pipelines.knobs import is_of_launches
 from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.stages.tuned import Builder
 from pytest_gpuperf.toolchain.tools import CORES, Leash
@@ -54,7 +55,7 @@ class Compilers:
 
     def _job(self, index: int, settings: Chosen) -> Job:
         builder = self._builders[index]
-        key = index, *(settings.get(name) for name in builder.macros)
+        key = index, *sorted((name, value) for name, value in settings.items() if is_of_launches(name))
         with self._lock:
             making = self._making[key]
         with making:

@@ -112,7 +112,7 @@ class Contest:
 
     def _each_macro_value(self) -> list[Chosen]:
         """Their author thinks that they matter, and a model that has found one good value may never try the next."""
-        alone = [{knob.name: value} for knob in self.space.knobs if knob.is_macro for value in knob.choices[1:]]
+        alone = [{knob.name: value} for knob in self.space.knobs if knob.is_of_launches for value in knob.choices[1:]]
         allowed = [settings for settings in alone if settings in self.space]
         return allowed[:: math.ceil(len(allowed) / _MOST_MACRO_VALUES) or 1]
 

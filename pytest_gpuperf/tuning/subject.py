@@ -14,7 +14,7 @@ from pytest_gpuperf.stages.jobs import Workshop
 from pytest_gpuperf.stages.request import Request
 from pytest_gpuperf.stages.tuned import Builder
 from pytest_gpuperf.toolchain.preprocess import users_spans
-from pytest_gpuperf.toolchain.units import SourceUnit
+from pytest_gpuperf.toolchain.units import SourceUnit, TritonUnit
 from pytest_gpuperf.workload.binding import MAIN
 from pytest_gpuperf.workload.program import Program, short_hash
 
@@ -33,7 +33,7 @@ class Subject:
         vendor = pipeline_named(VENDOR).build(jobs[MAIN]).program
         check_launchable(vendor, workshop.hardware)
         expected = {prefix + name: e for name, e in expectations(request, workload.outputs, will_run=True).items()}
-        builder = Builder(workshop, workload, jobs[MAIN], request.tunable)
+        builder = Builder(workshop, workload, jobs[MAIN], request.tunable, request.variants[MAIN])
         return cls(request, builder, prefix, _prefixed(vendor, prefix), expected)
 
     def placed(self, program: Program) -> Program:
@@ -50,7 +50,9 @@ class Subject:
         words = [
             w for u in units for start, end in users_spans(u.source.text) for w in u.source.text[start:end].split()
         ]
+        words += [unit.toolkit + unit.identity for unit in self.builder.job.units if isinstance(unit, TritonUnit)]
         if request.tunable:
+            words += [word for unit in units for word in (unit.given.text or "").split()]
             for file in (file for unit in units for file in unit.source.users_files):
                 with suppress(OSError):
                     words += decode(file.read_bytes()).split()

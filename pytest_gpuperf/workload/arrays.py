@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.workload.foreign import as_argument, numpy_dtype, on_host
 
 __tracebackhide__ = True  # as in kernel.py
 
@@ -32,7 +33,7 @@ def _shape(shape: ShapeLike) -> tuple[int, ...]:
 def device_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """The dtype as a GPU holds it: in native byte order, and free of Python objects."""
     try:
-        given = np.dtype(dtype)
+        given: np.dtype[Any] = np.dtype(numpy_dtype(dtype))
     except TypeError as error:
         raise InputError(f"{dtype!r} is not a NumPy dtype: {error}") from None
     if given.hasobject or given.kind in "SUTmM" or given.char in "gG" or given.subdtype or not given.itemsize:
@@ -77,7 +78,7 @@ class Out:
         self.shape, self.dtype = _shape(shape), device_dtype(dtype)
         self.where: NDArray[np.bool_] | None = None
         if where is not None:
-            mask = np.asarray(where)
+            mask = np.asarray(on_host(where))
             if mask.dtype != np.bool_:
                 raise InputError(f"`where` must be a boolean mask, but has dtype {mask.dtype}")
             try:
@@ -92,10 +93,11 @@ class Out:
 class InOut:
     """An array that the kernel updates: restored before every run, then compared. `array` is not changed."""
 
-    def __init__(self, array: Array) -> None:
-        if not isinstance(array, np.ndarray):
-            raise InputError(f"InOut takes a NumPy array, not {type(array).__name__}")
-        self.array, self.shape, self.dtype = array, array.shape, device_dtype(array.dtype)
+    def __init__(self, array: Array | Any) -> None:
+        self.array: Array = as_argument(array)
+        if not isinstance(self.array, np.ndarray):
+            raise InputError(f"InOut takes a NumPy array or one that speaks DLPack, not {type(array).__name__}")
+        self.shape, self.dtype = self.array.shape, device_dtype(self.array.dtype)
 
     def __repr__(self) -> str:
         return f"InOut({self.shape}, {self.dtype})"

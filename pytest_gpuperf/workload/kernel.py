@@ -1,17 +1,20 @@
-"""A kernel in a file, and a launch of it."""
+"""A kernel, and a launch of it."""
 
 import math
 import os
 import shlex
 import sys
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.settings import parse_defines
 from pytest_gpuperf.workload.arrays import ShapeLike, whole_numbers
+from pytest_gpuperf.workload.foreign import HostCopies, is_from
+from pytest_gpuperf.workload.source import Source, is_code, of_cupy
+from pytest_gpuperf.workload.triton_call import GridFunction, TritonCall, jit_function_of, map_leaves
 
 # What is described at import time fails during collection, where pytest shows frames unless told not to.
 __tracebackhide__ = True
@@ -23,17 +26,7 @@ StrPath = str | os.PathLike[str]
 MAX_BLOCK_THREADS = 1024
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_GRID = (2**31 - 1, 65535, 65535)
-
-
-@dataclass(frozen=True)
-class Source:
-    """A file and how to compile it. Kernels with equal sources share a module, and so its variables."""
-
-    path: Path
-    defines: tuple[str, ...]  # NAME or NAME=VALUE
-    include_dirs: tuple[Path, ...]
-    options: tuple[str, ...]
-    options_dir: Path  # what relative paths in `options` start from
+_OPEN = (0, 0, 0)
 
 
 def defines_of(defines: Mapping[str, object] | Iterable[str]) -> tuple[str, ...]:
@@ -60,7 +53,7 @@ def _split_options(text: str) -> list[str]:
         raise InputError(f"cannot read the options {text!r}: {error}") from None
 
 
-def _dim3(value: ShapeLike, what: str, limits: Dim3) -> Dim3:
+def _dim3(value: object, what: str, limits: Dim3) -> Dim3:
     sizes = whole_numbers(value, f"the {what}")
     if not 1 <= len(sizes) <= 3 or min(sizes) < 1:
         raise InputError(f"the {what} must be one to three positive sizes, not {sizes}")
@@ -75,59 +68,125 @@ def _dim3(value: ShapeLike, what: str, limits: Dim3) -> Dim3:
     return x, y, z
 
 
-class Kernel:
-    """The kernel `name` in a `.cu`, `.ptx` or `.cubin` file.
+def grid_of(value: ShapeLike) -> Dim3:
+    return _dim3(value, "grid", _MAX_GRID)
 
-    Relative paths start from the file that makes the `Kernel`. Nothing is read until a test uses it.
+
+class Kernel:
+    """The kernel `name` in a `.cu`, `.ptx` or `.cubin` file, a string of CUDA source or a `cupy.RawModule`.
+
+    A `cupy.RawKernel` or a Triton function needs no name. Relative paths start from the file that makes the `Kernel`.
+    Nothing is read until a test uses it.
     """
 
     def __init__(
         self,
-        path: StrPath,
-        name: str,
+        path: StrPath | Any,
+        name: str | None = None,
         *,
         defines: Mapping[str, object] | Iterable[str] | None = None,
         include_dirs: StrPath | Iterable[StrPath] | None = None,
         options: str | Iterable[str] | None = None,
     ) -> None:
-        if not isinstance(path, str | os.PathLike):
-            raise InputError(f"a kernel's path must be a string or a Path, not {path!r}")
-        if not isinstance(name, str) or not name.strip():
-            raise InputError(f"a kernel's name must be a C++ name such as 'ops::scale<float>', not {name!r}")
         # Not the frame's file name: cached bytecode keeps the old one when a checkout is moved.
-        caller = sys._getframe(1).f_globals.get("__file__")
-        here = Path(caller).absolute().parent if caller else Path.cwd()
-        self.name = name.strip()
-        self.source = Source(
-            here / path,
+        caller = Path(sys._getframe(1).f_globals.get("__file__") or "<stdin>").absolute()
+        here = caller.parent
+        source = Source(
+            caller,
             defines_of(defines or ()),
             tuple(here / folder for folder in _strings(include_dirs or (), "include_dirs")),
             tuple(_split_options(options) if isinstance(options, str) else _strings(options or (), "options")),
             here,
         )
+        self.triton_function: Any = None  # with its decorators
+        if is_from(path, "triton"):
+            if name or defines or include_dirs or options:
+                raise InputError("a Triton function is all that Kernel takes: its constants and options go in the call")
+            self.triton_function, name = path, jit_function_of(path).__name__
+        elif is_from(path, "cupy") and hasattr(path, "enable_cooperative_groups"):
+            source, name = of_cupy(path, source), name or getattr(path, "name", None)
+        elif isinstance(path, str) and is_code(path):
+            source = source.with_text(path)
+        elif isinstance(path, str | os.PathLike):
+            source = replace(source, path=here / path)
+        else:
+            raise InputError(
+                "a kernel's path must be a string or a Path, or else CUDA source, a cupy.RawKernel or RawModule, "
+                f"or a function under @triton.jit, not {path!r}"
+            )
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"a kernel's name must be a C++ name such as 'ops::scale<float>', not {name!r}")
+        self.name, self.source = name.strip(), source
 
-    def __call__(self, grid: ShapeLike, block: ShapeLike, args: Iterable[object], shared_mem: int = 0) -> "Launch":
-        """Describe a launch. Nothing runs until it is given to the `gpuperf` fixture."""
-        if not isinstance(args, tuple | list):
-            raise InputError(f"the arguments of {self.name} must be a tuple, not {type(args).__name__}")
-        shared = whole_numbers(shared_mem, "shared_mem")
+    def __call__(
+        self,
+        grid: ShapeLike | GridFunction,
+        block: ShapeLike | Sequence[object] | None = None,
+        args: Iterable[object] | None = None,
+        shared_mem: int = 0,
+        *,
+        constants: Mapping[str, object] | None = None,
+        **options: object,
+    ) -> "Launch":
+        """Describe a launch. Nothing runs until it is given to the `gpuperf` fixture.
+
+        A Triton kernel takes `(grid, args, constants=, num_warps=, ...)`, as its compiler chooses block and shared_mem.
+        """
+        if self.triton_function is not None:
+            if shared_mem or (block is not None and args is not None):
+                raise InputError(
+                    f"Triton chooses the block and shared_mem of {self.name}: "
+                    "call it as in kernel(grid, args=(x, y, n), constants={'BLOCK': 1024}, num_warps=4)"
+                )
+            return self._triton_launch(grid, block if args is None else args, constants or {}, options)
+        if constants is not None or options:
+            raise InputError(
+                f"{self.name} takes no `{next(iter(options), 'constants')}`, as it is not a Triton kernel: "
+                "call it as in kernel(grid, block, args, shared_mem=0)"
+            )
+        arguments, shared = self._arguments(args), whole_numbers(shared_mem, "shared_mem")
         if len(shared) != 1 or shared[0] < 0:
             raise InputError(f"shared_mem must be a number of bytes, not {shared_mem!r}")
-        return Launch(self, _dim3(grid, "grid", _MAX_GRID), _dim3(block, "block", _MAX_BLOCK), tuple(args), shared[0])
+        return Launch(self, _dim3(grid, "grid", _MAX_GRID), _dim3(block, "block", _MAX_BLOCK), arguments, shared[0])
+
+    def _arguments(self, args: object) -> tuple[object, ...]:
+        if not isinstance(args, tuple | list):
+            raise InputError(f"the arguments of {self.name} must be a tuple, not {type(args).__name__}")
+        return tuple(args)
+
+    def _triton_launch(
+        self, grid: ShapeLike | GridFunction, args: object, constants: object, options: Mapping[str, object]
+    ) -> "Launch":
+        if not isinstance(constants, Mapping) or not all(isinstance(name, str) for name in constants):
+            raise InputError(f"`constants` must be a dict from parameters' names to values, not {constants!r}")
+        if twice := constants.keys() & options.keys():
+            raise InputError(f"`{min(twice)}` of {self.name} is given both in `constants` and as a keyword")
+        call = TritonCall({**constants, **options}, grid if callable(grid) else None)
+        return Launch(self, _OPEN if callable(grid) else grid_of(grid), _OPEN, self._arguments(args), 0, call)
 
     def __repr__(self) -> str:
+        if self.triton_function is not None:
+            return f"Kernel({self.name})"
         return f"Kernel({str(self.source.path)!r}, {self.name!r})"
 
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """What calling a `Kernel` returns."""
+    """What calling a `Kernel` returns. Sizes that are known only once Triton has compiled it are 0."""
 
     kernel: Kernel
     grid: Dim3
     block: Dim3
     args: tuple[object, ...]
     shared_mem: int
+    triton: TritonCall | None = None
+
+    def on_host(self, copies: HostCopies) -> "Launch":
+        """With NumPy arrays for other libraries'."""
+        if self.triton is None:
+            return replace(self, args=tuple(map(copies.of, self.args)))
+        keywords = {name: map_leaves(copies.of, value) for name, value in self.triton.keywords.items()}
+        return replace(self, args=map_leaves(copies.of, self.args), triton=replace(self.triton, keywords=keywords))
 
 
 def launch_list(given: object, what: str) -> list[Launch]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.workload.foreign import HostCopies
 from pytest_gpuperf.workload.kernel import Launch, defines_of, launch_list
 
 __tracebackhide__ = True  # as in kernel.py
@@ -49,10 +50,16 @@ class Tunable:
                 raise InputError(f"{what} of Tunable must be a function of the macros, not a {type(function).__name__}")
         if not isinstance(macros, Mapping) or not macros:
             raise InputError(f"`macros` must be a dict from each macro's name to its values, not {macros!r}")
-        self.function, self.where = launches, where
+        self.function, self.where, self._copies = launches, where, HostCopies()
         self.macros = {name: _values(name, values) for name, values in macros.items()}
         if not self.allows({}):
             raise InputError(f"`where` refuses the first values, {self.values({})}, which are the defaults")
+
+    def sharing(self, copies: HostCopies) -> "Tunable":
+        """For one call of the fixture: a tensor may hold other values by the next."""
+        other = copy.copy(self)
+        other._copies = copies
+        return other
 
     def values(self, settings: Mapping[str, Value]) -> dict[str, Value]:
         return {name: settings.get(name, values[0]) for name, values in self.macros.items()}
@@ -75,6 +82,6 @@ class Tunable:
         def defined(launch: Launch) -> Launch:
             kernel = copy.copy(launch.kernel)
             kernel.source = replace(kernel.source, defines=kernel.source.defines + defines)
-            return replace(launch, kernel=kernel)
+            return replace(launch.on_host(self._copies), kernel=kernel)
 
         return list(map(defined, given))

@@ -14,7 +14,9 @@ from pytest_gpuperf.workload.hardware import Hardware
 
 def settings(pipelines=()):
     given = {"pipelines": pipelines, "defines": (), "include_dirs": (), "options": (), "options_dir": Path()}
-    return Settings(**dict.fromkeys(field.name for field in fields(Settings)) | given | {"root": Path()})
+    return Settings(
+        **dict.fromkeys(field.name for field in fields(Settings)) | given | {"root": Path(), "own_pipelines": {}}
+    )
 
 
 def workshop(compiler, arch="sm_90"):
@@ -24,13 +26,15 @@ def workshop(compiler, arch="sm_90"):
 def builds_of(compiler, launches, *, pipelines=("vendor", "specialize"), arch="sm_90"):
     request = dict.fromkeys(field.name for field in fields(Request)) | {"variants": all_variants(launches, None)}
     _, jobs = workshop(compiler, arch).jobs(request["variants"])
-    return {build.name: build for build in build_all(plan_builds(Request(**request), settings(pipelines)), jobs)}
+    plans = plan_builds(Request(**request), settings(pipelines), arch)
+    return {build.name: build for build in build_all(plans, jobs, settings(pipelines))}
 
 
 def builder_of(compiler, launches, arch="sm_90"):
     shop = workshop(compiler, arch)
-    workload, jobs = shop.jobs(all_variants(launches, None))
-    return Builder(shop, workload, jobs[""], launches if isinstance(launches, Tunable) else None)
+    variants = all_variants(launches, None)
+    workload, jobs = shop.jobs(variants)
+    return Builder(shop, workload, jobs[""], launches if isinstance(launches, Tunable) else None, variants[""])
 
 
 def vendor_code(compiler, kernel, arch="sm_90"):

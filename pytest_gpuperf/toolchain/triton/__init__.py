@@ -1,0 +1,1 @@
+"""Compiles Triton kernels ahead of time, with no GPU. The only code that imports Triton."""

@@ -1,0 +1,103 @@
+"""Shows a launch's arguments to Triton, and finds which of them the compiled kernel still takes."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.workload.arrays import ArrayArgument, InOut, Out, Scratch, device_dtype
+from pytest_gpuperf.workload.foreign import is_from
+from pytest_gpuperf.workload.parameters import POINTER_BYTES, Parameter
+from pytest_gpuperf.workload.program import ALIGNMENT_BYTES
+
+# Triton's types: as C++ spells them, and their sizes.
+_TYPES = {
+    "i1": ("bool", 1),
+    "u1": ("bool", 1),
+    "i8": ("signed char", 1),
+    "u8": ("unsigned char", 1),
+    "i16": ("short", 2),
+    "u16": ("unsigned short", 2),
+    "i32": ("int", 4),
+    "u32": ("unsigned int", 4),
+    "i64": ("long", 8),
+    "u64": ("unsigned long", 8),
+    "fp16": ("__half", 2),
+    "bf16": ("__nv_bfloat16", 2),
+    "fp32": ("float", 4),
+    "fp64": ("double", 8),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """An array as it will lie on the device, with as much of a PyTorch tensor as grids and heuristics tend to use."""
+
+    array: ArrayArgument
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return device_dtype(self.array.dtype)
+
+    def size(self, axis: int | None = None) -> object:
+        return self.shape if axis is None else self.shape[axis]
+
+    def stride(self, axis: int | None = None) -> object:
+        strides = tuple(math.prod(self.shape[at + 1 :]) for at in range(self.ndim))
+        return strides if axis is None else strides[axis]
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    def data_ptr(self) -> int:
+        return ALIGNMENT_BYTES
+
+    def ptr_range(self) -> int:
+        return self.numel() * self.element_size()
+
+
+def for_triton(value: object) -> object:
+    if isinstance(value, np.ndarray | Out | InOut | Scratch):
+        return Tensor(value)
+    if is_from(value, "triton") and type(value).__name__ == "TensorDescriptor":
+        raise InputError(
+            "a TensorDescriptor holds a device's address: pass the array, and use tl.make_tensor_descriptor"
+        )
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _passed(name: str, kind: object, value: Any) -> Iterator[tuple[Parameter, object]]:
+    if isinstance(kind, tuple):
+        for index, (member_kind, member) in enumerate(zip(kind, value, strict=True)):
+            yield from _passed(f"{name}_{index}", member_kind, member)
+    elif isinstance(kind, str) and kind.startswith("*"):
+        declared, _ = _TYPES.get(kind.lstrip("*k"), ("void", 0))
+        yield Parameter.of_type(name, POINTER_BYTES, f"{declared}*"), _given(value)
+    elif kind != "constexpr":
+        if kind not in _TYPES:
+            raise InputError(f"`{name}` has the type {kind}, which cannot be passed")
+        declared, size_bytes = _TYPES[kind]
+        yield Parameter.of_type(name, size_bytes, declared), _given(value)
+
+
+def _given(value: object) -> object:
+    return value.array if isinstance(value, Tensor) else value
+
+
+def passed(types: Mapping[str, object], values: Mapping[str, object]) -> list[tuple[Parameter, object]]:
+    """What is left once Triton has folded in the constants, each None, and each integer that is 1."""
+    return [pair for name, kind in types.items() for pair in _passed(name, kind, values[name])]

@@ -1,0 +1,97 @@
+"""From a launch of a Triton kernel to a compiled unit, and an ordinary launch of that."""
+
+import inspect
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+from pytest_gpuperf.errors import CompileError, GpuperfError, InputError
+from pytest_gpuperf.settings import is_amd
+from pytest_gpuperf.toolchain import amd
+from pytest_gpuperf.toolchain.compiler import codes_in
+from pytest_gpuperf.toolchain.cubin import read_cubin
+from pytest_gpuperf.toolchain.toolkits import triton_toolkit
+from pytest_gpuperf.toolchain.triton.arguments import for_triton, passed
+from pytest_gpuperf.toolchain.triton.decorators import apply_decorators
+from pytest_gpuperf.toolchain.units import Signature, TritonUnit
+from pytest_gpuperf.workload.arrays import Scratch
+from pytest_gpuperf.workload.hardware import AMD_WAVE, WARP, Hardware
+from pytest_gpuperf.workload.kernel import Launch, grid_of
+from pytest_gpuperf.workload.parameters import POINTER_BYTES, Parameter
+from pytest_gpuperf.workload.triton_call import TritonCall, jit_function_of, map_leaves
+
+_OLDEST = (3, 6)
+_HIDDEN = ("global_scratch", "profile_scratch")  # the pointers that Triton adds to every kernel's parameters
+
+
+@contextmanager
+def _blaming(kernel: str) -> Iterator[None]:
+    """Triton refuses arguments with Python's own errors, and a grid or a heuristic is the user's code."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"the launch of {kernel}: {error}") from None
+    except GpuperfError:
+        raise
+    except Exception as error:
+        said = str(error).replace("dynamic_func", kernel)
+        raise InputError(f"the launch of {kernel}: {type(error).__name__}: {said}") from None
+
+
+def _version() -> str:
+    version = str(import_module("triton").__version__)
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST:
+        raise InputError(f'Triton {version} is too old to be compiled ahead of time: pip install "triton>=3.6"')
+    return version
+
+
+def read_triton(launch: Launch, call: TritonCall, hardware: Hardware, cache_dir: Path) -> tuple[Launch, TritonUnit]:
+    toolkit = triton_toolkit(_version())
+    from pytest_gpuperf.toolchain.triton.backend import compile_kernel, specialize
+
+    name, function, arch = launch.kernel.name, launch.kernel.triton_function, hardware.arch
+    jit = jit_function_of(function)
+    path = Path(inspect.getfile(jit.fn))
+    with _blaming(name):
+        arguments = map_leaves(for_triton, launch.args)
+        given = {keyword: map_leaves(for_triton, value) for keyword, value in call.keywords.items()}
+        keywords, configs = apply_decorators(function, arguments, given, call)
+        kernel = specialize(jit, arguments, keywords, arch)
+        grid = grid_of(call.grid(dict(kernel.values))) if call.grid else launch.grid
+        pairs = passed(kernel.types, kernel.values)
+    try:
+        compiled = compile_kernel(kernel, cache_dir)
+    except CompileError as error:
+        raise CompileError(f"{name} in {path} does not compile for {arch}:\n{error}") from None
+    entry, shared_bytes = compiled.metadata["name"], compiled.metadata["shared"]
+    if hardware.max_shared_bytes and shared_bytes > hardware.max_shared_bytes:
+        raise InputError(
+            f"{name} needs {shared_bytes} bytes of shared memory, where {arch} has {hardware.max_shared_bytes} "
+            "a block: use smaller blocks or fewer num_stages"
+        )
+    for hidden in _HIDDEN:
+        size_bytes = compiled.metadata[f"{hidden}_size"] * math.prod(grid)
+        memory = Scratch(size_bytes, np.uint8) if size_bytes else None
+        pairs.append((Parameter.of_type(hidden, POINTER_BYTES, "void*"), memory))
+    kernels = {name: Signature(entry, tuple(parameter for parameter, _ in pairs))}
+    if is_amd(arch):
+        code, ptx = amd.code_of(name, entry, compiled.binary, compiled.assembly), None
+    else:
+        code, ptx = codes_in(compiled.binary, compiled.log, kernels, path)[name], compiled.assembly
+        _check_layout(name, kernels[name], compiled.binary, toolkit)
+    block = compiled.metadata["num_warps"] * (AMD_WAVE if is_amd(arch) else WARP), 1, 1
+    unit = TritonUnit(path, kernels, code.cubin, code, ptx, toolkit, kernel.identity, tuple(configs))
+    return Launch(launch.kernel, grid, block, tuple(value for _, value in pairs), shared_bytes), unit
+
+
+def _check_layout(name: str, signature: Signature, cubin: bytes, toolkit: str) -> None:
+    wanted, known = read_cubin(cubin).parameter_sizes(signature.entry), [p.size_bytes for p in signature.parameters]
+    if wanted != known:
+        raise InputError(
+            f"{toolkit} gave {name} parameters of {wanted} bytes, where {known} were expected, so it cannot be "
+            "launched. Turn off any instrumentation, or upgrade pytest-gpuperf"
+        )
