@@ -1,9 +1,16 @@
+from contextlib import suppress
+
+import cupy  # noqa: F401
 import ml_dtypes
 import numpy as np
 import pytest
 
 from pytest_gpuperf import GpuperfError, InOut, Out
 from pytest_gpuperf.workload.foreign import as_argument, on_host
+
+# pytester forgets the modules that a run inside this process imports, and neither CuPy's nor PyTorch's load twice.
+with suppress(ImportError):
+    import torch as _  # noqa: F401
 
 ONLY_DLPACK = """
 class Foreign:
