@@ -1,12 +1,16 @@
 """A code block whose first line is a file's name is an example, and must run."""
 
 import re
+from importlib import import_module
 
+import cupy  # noqa: F401  (pytester would forget it, and it cannot load twice)
 import pytest
 from support import REPOSITORY
 
 from pytest_gpuperf.plugin import options
+from pytest_gpuperf.toolchain.nvcc import find_nvcc
 
+PIPELINES = REPOSITORY / "docs" / "pipelines.md"
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 
@@ -14,11 +18,15 @@ def examples(page):
     return {name: text for text, name in re.findall(r"```\w+\n((?:#|//) (\w+\.\w+)\n.*?)```", page.read_text(), re.S)}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page) and page != PIPELINES], ids=lambda page: page.name
+)
 @pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
 def test_the_examples_run(project, request, page, on_gpu):
     if on_gpu:
         request.getfixturevalue("gpu")
+    if page.name == "triton.md":
+        import_module("support.triton_project")
     (project.path / "test_it.py").unlink()
     for name, text in examples(page).items():
         project.write(name, text)
@@ -27,6 +35,20 @@ def test_the_examples_run(project, request, page, on_gpu):
     if first.tests:
         project.update()
         assert set(project.gate("--gpuperf-strict").verdicts) == {"unchanged"}
+
+
+def test_the_pipelines_of_the_examples_build(project, checked_on):
+    """The project's own toolkit stands in for the newer one."""
+    for name, text in examples(PIPELINES).items():
+        project.write(name, text)
+    project.kernel(4)
+    toolkit = project.path / "toolkits" / "13.5" / "nvidia" / "cu13"
+    toolkit.parent.mkdir(parents=True)
+    toolkit.symlink_to(find_nvcc(None).path.parent.parent)
+    run = project.run("--gpuperf-pipelines=vendor,cuda13.5,prefetch").ends("passed")
+    builds = [run.build(name) for name in ("cuda13.5", "prefetch")]
+    assert [(build["checked_on"], build["fallback"]) for build in builds] == [(checked_on, None)] * 2
+    assert [build["code_hash"] == run.build()["code_hash"] for build in builds] == [True, False]
 
 
 def test_every_option_is_documented():
