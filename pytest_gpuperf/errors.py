@@ -13,6 +13,14 @@ class CompileError(GpuperfError):
     """The compiler refused the code. The message carries its log."""
 
 
+class OwnPipelineError(CompileError):
+    """A user's own pipeline failed, which says nothing against the other builds."""
+
+    def __init__(self, pipeline: str, message: str) -> None:
+        super().__init__(message)
+        self.pipeline = pipeline
+
+
 class CompilerMissingError(GpuperfError):
     """There is no CUDA compiler, or no host compiler for it."""
 

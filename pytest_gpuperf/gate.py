@@ -8,7 +8,7 @@ from pytest_gpuperf.baselines.format import Entry
 from pytest_gpuperf.baselines.lookup import Found, Lookup
 from pytest_gpuperf.devices.cpu.device import Cpu
 from pytest_gpuperf.devices.protocol import Device
-from pytest_gpuperf.errors import CompileError, DeviceFaultError, InputError
+from pytest_gpuperf.errors import CompileError, DeviceFaultError, InputError, OwnPipelineError
 from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.settings import Settings, is_amd
@@ -57,7 +57,9 @@ class Gate:
         against = self.lookup.hardware.get(self.settings.against or "")
         known = [against] if against else known
         stored = sorted({hardware.arch for hardware in known if self.settings.gating or not is_amd(hardware.arch)})
-        archs = sorted(self.settings.arch or stored or [DEFAULT_ARCH], key=is_amd)  # a test reads the first's outputs
+        if all(map(is_amd, stored)):  # which alone would check no result, and skip all CUDA
+            stored.append(DEFAULT_ARCH)
+        archs = sorted(self.settings.arch or stored, key=is_amd)  # a test reads the first's outputs
         # A launch that is sized to the card must come out as it did for the baseline.
         return [Hardware.without_gpu(arch, next((h.sm_count for h in known if h.arch == arch), None)) for arch in archs]
 
@@ -129,7 +131,13 @@ class Gate:
     def _find_baseline(self, request: Request, vendor: Build, hardware: Hardware) -> Found:
         if not self.settings.gating:
             return Found({}, same_hardware=True)
-        return self.lookup.find(request.test, request.name or "", vendor.program, hardware, self.settings.against)
+        against = self.settings.against if hardware in self._facing_other_baselines() else None
+        return self.lookup.find(request.test, request.name or "", vendor.program, hardware, against)
+
+    def _facing_other_baselines(self) -> list[Hardware]:
+        """--gpuperf-against leaves the other maker's hardware with its own."""
+        other = self.lookup.hardware.get(self.settings.against or "")
+        return [h for h in self.hardware if other and is_amd(h.arch) == is_amd(other.arch)] or self.hardware
 
     def _apply_recipe(
         self, request: Request, builds: list[Build], found: Found, builder: Builder
@@ -174,6 +182,8 @@ class Gate:
     def _not_compiled(self, request: Request, hardware: Hardware, error: CompileError) -> CallReport:
         crashed = Verdict.CRASHED.value
         plans = plan_builds(request, self.settings, hardware.arch)
+        if isinstance(error, OwnPipelineError):
+            plans = [plan for plan in plans if plan.pipeline == error.pipeline]
         builds = tuple(BuildReport(plan.name, crashed, plan.gating, failed=plan.gating) for plan in plans)
         return CallReport(request.test, request.name, hardware.name, crashed, builds, (str(error),))
 
@@ -186,5 +196,5 @@ class Gate:
             raise InputError(
                 f"{self.lookup.store.root} has no baselines for {name!r}. It has: {', '.join(known) or 'none'}"
             )
-        if other := next((h.arch for h in self.hardware if h.arch != known[name].arch), None):
+        if other := next((h.arch for h in self._facing_other_baselines() if h.arch != known[name].arch), None):
             raise InputError(f"the binaries stored for {name} are for {known[name].arch}, but this run is for {other}")

@@ -104,7 +104,7 @@ def _ptx_knobs(unit: PtxUnit, draft: Draft, threads: int) -> Iterator[tuple[str,
 
 def _triton_knobs(unit: TritonUnit) -> Iterator[Knob]:
     found: dict[str, tuple[Value, ...]] = {
-        CONFIG: (AUTO, *unit.configs[1:]),
+        CONFIG: (AUTO, *unit.configs),  # the default too, so that a recipe survives their reordering
         NUM_WARPS: (AUTO, 1, 2, 4, 8, 16),
         NUM_STAGES: (AUTO, 1, 2, 3, 4, 5),
     }

@@ -5,7 +5,7 @@ import traceback
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_gpuperf.errors import CompileError, InputError
+from pytest_gpuperf.errors import CompileError, InputError, OwnPipelineError
 from pytest_gpuperf.files import decode
 from pytest_gpuperf.pipelines.fitting import Built, product_of
 from pytest_gpuperf.pipelines.protocol import Job, Product
@@ -118,7 +118,7 @@ class Own:
                 return Built(vendor, {}, f"{unit.path.name}: {reason}")
             except (CompileError, InputError) as error:
                 said = files.with_real_paths(str(error))
-                raise CompileError(f"the pipeline {self.name} failed on {unit.path}: {said}") from None
+                raise OwnPipelineError(self.name, f"the pipeline {self.name} failed on {unit.path}: {said}") from None
         return Built(codes, {})
 
     def _call(self, job: PipelineJob) -> object:

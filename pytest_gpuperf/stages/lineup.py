@@ -7,6 +7,7 @@ from pytest_gpuperf.baselines.format import Timing
 from pytest_gpuperf.baselines.lookup import Found
 from pytest_gpuperf.baselines.replay import Replay, plan_replay
 from pytest_gpuperf.pipelines import VENDOR
+from pytest_gpuperf.settings import PIPELINES
 from pytest_gpuperf.stages.build import Build
 from pytest_gpuperf.stages.check import Finding
 from pytest_gpuperf.stages.race import Question
@@ -75,7 +76,7 @@ def line_up(
             elif replay.program and replay.program.key != key:
                 limit = 1 + request.threshold
                 against_baseline = Question(replay.program.key, key, limit, 1 / limit)
-        promised = build.gating and build.variant == MAIN and build.pipeline != VENDOR
+        promised = build.gating and build.variant == MAIN and build.pipeline != VENDOR and build.pipeline in PIPELINES
         if request.min_speedup and promised and not _failure(vendors[MAIN].program, findings):
             against_vendor = Question(vendors[MAIN].program.key, key, 1 / request.min_speedup)
         contestants.append(Contestant(build, findings.get(key), replay, timing, against_baseline, against_vendor))

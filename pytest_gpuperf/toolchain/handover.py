@@ -11,6 +11,8 @@ from pytest_gpuperf.toolchain.probe import instantiations
 from pytest_gpuperf.toolchain.units import PtxUnit, SourceUnit, TritonUnit, Unit
 
 _PLAIN_DEFINE = re.compile(r"\w+(=[\w.+-]*)?", re.ASCII)
+# Triton's line tables, which would put this checkout's paths into a baseline.
+_LINE_TABLES = re.compile(r"^[ \t]*\.(loc|file)\s.*\n|^[ \t]*\.section\s+\.debug_\w+\s*\{[^}]*\}", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def hand_over(unit: Unit, cubin: bytes, folder: Path) -> Handover:
         ptx = unit.ptx.reduced_to(signature.entry for signature in unit.kernels.values())
         files = replace(files, arch=unit.flags.target, options=unit.flags.others)
     elif isinstance(unit, TritonUnit) and (ptx := unit.ptx) and (target := re.search(r"\.target\s+(sm_\w+)", ptx)):
-        files = replace(files, arch=target[1])
+        files, ptx = replace(files, arch=target[1]), _LINE_TABLES.sub("", ptx)
     if ptx:
         files = replace(files, ptx=folder / "vendor.ptx")
         (folder / "vendor.ptx").write_bytes(ptx.encode(BYTE_TEXT, "replace"))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_gpuperf.errors import CompileError
+from pytest_gpuperf.errors import CompileError, InputError
 from pytest_gpuperf.toolchain import probe
 from pytest_gpuperf.toolchain.definitions import find_definitions
 from pytest_gpuperf.toolchain.flags import Flags
@@ -18,6 +18,7 @@ from pytest_gpuperf.workload.source import Source
 
 # nvcc assembles the PTX, and does not know all of NVRTC's other options.
 _FOR_PTXAS = re.compile(r"--?(maxrregcount|fmad|Xptxas|ptxas-options)=")
+_NAME_ERROR = re.compile(r"__nv_name_map\(\d+\): error: (.*)")
 
 
 def _compile_here(source: Source, expressions: Sequence[str], options: Sequence[str], folder: Path) -> None:
@@ -61,6 +62,10 @@ def read_with_nvrtc(source: Source, names: Sequence[str], flags: Flags, nvcc: Nv
     expressions = [expression for name in wanted for expression in probe.expressions(name)]
     with run_forked(lambda folder: _compile_here(source, expressions, options, folder)) as (folder, _, log):
         if not (folder / "result").exists():
+            if about_name := _NAME_ERROR.match(next((line for line in log.splitlines() if "error" in line), "")):
+                raise InputError(
+                    f"{', '.join(names)} does not name one kernel in {source.path}. The compiler says: {about_name[1]}"
+                )
             raise CompileError(log.strip())
         text, symbols = json.loads((folder / "result").read_text())
     # Definitions give the parameters' names. With no preprocessor, only those that are written out are found.

@@ -36,7 +36,8 @@ def device_dtype(dtype: DTypeLike) -> np.dtype[Any]:
         given: np.dtype[Any] = np.dtype(numpy_dtype(dtype))
     except TypeError as error:
         raise InputError(f"{dtype!r} is not a NumPy dtype: {error}") from None
-    if given.hasobject or given.kind in "SUTmM" or given.char in "gG" or given.subdtype or not given.itemsize:
+    is_long = given.type in (np.longdouble, np.clongdouble)  # not by `char`, which ml_dtypes reuses
+    if given.hasobject or given.kind in "SUTmM" or is_long or given.subdtype or not given.itemsize:
         raise InputError(f"a GPU cannot hold the dtype {given}: use a numeric or structured one")
     return given if given.isnative else given.newbyteorder("=")
 

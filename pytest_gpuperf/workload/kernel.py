@@ -138,7 +138,8 @@ class Kernel:
                     f"Triton chooses the block and shared_mem of {self.name}: "
                     "call it as in kernel(grid, args=(x, y, n), constants={'BLOCK': 1024}, num_warps=4)"
                 )
-            return self._triton_launch(grid, block if args is None else args, constants or {}, options)
+            given = next((each for each in (args, block) if each is not None), ())
+            return self._triton_launch(grid, given, constants or {}, options)
         if constants is not None or options:
             raise InputError(
                 f"{self.name} takes no `{next(iter(options), 'constants')}`, as it is not a Triton kernel: "

@@ -96,7 +96,16 @@ def test_a_command_that_needs_source_leaves_a_cubin_alone(project, compiler):
 )
 def test_a_failure_crashes_the_test_and_names_the_pipeline(project, body, said):
     hook(project, body)
-    project.gate(MINE).ends("crashed", fails=True).says("the pipeline mine failed on", said)
+    run = project.gate(MINE).ends("crashed", fails=True)
+    run.says("the pipeline mine failed on", said)
+    assert [build["name"] for build in run.tests[0]["builds"]] == ["mine"]
+
+
+def test_min_speedup_asks_nothing_of_it(project, traces):
+    project.tests(twice_test(call="min_speedup=3"))
+    command(project, "cp {cubin} {output}")
+    run = project.gate(MINE)
+    assert [run.build(name)["verdict"] for name in ("optimized", "mine")] == ["regressed", "new"]
 
 
 def test_code_for_another_architecture_is_refused(project):

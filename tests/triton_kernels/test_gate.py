@@ -45,9 +45,9 @@ def test_an_edit_that_spills_is_regressed_with_no_gpu(project, arch):
     project.tests(SPILLING.replace("ROWS", "8"), triton_test(grid="1", launch="BLOCK=1024, num_warps=16"))
     recorded = project.update(f"--gpuperf-arch={arch}")
     assert (recorded.tests[0]["hardware"], recorded.build()["spill_bytes"]) == (f"no-gpu-{arch}", 0)
-    project.gate("--gpuperf-strict").ends("unchanged")
+    project.gate("--gpuperf-strict", f"--gpuperf-arch={arch}").ends("unchanged")
     project.tests(SPILLING.replace("ROWS", "128"), triton_test(grid="1", launch="BLOCK=1024, num_warps=16"))
-    run = project.gate().ends("regressed", fails=True)
+    run = project.gate(f"--gpuperf-arch={arch}").ends("regressed", fails=True)
     run.says("spills grew with the same toolkit", "spills: 0 bytes of stores", "instructions: ")
     assert run.build()["spill_bytes"] > 0
     run.says(f"registers: {recorded.build()['registers']} -> {run.build()['registers']}")
@@ -106,10 +106,26 @@ def test_code_for_amd_is_never_shown_as_checked(project, cpu):
     run.says("never run or timed")
 
 
-def test_amds_baselines_do_not_keep_a_plain_run_from_checking(project, cpu):
+def test_amds_baselines_do_not_keep_a_run_from_checking(project, cpu):
     project.tests(twice_triton(3), triton_test())
     project.update("--gpuperf-arch=gfx942")
     project.run().ends("wrong", fails=True)
+    assert project.gate().verdicts == ["wrong", "unchanged"]
+
+
+def test_other_hardwares_baselines_leave_amds_code_with_its_own(project):
+    project.tests(twice_triton(), triton_test())
+    project.update(BOTH)
+    assert project.gate(BOTH, "--gpuperf-against=no-gpu-sm_90").verdicts == ["unchanged", "unchanged"]
+
+
+def test_a_pipeline_gets_tritons_ptx_without_the_checkouts_paths(project):
+    project.tests(twice_triton(), triton_test())
+    project.write("pytest.ini", "[pytest]\ngpuperf_pipeline_commands = same = cp {ptx} {output}\n")
+    assert project.update("--gpuperf-pipelines=same").build("same")["fallback"] is None
+    (data,) = project.baselines.values()
+    binaries = [lzma.decompress(b64decode(text)) for text in json.loads(data)["binaries"].values()]
+    assert [str(project.path).encode() in binary for binary in binaries] == [False, False]
 
 
 def test_cuda_is_skipped_for_amd_and_later_calls_are_still_gated(project):

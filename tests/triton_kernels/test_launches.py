@@ -4,14 +4,15 @@ from types import SimpleNamespace
 import ml_dtypes
 import numpy as np
 import pytest
-from support.building import builds_of
+from support.building import builder_of, builds_of
 from support.triton_project import IMPORTS, triton, triton_test, twice_triton
 
-from pytest_gpuperf import InOut, Kernel, Out
+from pytest_gpuperf import GpuperfError, InOut, Kernel, Out
 from pytest_gpuperf.toolchain.code_hash import code_hashes
 from pytest_gpuperf.toolchain.cubin import read_cubin
 
 tl = triton.language
+OFFSET = tl.constexpr(2)
 
 
 @triton.jit
@@ -62,6 +63,64 @@ def test_each_dtype_is_another_kernel_and_launches_alike_share_one(compiler):
     launches = [launch(dtype) for dtype in ("f4", "f2", ml_dtypes.bfloat16, "f4")]
     program = builds_of(compiler, launches, pipelines=("vendor",))["vendor"].program
     assert (len(program.steps), len(program.codes)) == (4, 3)
+
+
+def test_each_8_bit_float_is_another_kernel(compiler):
+    @triton.jit
+    def widen(x, y):
+        tl.store(y + tl.arange(0, 64), tl.load(x + tl.arange(0, 64)).to(tl.float32))
+
+    dtypes = "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"
+    launches = [Kernel(widen)(1, x=np.zeros(64, dtype), y=Out(64, "f")) for dtype in dtypes]
+    assert len({vendor_step(compiler, launch, "gfx942").code.code_hash for launch in launches}) == 4
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_grid_may_compare_a_dtype_with_its_librarys(compiler, library):
+    half = pytest.importorskip(library, reason="needs PyTorch: pip install torch").float16
+
+    def grid(meta):
+        return 1 + (meta["x"].dtype == half), meta["x"].dim()
+
+    launches = [Kernel(scale)(grid, (np.zeros((4, 4), d), Out(16, d), 16, 1, 2.0, None, 16)) for d in ("f2", "f4")]
+    assert [vendor_step(compiler, launch).call.grid for launch in launches] == [(2, 2, 1), (1, 2, 1)]
+
+
+def test_a_global_that_has_changed_is_refused_as_by_triton(compiler, monkeypatch):
+    @triton.jit
+    def fill(y):
+        tl.store(y, OFFSET)
+
+    launch = Kernel(fill)(1, (Out(1, "i"),))
+    vendor_step(compiler, launch)
+    monkeypatch.setitem(globals(), "OFFSET", tl.constexpr(3))
+    with pytest.raises(GpuperfError, match=r"the global OFFSET was .*2.* and has changed since"):
+        vendor_step(compiler, launch)
+
+
+def test_the_default_is_the_first_configuration_that_the_hardware_can_run(compiler):
+    @triton.jit
+    def product(a, b, c, K: tl.constexpr):
+        tl.static_assert(K <= 128)
+        side, inner = tl.arange(0, 32), tl.arange(0, K)
+        total = tl.zeros((32, 32), tl.float32)
+        for step in range(8):
+            left = tl.load(a + (step * 32 + side[:, None]) * K + inner[None, :])
+            total += tl.dot(left, tl.load(b + (step * K + inner[:, None]) * 32 + side[None, :]))
+        tl.store(c + side[:, None] * 32 + side[None, :], total)
+
+    def launch(*choices):
+        configs = [triton.Config({"K": k}, num_stages=stages) for k, stages in choices]
+        arrays = np.zeros(1 << 15, "f"), np.zeros(1 << 15, "f"), Out((32, 32), "f")
+        return Kernel(triton.autotune(configs, key=[])(product))(1, arrays)
+
+    refused, large, small = (256, 2), (128, 4), (16, 2)
+    for arch, first in (("sm_90", large), ("gfx942", small)):
+        assert vendor_step(compiler, launch(refused, large, small), arch) == vendor_step(compiler, launch(first), arch)
+    tuned = builder_of(compiler, launch(refused, small)).build({"product.num_warps": 2})
+    assert tuned.program.steps[0].call.block == (64, 1, 1)
+    with pytest.raises(GpuperfError, match="bytes of shared memory, where gfx942 has 65536"):
+        vendor_step(compiler, launch(large, refused), "gfx942")
 
 
 def test_a_descriptor_gets_its_scratch_memory_for_each_block(compiler):

@@ -25,6 +25,9 @@ def test_the_search_finds_a_configuration_and_warps_and_the_recipe_then_gates(pr
     assert (optimized["gating"], optimized["fallback"]) == (True, None)
     assert optimized["speedup"] == pytest.approx(2, rel=0.05)
 
+    project.tests(twice_triton(decorator=CONFIGS.replace("256, 512, 1024", "1024, 256")), triton_test(launch=""))
+    assert project.gate("--gpuperf-strict").ends("improved").build("optimized")["verdict"] == "unchanged"
+
     project.tests(twice_triton(decorator=CONFIGS.replace(", 1024", "")), triton_test(launch=""))
     project.gate().ends("regressed", fails=True).says("no longer applies: it sets twice.config = BLOCK=1024")
 

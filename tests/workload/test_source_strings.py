@@ -61,6 +61,8 @@ def test_source_that_only_nvrtc_takes_is_compiled_by_it(project, checked_on):
     assert (run.build("lift")["fallback"], run.build()["spill_bytes"]) == (None, 0)
     write_test(project, kernel, code=ONLY_NVRTC, values=".astype('f8')")
     project.run().ends("invalid", fails=True).says("`x` (float const*) takes an array of float32")
+    write_test(project, kernel.replace("'twice'", "'thrice'"), code=ONLY_NVRTC)
+    project.run().ends("invalid", fails=True).says("thrice does not name one kernel in")
 
 
 def test_a_string_gives_the_code_of_a_file_with_it(compiler, tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.workload.arrays import ArrayArgument, InOut, Out, Scratch, device_dtype
-from pytest_gpuperf.workload.foreign import is_from
+from pytest_gpuperf.workload.foreign import is_from, numpy_dtype
 from pytest_gpuperf.workload.parameters import POINTER_BYTES, Parameter
 from pytest_gpuperf.workload.program import ALIGNMENT_BYTES
 
@@ -33,6 +33,29 @@ _TYPES = {
 
 
 @dataclass(frozen=True, eq=False)
+class ElementType:
+    """Equal to NumPy's dtype and to PyTorch's. Triton tells dtypes apart by hash, which NumPy's 8-bit floats share."""
+
+    dtype: np.dtype[Any]
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return str(self.dtype)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __eq__(self, other: object) -> bool:
+        try:
+            return other is not None and bool(self.dtype == np.dtype(numpy_dtype(other)))
+        except TypeError:
+            return False
+
+
+@dataclass(frozen=True, eq=False)
 class Tensor:
     """An array as it will lie on the device, with as much of a PyTorch tensor as grids and heuristics tend to use."""
 
@@ -47,8 +70,14 @@ class Tensor:
         return len(self.shape)
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        return device_dtype(self.array.dtype)
+    def dtype(self) -> ElementType:
+        return ElementType(device_dtype(self.array.dtype))
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def is_contiguous(self) -> bool:
+        return True
 
     def size(self, axis: int | None = None) -> object:
         return self.shape if axis is None else self.shape[axis]

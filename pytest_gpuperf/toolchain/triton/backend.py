@@ -78,6 +78,16 @@ def _check_keywords(jit: Any, keywords: Mapping[str, object], arch: str) -> dict
     return {name: value for name, value in keywords.items() if name in jit.arg_names or name in own}
 
 
+def _check_globals(function: Any) -> None:
+    """Triton hashes a function once, so the code for other values would be cached under the first ones' key."""
+    for (name, _), (value, scope) in getattr(function, "used_global_vals", {}).items():
+        if name not in scope or scope[name] != value:
+            raise InputError(
+                f"the global {name} was {value} when Triton first read the kernel, and has changed since, which "
+                "Triton does not allow: make it a tl.constexpr parameter"
+            )
+
+
 def specialize(jit: Any, arguments: Sequence[object], keywords: Mapping[str, object], arch: str) -> Specialized:
     """The steps of JITFunction.run, which asks the driver for its target and so cannot be called."""
     with _TRITON:
@@ -93,6 +103,8 @@ def specialize(jit: Any, arguments: Sequence[object], keywords: Mapping[str, obj
             Source = ASTSource
         source = Source(jit, types, constants, attributes)
         key = get_cache_key(source, backend, options, env_vars=get_cache_invalidating_env_vars())
+        for function in (jit, *values.values()):
+            _check_globals(function)
         return Specialized(types, values, jit.cache_key, key, source, target, dict(vars(options)))
 
 

@@ -2,8 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -22,10 +23,18 @@ from pytest_gpuperf.workload.arrays import Scratch
 from pytest_gpuperf.workload.hardware import AMD_WAVE, WARP, Hardware
 from pytest_gpuperf.workload.kernel import Launch, grid_of
 from pytest_gpuperf.workload.parameters import POINTER_BYTES, Parameter
-from pytest_gpuperf.workload.triton_call import TritonCall, jit_function_of, map_leaves
+from pytest_gpuperf.workload.triton_call import CONFIG, TritonCall, jit_function_of, map_leaves
 
 _OLDEST = (3, 6)
 _HIDDEN = ("global_scratch", "profile_scratch")  # the pointers that Triton adds to every kernel's parameters
+_SKIPPED_BY_AUTOTUNE = ("CompileTimeAssertionFailure", "PTXASError")
+
+
+class _UnfitError(GpuperfError):
+    """What makes Triton's autotuner pass over a configuration."""
+
+    def __init__(self, cause: GpuperfError, configs: list[str]) -> None:
+        self.cause, self.configs = cause, configs
 
 
 @contextmanager
@@ -50,6 +59,30 @@ def _version() -> str:
 
 
 def read_triton(launch: Launch, call: TritonCall, hardware: Hardware, cache_dir: Path) -> tuple[Launch, TritonUnit]:
+    """Unless a search has chosen one, the configuration is the first that this hardware can run."""
+
+    def read(chosen: Mapping[str, object]) -> tuple[Launch, TritonUnit]:
+        return _read(launch, replace(call, chosen=chosen), hardware, cache_dir)
+
+    def first_that_fits() -> tuple[dict[str, object], tuple[Launch, TritonUnit]]:
+        try:
+            return {}, read({})
+        except _UnfitError as first:
+            for config in first.configs[1:]:
+                with suppress(_UnfitError):
+                    return {CONFIG: config}, read({CONFIG: config})
+            raise
+
+    try:
+        if CONFIG in call.chosen:
+            return read(call.chosen)
+        default, plain = first_that_fits()
+        return read({**default, **call.chosen}) if call.chosen else plain
+    except _UnfitError as error:
+        raise error.cause from None
+
+
+def _read(launch: Launch, call: TritonCall, hardware: Hardware, cache_dir: Path) -> tuple[Launch, TritonUnit]:
     toolkit = triton_toolkit(_version())
     from pytest_gpuperf.toolchain.triton.backend import compile_kernel, specialize
 
@@ -66,13 +99,13 @@ def read_triton(launch: Launch, call: TritonCall, hardware: Hardware, cache_dir:
     try:
         compiled = compile_kernel(kernel, cache_dir)
     except CompileError as error:
-        raise CompileError(f"{name} in {path} does not compile for {arch}:\n{error}") from None
+        refusal = CompileError(f"{name} in {path} does not compile for {arch}:\n{error}")
+        is_unfit = any(f"{kind}:" in str(error) for kind in _SKIPPED_BY_AUTOTUNE)
+        raise (_UnfitError(refusal, configs) if is_unfit else refusal) from None
     entry, shared_bytes = compiled.metadata["name"], compiled.metadata["shared"]
     if hardware.max_shared_bytes and shared_bytes > hardware.max_shared_bytes:
-        raise InputError(
-            f"{name} needs {shared_bytes} bytes of shared memory, where {arch} has {hardware.max_shared_bytes} "
-            "a block: use smaller blocks or fewer num_stages"
-        )
+        needs = f"{name} needs {shared_bytes} bytes of shared memory, where {arch} has {hardware.max_shared_bytes}"
+        raise _UnfitError(InputError(f"{needs} a block: use smaller blocks or fewer num_stages"), configs)
     for hidden in _HIDDEN:
         size_bytes = compiled.metadata[f"{hidden}_size"] * math.prod(grid)
         memory = Scratch(size_bytes, np.uint8) if size_bytes else None
