@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_gpuperf.errors import CompileError, InputError, OwnPipelineError
-from pytest_gpuperf.files import decode
 from pytest_gpuperf.pipelines.fitting import Built, product_of
 from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.public import Pipeline, PipelineJob, PipelineLaunch
@@ -76,7 +75,7 @@ def _codes(job: Job, unit: Unit, data: bytes, log: str, arch: str) -> dict[str, 
         except ValueError as error:
             raise CompileError(f"its result is not a cubin that can be loaded: {error}") from None
         return codes_in(data, log, _renamed(unit, entries), _RESULT)
-    ptx = PtxModule(decode(data).rstrip("\0").encode("ascii", "replace").decode())
+    ptx = PtxModule.from_bytes(data)
     if not ptx.entries:
         raise CompileError(f"its result is neither a cubin nor PTX with a kernel. It begins with {data[:40]!r}")
     flags = unit.flags if isinstance(unit, PtxUnit) else Flags(arch, (), (), (), ())
@@ -85,7 +84,7 @@ def _codes(job: Job, unit: Unit, data: bytes, log: str, arch: str) -> dict[str, 
 
 def _check_fit(code: Code, vendor: Code) -> None:
     new, old = read_cubin(code.cubin), read_cubin(vendor.cubin)
-    if new.sm // 10 != old.sm // 10 or new.sm > old.sm:
+    if not new.runs_on(old.sm):
         raise CompileError(f"its result is for sm_{new.sm}, where the vendor's code is for sm_{old.sm}")
     if (spans := new.parameter_spans(code.entry)) != old.parameter_spans(vendor.entry):
         raise CompileError(

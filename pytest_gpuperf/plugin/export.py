@@ -31,9 +31,8 @@ class Export:
         refusals = {f"{x['test']} is not exported: {x['refused']}": None for x in self._launches if "refused" in x}
         launches = without_disputes([launch for launch in self._launches if "refused" not in launch])
         if not launches:
-            raise InputError(
-                "\n".join(["nothing was exported" + ", as no kernel was built" * (not refusals), *refusals])
-            )
+            why = "".join(f"\n{refusal}" for refusal in refusals) or ", as no kernel was built"
+            raise InputError(f"nothing was exported{why}")
         kernels = export(self.folder, launches)
         tuned = sum(len(build["tuned"]) for kernel in kernels.values() for build in kernel["architectures"].values())
         return [

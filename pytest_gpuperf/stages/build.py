@@ -84,9 +84,11 @@ def vendor_build(launch: Launch, compiler: Compiler, hardware: Hardware) -> tupl
 
 def check_launchable(program: Program, hardware: Hardware) -> None:
     """CUDA would refuse these launches too, but only with "invalid value", and only on a GPU."""
-    for code in () if is_amd(hardware.arch) else program.codes:
-        cubin, sm = read_cubin(code.cubin), int(hardware.arch[3:])
-        if hardware.is_gpu and not (cubin.sm // 10 == sm // 10 and cubin.sm <= sm):
+    if is_amd(hardware.arch):
+        return
+    for code in program.codes:
+        cubin = read_cubin(code.cubin)
+        if hardware.is_gpu and not cubin.runs_on(int(hardware.arch[3:])):
             raise InputError(
                 f"the cubin of {code.kernel} is for sm_{cubin.sm}, but the GPU is {hardware.arch}: "
                 f"build it with -arch={hardware.arch}"

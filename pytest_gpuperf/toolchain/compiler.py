@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_gpuperf.errors import CompileError, InputError
-from pytest_gpuperf.files import decode
 from pytest_gpuperf.toolchain import probe, units
 from pytest_gpuperf.toolchain.cache import cached
 from pytest_gpuperf.toolchain.code_hash import code_hashes
@@ -72,7 +71,7 @@ class Compiler:
             return CubinUnit(path, {name: units.cubin_signature(cubin, name, path) for name in names}, data)
         flags = sort_flags(source, arch)
         if kind == ".ptx":
-            ptx = PtxModule(decode(data).rstrip("\0").encode("ascii", "replace").decode())
+            ptx = PtxModule.from_bytes(data)
             return PtxUnit(path, {name: units.ptx_signature(ptx, name, path) for name in names}, flags, ptx)
         if kind not in (".cu", ".cuh"):
             raise InputError(f"{path} is not a kind of file that holds kernels: give a .cu, .ptx or .cubin file")

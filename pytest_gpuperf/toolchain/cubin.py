@@ -138,6 +138,9 @@ class Cubin:
         stack = self._per_function(entry, MIN_STACK_SIZE)
         return max(self._per_function(entry, FRAME_SIZE), 0 if stack == _UNKNOWN_STACK else stack)
 
+    def runs_on(self, sm: int) -> bool:
+        return self.sm // 10 == sm // 10 and self.sm <= sm
+
     def shared_bytes(self, entry: str) -> int:
         size = self._sizes.get(f".nv.shared.{entry}", 0)
         return max(0, size - RESERVED_SHARED_BYTES) if self.sm >= 90 else size

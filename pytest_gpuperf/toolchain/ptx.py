@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pytest_gpuperf.files import decode
 from pytest_gpuperf.workload.parameters import Parameter
 
 _NOISE = re.compile(r'//[^\n]*|/\*[\s\S]*?\*/|\.pragma\s+"[^"]*"\s*;|"[^"\n]*"')
@@ -35,6 +36,11 @@ class PtxModule:
         while match := _DECLARATION.search(self._plain, position):
             position = self._end(match.end(), is_function=match[1] in ("entry", "func"))
             self._items.append(_Item(match[1], self._names(match, position), match.start(), position))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "PtxModule":
+        """As a user or a tool saved it: in any encoding, and perhaps with a C string's NUL."""
+        return cls(decode(data).rstrip("\0").encode("ascii", "replace").decode())
 
     def _end(self, start: int, is_function: bool) -> int:
         depth = 0

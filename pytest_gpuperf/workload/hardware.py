@@ -4,14 +4,14 @@ import math
 import re
 from dataclasses import dataclass
 
-from pytest_gpuperf.settings import is_amd
+from pytest_gpuperf.settings import AMD_ARCH, is_amd
 
 NO_GPU = "no-gpu"
 DEFAULT_ARCH = "sm_90"  # with no card and no baseline to ask
 SM_REGISTERS, WARP = 65536, 32
 AMD_WAVE, _AMD_SHARED_BYTES = 64, 65536
 # With no card and no baseline to ask, launches are sized for each architecture's best-known card.
-_USUAL_SM_COUNTS = {"sm_75": 40, "sm_80": 108, "sm_86": 82, "sm_89": 128, "sm_100": 148, "sm_120": 170, "gfx942": 304}
+_USUAL_SM_COUNTS = {"sm_75": 40, "sm_80": 108, "sm_86": 82, "sm_89": 128, "sm_100": 148, "sm_120": 170, AMD_ARCH: 304}
 _H100_SM_COUNT = 132
 
 

@@ -68,7 +68,7 @@ def _dim3(value: object, what: str, limits: Dim3) -> Dim3:
     return x, y, z
 
 
-def grid_of(value: ShapeLike) -> Dim3:
+def grid_of(value: object) -> Dim3:
     return _dim3(value, "grid", _MAX_GRID)
 
 
@@ -148,7 +148,7 @@ class Kernel:
         arguments, shared = self._arguments(args), whole_numbers(shared_mem, "shared_mem")
         if len(shared) != 1 or shared[0] < 0:
             raise InputError(f"shared_mem must be a number of bytes, not {shared_mem!r}")
-        return Launch(self, _dim3(grid, "grid", _MAX_GRID), _dim3(block, "block", _MAX_BLOCK), arguments, shared[0])
+        return Launch(self, grid_of(grid), _dim3(block, "block", _MAX_BLOCK), arguments, shared[0])
 
     def _arguments(self, args: object) -> tuple[object, ...]:
         if not isinstance(args, tuple | list):

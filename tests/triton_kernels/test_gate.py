@@ -1,10 +1,10 @@
 import json
-import lzma
 import shutil
-from base64 import b64decode
 
 import pytest
 from support.triton_project import IMPORTS, steps_of, triton_test, twice_triton
+
+from pytest_gpuperf.baselines.document import unpack
 
 BOTH = "--gpuperf-arch=sm_90,gfx942"
 # All the rows are loaded before any is used, so a thread holds ROWS * BLOCK / threads values.
@@ -17,6 +17,10 @@ def twice(x, y, n, steps, BLOCK: tl.constexpr):
         kept = kept * kept + 0.25
     tl.store(y + at, kept, mask=at < n)
 """
+
+
+def binaries_in(baseline):
+    return unpack(json.loads(baseline)["binaries"]).values()
 
 
 def test_right_and_wrong_results_are_told_apart(project, checked_on):
@@ -56,10 +60,8 @@ def test_an_edit_that_spills_is_regressed_with_no_gpu(project, arch):
 def test_a_name_a_comment_and_a_moved_checkout_change_nothing(project, tmp_path, monkeypatch):
     project.tests(twice_triton(), triton_test())
     project.update(BOTH)
-    binaries = [
-        b64decode(text) for data in project.baselines.values() for text in json.loads(data)["binaries"].values()
-    ]
-    assert [str(project.path).encode() in lzma.decompress(binary) for binary in binaries] == [False, False]
+    binaries = [binary for data in project.baselines.values() for binary in binaries_in(data)]
+    assert [str(project.path).encode() in binary for binary in binaries] == [False, False]
     name = "double_each_element_of_the_input_array"
     project.tests("# Doubles.\n\n", twice_triton(name=name), triton_test(name=name))
     monkeypatch.chdir(shutil.copytree(project.path, tmp_path / "moved here"))
@@ -124,8 +126,7 @@ def test_a_pipeline_gets_tritons_ptx_without_the_checkouts_paths(project):
     project.write("pytest.ini", "[pytest]\ngpuperf_pipeline_commands = same = cp {ptx} {output}\n")
     assert project.update("--gpuperf-pipelines=same").build("same")["fallback"] is None
     (data,) = project.baselines.values()
-    binaries = [lzma.decompress(b64decode(text)) for text in json.loads(data)["binaries"].values()]
-    assert [str(project.path).encode() in binary for binary in binaries] == [False, False]
+    assert [str(project.path).encode() in binary for binary in binaries_in(data)] == [False, False]
 
 
 def test_cuda_is_skipped_for_amd_and_later_calls_are_still_gated(project):

@@ -16,7 +16,7 @@ from triton.runtime.cache import get_cache_key
 from triton.runtime.jit import create_function_from_signature
 
 from pytest_gpuperf.errors import CompileError, InputError
-from pytest_gpuperf.settings import is_amd
+from pytest_gpuperf.settings import AMD_ARCH, is_amd
 from pytest_gpuperf.toolchain.cache import cached
 from pytest_gpuperf.toolchain.forks import run_forked
 from pytest_gpuperf.workload.hardware import AMD_WAVE, WARP
@@ -65,7 +65,7 @@ def _without_torch(backend: Any) -> Any:
 def _check_keywords(jit: Any, keywords: Mapping[str, object], arch: str) -> dict[str, object]:
     """One launch serves both makers' cards, so each compiler ignores the other's options."""
     own, other = (
-        vars(make_backend(_target(a)).parse_options({})) for a in (arch, "sm_90" if is_amd(arch) else "gfx942")
+        vars(make_backend(_target(a)).parse_options({})) for a in (arch, "sm_90" if is_amd(arch) else AMD_ARCH)
     )
     for name, value in keywords.items():
         if name not in (*jit.arg_names, *own, *other):
