@@ -121,6 +121,23 @@ def test_a_special_function_of_a_folded_scalar_is_still_left_to_the_hardware(com
     assert "MUFU" in {instruction.opcode for instruction in instructions}
 
 
+@pytest.mark.parametrize(
+    "operand",
+    ["(__ldg((int*)x + 1) << 30) + n & n", "threadIdx.x % 32 < n ? n : __ldg(x + 1)", "(x[9] = n, x[n - 759])"],
+    ids=["masked", "chosen", "stored"],
+)
+def test_so_is_one_that_seems_to_depend_on_a_load(compiler, tmp_path, operand):
+    launch = Launch(constants=((1, (768).to_bytes(4, "little")),))
+    instructions = instructions_after_lifting(compiler, tmp_path, f"x[0] = rsqrtf({operand});", launch)
+    assert "MUFU" in {instruction.opcode for instruction in instructions}
+
+
+def test_a_special_function_of_an_input_costs_nothing_extra(compiler, tmp_path):
+    cubin = compiled(compiler, tmp_path, "x[0] = rsqrtf(__ldg(x + 1) * n + 1);")
+    ptx = lifted_ptx(cubin, {"k": Launch()}, compiler.cache_dir)
+    assert ("rsqrt.approx" in ptx, "xor" in ptx) == (True, False)
+
+
 def test_a_negated_comparison_keeps_the_sign_of_its_zero(compiler, tmp_path):
     body = 'float s; asm("set.lt.f32.f32 %0, %1, %2;" : "=f"(s) : "f"(x[1]), "f"(x[2])); x[0] = fmaxf(x[3], -s);'
     instructions = instructions_after_lifting(compiler, tmp_path, body, Launch())

@@ -9,7 +9,8 @@ from xdsl.ir import Operation
 
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import Value, flag, number, text
-from pytest_gpuperf.sass.graph import closure, followers, kernels, operations
+from pytest_gpuperf.sass.graph import kernels, operations
+from pytest_gpuperf.sass.llvm.opacity import opaque_values
 from pytest_gpuperf.sass.llvm.writer import (
     Typed,
     Writer,
@@ -41,18 +42,12 @@ def _flags(op: Operation, *names: str) -> str:
     return "".join(f".{name}" for name in names if flag(op, name.lower()))
 
 
-def _varying(ops: Sequence[Operation]) -> set[Value]:
-    """Values that no compiler can work out."""
-    loads = [op for op in ops if isinstance(op, sass.Load) and text(op, "space") in ("global", "generic", "shared")]
-    return closure((result for op in loads for result in op.results), followers)
-
-
 class _GpuWriter(Writer):
     def __init__(self, function: func.FuncOp, declarations: dict[str, str]) -> None:
         super().__init__(function, declarations)
         ops = operations(function)
         self._buffers = sorted({number(op, "buffer") for op in ops if flag(op, "buffer")})
-        self._varying = _varying(ops)
+        self._opaque = opaque_values(function)
         # SASS does not show which accesses to shared memory were volatile, so all keep their order.
         is_exposed = any(isinstance(op, sass.AddressOf) and text(op, "space") == "shared" for op in ops)
         self._ordered = ("shared", "generic") if is_exposed else ("shared",)
@@ -122,7 +117,7 @@ class _GpuWriter(Writer):
 
     def _hidden(self, value: Value, a: Typed) -> Typed:
         """The same word, in a way that ptxas cannot take for a constant."""
-        if value in self._varying:
+        if value in self._opaque:
             return a
         self.declarations[_ZERO] = f"@{_ZERO} = addrspace(4) externally_initialized global i32 0"
         zero = self.load(["i32"], Typed("ptr addrspace(4)", f"@{_ZERO}"), 4, tail=", !invariant.load !{}")[0]
