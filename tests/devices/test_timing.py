@@ -4,26 +4,31 @@ import pytest
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
 
-# Imported by the worker at its start: it sleeps before each launch, once for longer than the hold lasts.
+# It sleeps before each launch, once for longer than the hold lasts.
 SLOW_HOST = """
-import sys, time
-if "pytest_gpuperf.devices.cuda.worker" in sys.orig_argv:
-    from pytest_gpuperf.devices.cuda.launcher import Launcher
-    launch, count = Launcher.__call__, iter(range(10**9))
-    def slowly(self):
-        if next(count) == 20:
-            open("stalled", "w").close()
-            time.sleep(1.5)
-        time.sleep(0.003)
-        launch(self)
-    Launcher.__call__ = slowly
+import time
+from pytest_gpuperf.devices.cuda.launcher import Launcher
+launch, count = Launcher.__call__, iter(range(10**9))
+def slowly(self):
+    if next(count) == 20:
+        open("stalled", "w").close()
+        time.sleep(1.5)
+    time.sleep(0.003)
+    launch(self)
+Launcher.__call__ = slowly
 """
 NO_FIXED_ADDRESSES = """
-import sys
-if "pytest_gpuperf.devices.cuda.worker" in sys.orig_argv:
-    from cuda.bindings import driver
-    driver.cuMemAddressReserve = lambda *arguments: (driver.CUresult.CUDA_ERROR_NOT_SUPPORTED, None)
+from cuda.bindings import driver
+def refuse(*arguments):
+    open("refused", "w").close()
+    return driver.CUresult.CUDA_ERROR_NOT_SUPPORTED, None
+driver.cuMemAddressReserve = refuse
 """
+
+
+def patch_the_worker(project, code):
+    project.write("patched_worker.py", f"{code}\nfrom pytest_gpuperf.devices.cuda.worker import main\nmain()")
+    project.write("conftest.py", "from pytest_gpuperf.devices import process\nprocess.WORKER_MODULE = 'patched_worker'")
 
 
 def test_a_host_that_stalls_between_launches_does_not_move_the_times(project):
@@ -34,8 +39,7 @@ def test_a_host_that_stalls_between_launches_does_not_move_the_times(project):
             gpuperf([twice(16, 256, (x, between, 4096)), twice(16, 256, (between, Out(4096, "f4"), 4096))])
     """)
     steady_us = project.gate().ends("new").build()["median_us"]
-    project.write("slow/sitecustomize.py", SLOW_HOST)
-    project.write("conftest.py", f"import sys; sys.path.insert(0, {str(project.path / 'slow')!r})")
+    patch_the_worker(project, SLOW_HOST)
     run = project.gate(subprocess=True).ends("new")
     assert (project.path / "stalled").exists()
     assert run.build()["median_us"] == pytest.approx(steady_us, rel=0.05)
@@ -103,6 +107,6 @@ def test_buffers_get_the_same_addresses_in_every_process(project):
 
 
 def test_a_card_that_cannot_choose_addresses_still_runs(project):
-    project.write("plain/sitecustomize.py", NO_FIXED_ADDRESSES)
-    project.write("conftest.py", f"import sys; sys.path.insert(0, {str(project.path / 'plain')!r})")
+    patch_the_worker(project, NO_FIXED_ADDRESSES)
     assert project.gate(subprocess=True).ends("new").build()["checked_on"] == "gpu"
+    assert (project.path / "refused").exists()
