@@ -132,6 +132,20 @@ def test_so_is_one_that_seems_to_depend_on_a_load(compiler, tmp_path, operand):
     assert "MUFU" in {instruction.opcode for instruction in instructions}
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "float v = __ldg(x + 1); if (v == __int_as_float(n << 20)) x[0] = rsqrtf(v);",
+        "int v = __ldg((int*)x + 1); if (v - n == 1) x[0] = rsqrtf(v);",
+    ],
+    ids=["float", "integer"],
+)
+def test_so_is_one_of_a_load_that_a_branch_equates_with_the_scalar(compiler, tmp_path, body):
+    launch = Launch(constants=((1, (768).to_bytes(4, "little")),))
+    instructions = instructions_after_lifting(compiler, tmp_path, body, launch)
+    assert "MUFU" in {instruction.opcode for instruction in instructions}
+
+
 def test_a_special_function_of_an_input_costs_nothing_extra(compiler, tmp_path):
     cubin = compiled(compiler, tmp_path, "x[0] = rsqrtf(__ldg(x + 1) * n + 1);")
     ptx = lifted_ptx(cubin, {"k": Launch()}, compiler.cache_dir)
