@@ -115,32 +115,18 @@ def test_a_syncwarp_survives_though_ptxas_made_it_a_nop(compiler, tmp_path):
     assert re.findall(r"sass\.(store|sync_warp|load)", text) == ["store", "sync_warp", "load", "store"]
 
 
-def test_a_special_function_of_a_folded_scalar_is_still_left_to_the_hardware(compiler, tmp_path):
-    launch = Launch(constants=((1, (768).to_bytes(4, "little")),))
-    instructions = instructions_after_lifting(compiler, tmp_path, "x[0] = rsqrtf(n);", launch)
-    assert "MUFU" in {instruction.opcode for instruction in instructions}
+FOLDED_OPERANDS = {
+    "scalar": "x[0] = rsqrtf(n);",
+    "masked load": "x[0] = rsqrtf((__ldg((int*)x + 1) << 30) + n & n);",
+    "load not chosen": "x[0] = rsqrtf(threadIdx.x % 32 < n ? n : __ldg(x + 1));",
+    "stored and loaded": "x[0] = rsqrtf((x[9] = n, x[n - 759]));",
+    "equated float": "float v = __ldg(x + 1); if (v == __int_as_float(n << 20)) x[0] = rsqrtf(v);",
+    "equated integer": "int v = __ldg((int*)x + 1); if (v - n == 1) x[0] = rsqrtf(v);",
+}
 
 
-@pytest.mark.parametrize(
-    "operand",
-    ["(__ldg((int*)x + 1) << 30) + n & n", "threadIdx.x % 32 < n ? n : __ldg(x + 1)", "(x[9] = n, x[n - 759])"],
-    ids=["masked", "chosen", "stored"],
-)
-def test_so_is_one_that_seems_to_depend_on_a_load(compiler, tmp_path, operand):
-    launch = Launch(constants=((1, (768).to_bytes(4, "little")),))
-    instructions = instructions_after_lifting(compiler, tmp_path, f"x[0] = rsqrtf({operand});", launch)
-    assert "MUFU" in {instruction.opcode for instruction in instructions}
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "float v = __ldg(x + 1); if (v == __int_as_float(n << 20)) x[0] = rsqrtf(v);",
-        "int v = __ldg((int*)x + 1); if (v - n == 1) x[0] = rsqrtf(v);",
-    ],
-    ids=["float", "integer"],
-)
-def test_so_is_one_of_a_load_that_a_branch_equates_with_the_scalar(compiler, tmp_path, body):
+@pytest.mark.parametrize("body", FOLDED_OPERANDS.values(), ids=FOLDED_OPERANDS)
+def test_a_special_function_of_a_folded_scalar_is_still_left_to_the_hardware(compiler, tmp_path, body):
     launch = Launch(constants=((1, (768).to_bytes(4, "little")),))
     instructions = instructions_after_lifting(compiler, tmp_path, body, launch)
     assert "MUFU" in {instruction.opcode for instruction in instructions}
