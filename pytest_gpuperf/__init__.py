@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pytest_gpuperf.plugin.fixture import Gpuperf, Result
     from pytest_gpuperf.stats import Comparison, compare_samples
     from pytest_gpuperf.workload.arrays import InOut, Out, Scratch
-    from pytest_gpuperf.workload.kernel import Kernel, Launch
+    from pytest_gpuperf.workload.kernel import Kernel, Launch, as_graph
     from pytest_gpuperf.workload.tunable import Tunable
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "Result",
     "Scratch",
     "Tunable",
+    "as_graph",
     "compare_samples",
 ]
 
@@ -47,6 +48,7 @@ _HOMES = {
     "Result": "plugin.fixture",
     "Scratch": "workload.arrays",
     "Tunable": "workload.tunable",
+    "as_graph": "workload.kernel",
     "compare_samples": "stats",
 }
 

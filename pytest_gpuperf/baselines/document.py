@@ -33,7 +33,7 @@ class Kind:
         return f"Restore it from version control, or delete it and record again with {self.option}."
 
 
-BASELINE, RECIPES = Kind("baseline", 1, "--gpuperf-update"), Kind("recipe", 1, "--gpuperf-tune")
+BASELINE, RECIPES = Kind("baseline", 2, "--gpuperf-update"), Kind("recipe", 1, "--gpuperf-tune")
 REMEDY = BASELINE.remedy
 
 
@@ -91,7 +91,7 @@ def parse(data: bytes, kind: Kind = BASELINE) -> dict[str, Any]:
         raise UnreadableError(f"it is not a {kind.name}, as it has no format number. {kind.remedy}")
     if version > kind.format:
         raise UnreadableError(
-            f"it has format {version}, and this release reads format {kind.format}. Upgrade pytest-gpuperf."
+            f"it has format {version}, and this release reads up to format {kind.format}. Upgrade pytest-gpuperf."
         )
     return dict(document)
 

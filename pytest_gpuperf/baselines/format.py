@@ -10,7 +10,7 @@ from pytest_gpuperf.baselines.document import BASELINE, REMEDY, UnreadableError,
 from pytest_gpuperf.settings import ARCH
 from pytest_gpuperf.workload.hardware import Hardware
 from pytest_gpuperf.workload.kernel import Dim3
-from pytest_gpuperf.workload.program import Argument, Buffer, Call, Code, Program, Role, Step
+from pytest_gpuperf.workload.program import MANNERS, Argument, Buffer, Call, Code, Program, Role, Step
 
 T = TypeVar("T")
 
@@ -50,6 +50,7 @@ def _step_data(step: Step) -> dict[str, Any]:
         "grid": step.call.grid,
         "block": step.call.block,
         "shared_mem": step.call.shared_mem,
+        **dict.fromkeys(step.call.manner, True),
         "arguments": [
             {
                 "parameter": a.parameter,
@@ -70,11 +71,16 @@ def _entry_data(entry: Entry) -> dict[str, Any]:
     }
 
 
+def _format_of(entry: Entry) -> int:
+    """The oldest that holds it, so that earlier releases read all that they can run."""
+    return 2 if any(step.call.manner for step in entry.program.steps) else 1
+
+
 def dumps(baseline: Baseline) -> bytes:
     entries = [entry for builds in baseline.calls.values() for entry in builds.values()]
     cubins = {step.code.cubin for entry in entries for step in entry.program.steps}
     document = {
-        "format": BASELINE.format,
+        "format": max(map(_format_of, entries), default=1),
         "test": baseline.test,
         "hardware": asdict(baseline.hardware),
         "calls": {
@@ -134,7 +140,9 @@ def _step(data: dict[str, Any], cubins: dict[str, bytes]) -> Step:
         )
         for a in data["arguments"]
     )
-    return Step(code, Call(_dim3(data, "grid"), _dim3(data, "block"), required(data, "shared_mem", int), arguments))
+    sizes = _dim3(data, "grid"), _dim3(data, "block"), required(data, "shared_mem", int)
+    manner = {name: required(data, name, bool) for name in MANNERS if name in data}
+    return Step(code, Call(*sizes, arguments, **manner))
 
 
 def _buffer(data: dict[str, Any]) -> Buffer:

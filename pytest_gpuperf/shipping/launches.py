@@ -112,6 +112,8 @@ def launches_to_ship(report: CallReport, builds: Sequence[Build], job: Job, arch
     if any(isinstance(unit, TritonUnit) for unit in job.units):
         # Even the vendor's build holds only for such arguments as the test's, so a loader would have no fall-back.
         return [{"test": report.label, "refused": "it launches a Triton kernel, which Triton's own runtime loads"}]
+    if any(site.call.cooperative for site in job.sites):
+        return [{"test": report.label, "refused": "it has a cooperative launch, which the loaders do not make"}]
     vendor, build = builds[0].program, next((b for b in builds if b.name == OPTIMIZED), None)
     left_out = _why_left_out(vendor, build, next((b for b in report.builds if b.name == OPTIMIZED), None))
     origin = {"test": report.label, "settings": build.recipe.settings if build and build.recipe else {}}

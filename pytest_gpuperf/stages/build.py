@@ -18,7 +18,8 @@ from pytest_gpuperf.verdicts import RecipeReport
 from pytest_gpuperf.workload.binding import MAIN, Workload, bind
 from pytest_gpuperf.workload.hardware import SM_REGISTERS, WARP, Hardware, block_registers
 from pytest_gpuperf.workload.kernel import Launch
-from pytest_gpuperf.workload.program import Program
+from pytest_gpuperf.workload.occupancy import occupancy
+from pytest_gpuperf.workload.program import Program, Step
 
 
 @dataclass(frozen=True)
@@ -110,3 +111,15 @@ def check_launchable(program: Program, hardware: Hardware) -> None:
                     f"{code.kernel} asks for too much shared memory: {call.shared_mem} bytes of shared_mem and "
                     f"{code.shared_bytes} static, where {hardware.arch} has {hardware.max_shared_bytes} a block"
                 )
+            if call.cooperative:
+                _check_resident(Step(code, call), hardware)
+
+
+def _check_resident(step: Step, hardware: Hardware) -> None:
+    held, blocks = occupancy(step, hardware.arch), math.prod(step.call.grid)
+    if held and blocks > held.blocks * hardware.sm_count:
+        raise InputError(
+            f"the cooperative launch of {step.code.kernel} has {blocks} blocks, but only "
+            f"{held.blocks * hardware.sm_count} can run at once: {held.blocks} on each of {hardware.sm_count} SMs, "
+            f"limited by {held.limit}. Size the grid by gpuperf.device.sm_count"
+        )

@@ -1,6 +1,7 @@
 """Words for how a build differs from its baseline."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,12 +37,15 @@ def _spills(program: Program) -> str:
 
 
 def _launches(program: Program) -> str:
+    counts = Counter(manner.replace("_", " a ") for step in program.steps for manner in step.call.manner)
+    unusual = "".join(f" ({count} {manner})" for manner, count in counts.items())
     if len(program.steps) > _MOST_LISTED:
-        return f"{len(program.steps)} launches"
-    return ", ".join(
+        return f"{len(program.steps)} launches{unusual}"
+    listed = ", ".join(
         f"{s.code.kernel}<<<{s.call.grid}, {s.call.block}{f', {s.call.shared_mem}' * bool(s.call.shared_mem)}>>>"
         for s in program.steps
     )
+    return listed + unusual
 
 
 def _by_kernel(values: list[tuple[str, str]]) -> str:

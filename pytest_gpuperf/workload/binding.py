@@ -150,7 +150,7 @@ def _call(launch: Launch, parameters: Sequence[Parameter], names: Mapping[int, s
                 arguments.append(Argument(parameter.name, pack_value(parameter, scalar)))
         except InputError as error:
             raise InputError(f"argument {position} of {launch.kernel.name}: {error}") from None
-    return Call(launch.grid, launch.block, launch.shared_mem, tuple(arguments))
+    return Call(launch.grid, launch.block, launch.shared_mem, tuple(arguments), launch.cooperative, launch.in_graph)
 
 
 def _check_outputs(calls: Mapping[str, Sequence[Call]], outputs: set[str]) -> None:

@@ -99,12 +99,14 @@ class Kernel:
             here,
         )
         self.triton_function: Any = None  # with its decorators
+        self._is_cooperative = False
         if is_from(path, "triton"):
             if name or defines or include_dirs or options:
                 raise InputError("a Triton function is all that Kernel takes: its constants and options go in the call")
             self.triton_function, name = path, jit_function_of(path).__name__
         elif is_from(path, "cupy") and hasattr(path, "enable_cooperative_groups"):
             source, name = of_cupy(path, source), name or getattr(path, "name", None)
+            self._is_cooperative = bool(path.enable_cooperative_groups)
         elif isinstance(path, str) and is_code(path):
             source = source.with_text(path)
         elif isinstance(path, str | os.PathLike):
@@ -130,6 +132,7 @@ class Kernel:
     ) -> "Launch":
         """Describe a launch. Nothing runs until it is given to the `gpuperf` fixture.
 
+        With `cooperative=True`, all its blocks run at once, so they may wait for each other.
         A Triton kernel takes `(grid, args, constants=, num_warps=, ...)`, as its compiler chooses block and shared_mem.
         """
         if self.triton_function is not None:
@@ -140,15 +143,18 @@ class Kernel:
                 )
             given = next((each for each in (args, block) if each is not None), ())
             return self._triton_launch(grid, given, constants or {}, options)
+        cooperative = options.pop("cooperative", self._is_cooperative)
+        if not isinstance(cooperative, bool):
+            raise InputError(f"`cooperative` must be True or False, not {cooperative!r}")
         if constants is not None or options:
             raise InputError(
                 f"{self.name} takes no `{next(iter(options), 'constants')}`, as it is not a Triton kernel: "
-                "call it as in kernel(grid, block, args, shared_mem=0)"
+                "call it as in kernel(grid, block, args, shared_mem=0, cooperative=False)"
             )
         arguments, shared = self._arguments(args), whole_numbers(shared_mem, "shared_mem")
         if len(shared) != 1 or shared[0] < 0:
             raise InputError(f"shared_mem must be a number of bytes, not {shared_mem!r}")
-        return Launch(self, grid_of(grid), _dim3(block, "block", _MAX_BLOCK), arguments, shared[0])
+        return Launch(self, grid_of(grid), _dim3(block, "block", _MAX_BLOCK), arguments, shared[0], None, cooperative)
 
     def _arguments(self, args: object) -> tuple[object, ...]:
         if not isinstance(args, tuple | list):
@@ -181,6 +187,8 @@ class Launch:
     args: tuple[object, ...]
     shared_mem: int
     triton: TritonCall | None = None
+    cooperative: bool = False
+    in_graph: bool = False
 
     def on_host(self, copies: HostCopies) -> "Launch":
         """With NumPy arrays for other libraries'."""
@@ -199,3 +207,10 @@ def launch_list(given: object, what: str) -> list[Launch]:
             advice = ": call it, as in kernel(grid, block, args)" if isinstance(launch, Kernel) else ""
             raise InputError(f"{what} must be a launch or a list of them, not a {type(launch).__name__}{advice}")
     return launches
+
+
+def as_graph(launches: Launch | Sequence[Launch]) -> list[Launch]:
+    """The same launches, to be captured once and replayed as one CUDA graph."""
+    given = launch_list(launches, "the argument of as_graph()")
+    marked = {launch: replace(launch, in_graph=True) for launch in given}
+    return [marked[launch] for launch in given]

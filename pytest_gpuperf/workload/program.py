@@ -20,6 +20,7 @@ POISONS = (0xFF, 0x42, 0xFF)
 ALIGNMENT_BYTES = 256
 # On each side of a buffer. Wide enough for an index that is off by a whole row of most matrices.
 GUARD_BYTES = 256 * ALIGNMENT_BYTES
+MANNERS = ("cooperative", "in_graph")
 
 
 def short_hash(value: object) -> str:
@@ -81,6 +82,13 @@ class Call:
     block: Dim3
     shared_mem: int
     arguments: tuple[Argument, ...]
+    cooperative: bool = False
+    in_graph: bool = False  # with its neighbours that are too
+
+    @property
+    def manner(self) -> list[str]:
+        """The fields that set it apart from an ordinary launch."""
+        return [name for name in MANNERS if getattr(self, name)]
 
     @property
     def buffer_names(self) -> list[str]:
@@ -145,6 +153,7 @@ class Program:
                 step.call.block,
                 step.call.shared_mem,
                 [position[a.value] if isinstance(a.value, str) else a.value for a in step.call.arguments],
+                *step.call.manner,
             )
             for step in self.steps
         ]

@@ -6,10 +6,6 @@ from importlib import util
 from pathlib import Path
 from typing import Any
 
-from pytest_gpuperf.errors import InputError
-
-__tracebackhide__ = True  # as in kernel.py
-
 SUFFIXES = (".cu", ".cuh", ".ptx", ".cubin")
 
 
@@ -41,8 +37,6 @@ def _cupy_headers() -> tuple[Path, ...]:
 
 def of_cupy(raw: Any, given: Source) -> Source:
     """Of a RawKernel or a RawModule, with what CuPy adds to its options, and then what is `given`."""
-    if raw.enable_cooperative_groups:
-        raise InputError("CuPy launches a kernel with enable_cooperative_groups cooperatively, which is not supported")
     if raw.code is None:
         return replace(given, path=Path(raw.file_path).absolute())
     # CuPy's compiler runs in the current folder. It flushes denormals, whatever the options say.

@@ -52,6 +52,8 @@ class Cpu:
 
     def kernels(self, program: Program) -> dict[Code, NativeKernel]:
         """Raises UncheckedError if it does not lift, or does not fit."""
+        if any(step.call.cooperative for step in program.steps):
+            raise UncheckedError("the blocks of a cooperative launch run all at once, and the CPU takes them in turn")
         needed_bytes = sum(b.size_bytes * (_COPIES_OF_OUTPUTS if b.is_output else 1) for b in program.buffers)
         if needed_bytes > (room_bytes := _memory_bytes() // 2):
             raise UncheckedError(

@@ -77,7 +77,7 @@ class Requests:
             buffer.prepare(poison)
         for launcher in loaded.launchers:
             self._announce(Working(f"kernel {launcher.kernel}", launches=1))
-            launcher()
+            launcher(self._card.stream)
             self._card.stream.synchronize()
 
     def run_poisoned(self, program: Program, poison: int) -> tuple[dict[str, int], list[StrayWrite], list[str]]:

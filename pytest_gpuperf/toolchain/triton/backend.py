@@ -24,7 +24,7 @@ from pytest_gpuperf.workload.hardware import AMD_WAVE, WARP
 # Triton hashes and imports lazily, under locks that a fork must not find taken.
 _TRITON = threading.Lock()
 _METADATA = ("name", "num_warps", "shared", "global_scratch_size", "profile_scratch_size")
-_UNSUPPORTED = {"num_ctas": 1, "launch_cooperative_grid": False, "launch_pdl": False}  # with the value that is
+_UNSUPPORTED = {"num_ctas": 1, "launch_pdl": False}  # with the value that is
 
 
 @dataclass(frozen=True)

@@ -118,7 +118,8 @@ def _read(launch: Launch, call: TritonCall, hardware: Hardware, cache_dir: Path)
         _check_layout(name, kernels[name], compiled.binary, toolkit)
     block = compiled.metadata["num_warps"] * (AMD_WAVE if is_amd(arch) else WARP), 1, 1
     unit = TritonUnit(path, kernels, code.cubin, code, ptx, toolkit, kernel.identity, tuple(configs))
-    return Launch(launch.kernel, grid, block, tuple(value for _, value in pairs), shared_bytes), unit
+    values, cooperative = tuple(value for _, value in pairs), bool(kernel.options.get("launch_cooperative_grid"))
+    return Launch(launch.kernel, grid, block, values, shared_bytes, None, cooperative, launch.in_graph), unit
 
 
 def _check_layout(name: str, signature: Signature, cubin: bytes, toolkit: str) -> None:
