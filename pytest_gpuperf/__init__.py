@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from pytest_gpuperf.plugin.fixture import Gpuperf, Result
     from pytest_gpuperf.stats import Comparison, compare_samples
     from pytest_gpuperf.workload.arrays import InOut, Out, Scratch
+    from pytest_gpuperf.workload.function import Function
     from pytest_gpuperf.workload.kernel import Kernel, Launch, as_graph
     from pytest_gpuperf.workload.tunable import Tunable
 
 __all__ = [
     "Comparison",
+    "Function",
     "Gpuperf",
     "GpuperfError",
     "InOut",
@@ -36,6 +38,7 @@ __all__ = [
 # pytest imports this package in every run, so NumPy and SciPy wait until a name is asked for.
 _HOMES = {
     "Comparison": "stats",
+    "Function": "workload.function",
     "Gpuperf": "plugin.fixture",
     "GpuperfError": "errors",
     "InOut": "workload.arrays",

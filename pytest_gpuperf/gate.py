@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 
 from pytest_gpuperf.baselines.format import Entry
 from pytest_gpuperf.baselines.lookup import Found, Lookup
-from pytest_gpuperf.devices.cpu.device import Cpu
+from pytest_gpuperf.devices.cpu.device import NEEDS_GPU, Cpu
 from pytest_gpuperf.devices.protocol import Device
-from pytest_gpuperf.errors import CompileError, DeviceFaultError, InputError, OwnPipelineError
+from pytest_gpuperf.errors import CompileError, DeviceFaultError, GpuperfError, InputError, OwnPipelineError
 from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.settings import Settings, is_amd
-from pytest_gpuperf.stages.build import Build, build_all, check_launchable, plan_builds
+from pytest_gpuperf.stages.build import Build, Plan, build_all, check_launchable, plan_builds
+from pytest_gpuperf.stages.callables import with_callables, with_returned
 from pytest_gpuperf.stages.check import Checker
 from pytest_gpuperf.stages.expect import expectations
 from pytest_gpuperf.stages.jobs import Workshop
@@ -67,7 +68,7 @@ class Gate:
         """CUDA C++ does not compile for AMD's cards. So there, only variants that are all Triton are left."""
         portable = {name: own for name, own in request.variants.items() if all(launch.triton for launch in own)}
         return [
-            (replace(request, variants=portable) if is_amd(hardware.arch) else request, hardware)
+            (replace(request, variants=portable, callables={}) if is_amd(hardware.arch) else request, hardware)
             for hardware in self.hardware
             if MAIN in portable or not is_amd(hardware.arch)
         ]
@@ -78,17 +79,19 @@ class Gate:
         memory_bytes = device.memory_bytes if device else None
         workshop = Workshop(settings, self.compiler, hardware)
         try:
-            workload, jobs = workshop.jobs(request.variants, memory_bytes)
+            request = with_returned(request, device, settings.timeout_s) if device else request
+            workload, jobs = workshop.jobs(request.variants, memory_bytes, request.callables, request.returned)
             builds = build_all(plan_builds(request, settings, hardware.arch), jobs, settings)
-        except CompileError as error:
-            return Outcome(self._not_compiled(request, hardware, error))
+        except (CompileError, DeviceFaultError) as error:
+            return Outcome(self._not_built(request, hardware, error))
         for build in builds:
             if build.pipeline == VENDOR or build.pipeline in settings.own_pipelines:
                 check_launchable(build.program, hardware)
+        builds, job, notes = with_callables(builds, request, workload), jobs.get(MAIN), tuple[str, ...]()
         found = self._find_baseline(request, builds[0], hardware)
-        builds, notes = self._apply_recipe(
-            request, builds, found, Builder(workshop, workload, jobs[MAIN], request.tunable, request.variants[MAIN])
-        )
+        if job:
+            builder = Builder(workshop, workload, job, request.tunable, request.variants[MAIN])
+            builds, notes = self._apply_recipe(request, builds, found, builder)
         will_run = device is not None or (cpu is not None and any(cpu.can_run(b.program) for b in builds))
         expected = expectations(request, workload.outputs, will_run=will_run)
 
@@ -105,6 +108,7 @@ class Gate:
                 evidence, results = check_only(Checker(observer, expected), builds, found, request)
         else:
             unchecked = {build.program.key: _ONLY_COMPILED for build in builds if is_amd(hardware.arch)}
+            unchecked |= {build.program.key: NEEDS_GPU for build in builds if build.program.python}
             evidence, results = Evidence(line_up(builds, found, request, {}), unchecked=unchecked), {}
 
         reports, entries = self._conclude(request, hardware, found, evidence)
@@ -126,7 +130,7 @@ class Gate:
         )
         outputs = {output: results.get(name) for name, output in workload.outputs.items()}
         vendor_times_us = evidence.race.times_us.get(vendor.key) if evidence.race else None
-        return Outcome(report, outputs, vendor_times_us, entries, [c.build for c in evidence.contestants], jobs[MAIN])
+        return Outcome(report, outputs, vendor_times_us, entries, [c.build for c in evidence.contestants], job)
 
     def _find_baseline(self, request: Request, vendor: Build, hardware: Hardware) -> Found:
         if not self.settings.gating:
@@ -163,12 +167,12 @@ class Gate:
             entries = dict(own.calls.get(request.name or "", {})) if own else {}
         if update == "all":
             # Other pipelines' entries stay; those of a variant that was removed go.
-            entries = {name: e for name, e in entries.items() if (name.rpartition("/")[0] or MAIN) in request.variants}
+            entries = {name: e for name, e in entries.items() if (name.rpartition("/")[0] or MAIN) in request.order}
         reports = []
         for contestant in evidence.contestants:
             build = contestant.build
             judgement = judge(contestant, evidence, request, gating=self.settings.gating)
-            fresh = fresh_entry(build, request.cache, evidence, self.device.environment if self.device else {})
+            fresh = fresh_entry(contestant, request.cache, evidence, self.device.environment if self.device else {})
             stored = entries.get(build.name)
             recorded = should_record(update, judgement.verdict, stored, fresh, was_judged=found.same_hardware)
             if withheld := recorded and bool(evidence.disturbances):
@@ -179,10 +183,12 @@ class Gate:
             reports.append(with_changes(replace(report, withheld=withheld), contestant, hardware.arch, self.settings))
         return reports, entries
 
-    def _not_compiled(self, request: Request, hardware: Hardware, error: CompileError) -> CallReport:
+    def _not_built(self, request: Request, hardware: Hardware, error: GpuperfError) -> CallReport:
         crashed = Verdict.CRASHED.value
         plans = plan_builds(request, self.settings, hardware.arch)
-        if isinstance(error, OwnPipelineError):
+        if isinstance(error, DeviceFaultError):  # in the run that was to show a callable's outputs
+            plans = [Plan(MAIN, VENDOR, True)]
+        elif isinstance(error, OwnPipelineError):
             plans = [plan for plan in plans if plan.pipeline == error.pipeline]
         builds = tuple(BuildReport(plan.name, crashed, plan.gating, failed=plan.gating) for plan in plans)
         return CallReport(request.test, request.name, hardware.name, crashed, builds, (str(error),))

@@ -10,9 +10,18 @@ from pytest_gpuperf.baselines.document import BASELINE, REMEDY, UnreadableError,
 from pytest_gpuperf.settings import ARCH
 from pytest_gpuperf.workload.hardware import Hardware
 from pytest_gpuperf.workload.kernel import Dim3
-from pytest_gpuperf.workload.program import MANNERS, Argument, Buffer, Call, Code, Program, Role, Step
+from pytest_gpuperf.workload.program import MANNERS, Argument, Buffer, Call, Code, Program, PythonCall, Role, Step
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """Another build of the same race, and how many times as long as that a callable took."""
+
+    build: str
+    fingerprint: str
+    ratio: float
 
 
 @dataclass(frozen=True)
@@ -20,11 +29,12 @@ class Timing:
     samples_us: tuple[float, ...]
     method: str
     environment: dict[str, str]
+    yardstick: Yardstick | None = None
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One build, whole: it can be run with nothing but today's arrays."""
+    """One build, whole: unless it is a callable, it can be run with nothing but today's arrays."""
 
     program: Program
     cache: str
@@ -67,13 +77,14 @@ def _entry_data(entry: Entry) -> dict[str, Any]:
         "launches": [_step_data(step) for step in entry.program.steps],
         "cache": entry.cache,
         "toolkit": entry.toolkit,
-        "timing": entry.timing and asdict(entry.timing),
+        "timing": entry.timing and {name: value for name, value in asdict(entry.timing).items() if value is not None},
+        **({"callable": entry.program.python.name} if entry.program.python else {}),
     }
 
 
 def _format_of(entry: Entry) -> int:
     """The oldest that holds it, so that earlier releases read all that they can run."""
-    return 2 if any(step.call.manner for step in entry.program.steps) else 1
+    return 2 if entry.program.python or any(step.call.manner for step in entry.program.steps) else 1
 
 
 def dumps(baseline: Baseline) -> bytes:
@@ -140,9 +151,10 @@ def _step(data: dict[str, Any], cubins: dict[str, bytes]) -> Step:
         )
         for a in data["arguments"]
     )
-    sizes = _dim3(data, "grid"), _dim3(data, "block"), required(data, "shared_mem", int)
     manner = {name: required(data, name, bool) for name in MANNERS if name in data}
-    return Step(code, Call(*sizes, arguments, **manner))
+    return Step(
+        code, Call(_dim3(data, "grid"), _dim3(data, "block"), required(data, "shared_mem", int), arguments, **manner)
+    )
 
 
 def _buffer(data: dict[str, Any]) -> Buffer:
@@ -162,7 +174,14 @@ def _timing(data: dict[str, Any]) -> Timing:
     if not samples or not all(0 < sample < math.inf for sample in samples):
         raise ValueError("samples_us must hold positive times")
     environment = {name: str(value) for name, value in required(data, "environment", dict).items()}
-    return Timing(samples, required(data, "method", str), environment)
+    yardstick = _yardstick(required(data, "yardstick", dict)) if "yardstick" in data else None
+    return Timing(samples, required(data, "method", str), environment, yardstick)
+
+
+def _yardstick(data: dict[str, Any]) -> Yardstick:
+    if not 0 < (ratio := float(data["ratio"])) < math.inf:
+        raise ValueError("a yardstick's ratio must be positive")
+    return Yardstick(required(data, "build", str), required(data, "fingerprint", str), ratio)
 
 
 def _entry(data: dict[str, Any], cubins: dict[str, bytes]) -> Entry:
@@ -171,7 +190,9 @@ def _entry(data: dict[str, Any], cubins: dict[str, bytes]) -> Entry:
     if lost := next((name for step in steps for name in step.call.buffer_names if name not in buffers), None):
         raise ValueError(f"a launch uses the array {lost!r}, which is not listed")
     program = Program.of(steps, buffers)
-    if not program.steps:
+    if "callable" in data:
+        program = Program((), tuple(buffers.values()), PythonCall(required(data, "callable", str)))
+    elif not program.steps:
         raise ValueError("a build has no launches")
     timing = None if data["timing"] is None else _timing(data["timing"])
     return Entry(program, required(data, "cache", str), _optional(data, "toolkit", str), timing)

@@ -52,7 +52,7 @@ class Lookup:
         index: dict[tuple[str, str, str], list[Path]] = {}
         for path, orphan in self.orphans.items():
             for call, builds in orphan.calls.items():
-                if "vendor" in builds:
+                if "vendor" in builds and not builds["vendor"].program.python:  # nothing tells one from another
                     index.setdefault((path.parent.name, call, _identity(builds["vendor"].program)), []).append(path)
         return index
 

@@ -58,7 +58,7 @@ def plan_replay(entry: Entry, today: Program, cache: str) -> Replay:
     stored = entry.program
     if entry.cache != cache:
         return Replay(entry, incomparable=f"the cache mode changed from {entry.cache} to {cache}")
-    if stored.fingerprint == today.fingerprint:
+    if stored.fingerprint == today.fingerprint and not stored.python:
         return Replay(entry, program=today, same_values=stored.checksums == today.checksums)
     bound, lost, added = _pair_up(
         *([buffer for buffer in program.buffers if buffer.role is not Role.SCRATCH] for program in (stored, today))
@@ -69,6 +69,8 @@ def plan_replay(entry: Entry, today: Program, cache: str) -> Replay:
         if kin:
             return Replay(entry, incomparable=f"`{buffer.name}` changed from {buffer.layout} to {kin[0].layout}")
     same_values = all(b.checksum == bound[b.name].checksum for b in stored.buffers if b.checksum and b.name in bound)
+    if stored.python:
+        return Replay(entry, unreplayable="it was a Python callable, which leaves no binary", same_values=same_values)
     # An output that is gone was an intermediate result, and only needs somewhere to go.
     if needed := [buffer for buffer in lost if buffer.role is not Role.OUT]:
         reason = f"it needs the array `{needed[0].name}`, which the test no longer passes"

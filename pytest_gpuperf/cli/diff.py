@@ -44,7 +44,7 @@ def _explanation(old: Stored, new: Stored, settings: Settings, with_diff: bool) 
     if before.timing and after.timing:
         then, now = ({"method": timing.method, **timing.environment} for timing in (before.timing, after.timing))
         lines += [f"{name}: {then[name]} -> {value}" for name, value in now.items() if then.get(name, value) != value]
-    if _kind(old, new) in ("code changed", "binary changed"):
+    if _kind(old, new) in ("code changed", "binary changed") and not (before.program.python or after.program.python):
         code = code_change(before.program, after.program, settings.cache_dir, with_diff=with_diff)
         lines += [code.mix, *code.diff]
     return lines

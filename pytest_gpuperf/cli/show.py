@@ -29,8 +29,11 @@ def _details(stored: Stored) -> dict[str, str]:
             "time": f"{stored.time} ({spread}; {entry.cache} cache; method {timing.method})",
             "recorded with": ", ".join(f"{name} {value}" for name, value in sorted(timing.environment.items())),
         }
+        if yardstick := timing.yardstick:
+            timed["ratio"] = f"{yardstick.ratio:.4g} times as long as {yardstick.build}"
     arrays = ", ".join(f"{buffer.name} ({buffer.role} {buffer.layout})" for buffer in program.buffers)
-    return {**timed, "code_hash": program.code_hash, **facts(program, entry.toolkit, stored.arch), "arrays": arrays}
+    code = {} if program.python else {"code_hash": program.code_hash}
+    return {**timed, **code, **facts(program, entry.toolkit, stored.arch), "arrays": arrays}
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -13,7 +14,7 @@ from pytest_gpuperf.devices import process
 from pytest_gpuperf.devices.lock import CardLock
 from pytest_gpuperf.devices.protocol import Bench, Conditions, Device, Sampling, Sanitized
 from pytest_gpuperf.devices.sanitizer import sanitize
-from pytest_gpuperf.devices.transfer import Bytes, Transfer
+from pytest_gpuperf.devices.transfer import Bytes, Transfer, Worker
 from pytest_gpuperf.errors import DeviceFaultError, InputError, NoGpuError
 from pytest_gpuperf.settings import Settings, default_cache_dir
 from pytest_gpuperf.verdicts import Peaks
@@ -44,6 +45,7 @@ class Gpu:
         self, worker: process.Worker, settings: Settings | None, slot: int, tell: Callable[[str], object]
     ) -> None:
         self._worker = worker
+        self._local: Worker | None = None
         card = worker.ask("describe", slot)
         self.opening: tuple[int, Path] = card["index"], settings.cache_dir if settings else default_cache_dir()
         self.hardware = Hardware(card["model"], card["arch"], card["sm_count"])
@@ -61,6 +63,13 @@ class Gpu:
             self._worker.ask("open", *self.opening)
         return self._worker
 
+    def local(self) -> Worker:
+        """For callables, in this process. Only while the lock is held."""
+        from pytest_gpuperf.devices.cuda.local import local_worker  # other runs never start CUDA here
+
+        self._local = self._local or local_worker(self.uuid, self.opening[1])
+        return self._local
+
     @contextmanager
     def bench(self, contents: Mapping[str, Bytes], timeout_s: float) -> Iterator[Bench]:
         with self.lock.held():
@@ -70,9 +79,10 @@ class Gpu:
                 self._worker.stop()
                 raise
             finally:
-                if self._worker.is_alive:
-                    with suppress(DeviceFaultError):
-                        self._worker.ask("clear")
+                for worker in (self._worker, self._local):
+                    if worker and worker.is_alive:
+                        with suppress(DeviceFaultError):
+                            worker.ask("clear")
 
     def close(self, *, at_once: bool = False) -> None:
         try:
@@ -84,26 +94,36 @@ class Gpu:
 
 
 class _GpuBench:
+    """Launches are checked in the worker, and come into this process only to race a callable."""
+
     def __init__(self, gpu: Gpu, contents: Mapping[str, Bytes], timeout_s: float) -> None:
         self._gpu, self._contents, self.timeout_s = gpu, contents, timeout_s
-        self._transfer: Transfer | None = None
+        self._transfers: dict[bool, Transfer] = {}  # by whether it is to this process
+        self._is_local = False  # where the last programs ran
         # By name and checksum. Bytes that the caller still holds are not fetched again.
         self._outputs: WeakValueDictionary[tuple[str, int], Bytes] = WeakValueDictionary()
         self._has_printed = False
 
+    def _worker(self) -> Worker:
+        return self._gpu.local() if self._is_local else self._gpu.worker()
+
     def _placed(self, programs: Sequence[Program]) -> Transfer:
-        worker = self._gpu.worker()
-        if self._transfer is None or self._transfer.worker is not worker:
-            self._transfer = Transfer(worker, self._contents)
-        self._transfer.place(programs)
-        return self._transfer
+        self._is_local = any(program.python for program in programs)
+        worker, transfer = self._worker(), self._transfers.get(self._is_local)
+        if transfer is None or transfer.worker is not worker:
+            if self._is_local:
+                worker.ask("clear")  # a test that stalled could not clear up after itself
+            transfer = self._transfers[self._is_local] = Transfer(worker, self._contents)
+        transfer.place(programs)
+        return transfer
 
     def _make_room(self) -> None:
         self._gpu.worker().ask("clear")
-        self._transfer = None
+        self._transfers.pop(False, None)
+        self._is_local = False
 
     def _ask(self, request: str, *arguments: object) -> Any:
-        worker = self._gpu.worker()
+        worker = self._worker()
         reply = worker.ask(request, *arguments, timeout_s=self.timeout_s)
         printed = worker.printed()
         if not self._has_printed:
@@ -124,7 +144,20 @@ class _GpuBench:
                 if (data := self._outputs.get(key)) is None:
                     data = self._outputs[key] = transfer.download(buffer)
                 seen.outputs[buffer.name].append(data)
-        return seen
+        return (
+            replace(seen, waits=self._waits(program, transfer, list(seen.changed_inputs))) if program.python else seen
+        )
+
+    def _waits(self, program: Program, transfer: Transfer, changed_inputs: Sequence[str]) -> bool:
+        """Finding out takes more runs."""
+        waits: bool = self._ask("waits", program)
+        for name in changed_inputs:
+            transfer.repair(name)
+        return waits
+
+    def returned(self, program: Program) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+        self._placed([program])
+        return list(self._ask("returned", program))
 
     def sanitize(self, programs: Sequence[Program]) -> list[list[Sanitized]]:
         self._make_room()
@@ -145,7 +178,9 @@ class _GpuBench:
         return peaks
 
     def forget(self, programs: Sequence[Program]) -> None:
-        if self._transfer and self._transfer.worker.is_alive:  # else they went down with it
+        if (
+            transfer := self._transfers.get(self._is_local)
+        ) and transfer.worker.is_alive:  # else they went down with it
             with suppress(DeviceFaultError):
                 self._ask("unload", [program.key for program in programs])
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,6 +68,9 @@ class Bench(Observer, Protocol):
 
     def sample(self, programs: Sequence[Program], rounds: int, sampling: Sampling) -> NDArray[np.float64]:
         """Microseconds for one run, by round and then program."""
+
+    def returned(self, program: Program) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+        """The shapes and dtypes of what a callable returns."""
 
     def conditions(self) -> Conditions:
         """Since the last call. Looking for other processes' work takes some time."""

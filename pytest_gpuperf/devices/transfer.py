@@ -1,15 +1,27 @@
 """Moves a test's arrays to a worker's buffers, and back."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from mmap import mmap
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pytest_gpuperf.devices.channel import WINDOW_BYTES
-from pytest_gpuperf.devices.process import Worker
 from pytest_gpuperf.workload.program import Buffer, Program
 
 Bytes = NDArray[np.uint8]
+
+
+class Worker(Protocol):
+    window: mmap
+
+    @property
+    def is_alive(self) -> bool: ...
+
+    def ask(self, request: str, *arguments: object, timeout_s: float = ...) -> Any: ...
+
+    def printed(self) -> str: ...
 
 
 class Transfer:

@@ -17,17 +17,18 @@ from pytest_gpuperf.plugin.benchmark import share_samples
 from pytest_gpuperf.plugin.ledger import Ledger
 from pytest_gpuperf.report.summary import failure_message
 from pytest_gpuperf.settings import parse_threshold
-from pytest_gpuperf.stages.request import Launches, Request, all_variants, positive
+from pytest_gpuperf.stages.request import Request, Work, positive, sort_out
 from pytest_gpuperf.stats import call_alpha
 from pytest_gpuperf.verdicts import BuildReport, Verdict, worst
 from pytest_gpuperf.workload.arrays import Array, Output
+from pytest_gpuperf.workload.binding import MAIN
 from pytest_gpuperf.workload.foreign import HostCopies
 from pytest_gpuperf.workload.tunable import Tunable
 
 if TYPE_CHECKING:
     from pytest_gpuperf.plugin.tuning import Tuning
 
-Reference = ArrayLike | Mapping[Output, ArrayLike]
+Reference = ArrayLike | Mapping[Output, ArrayLike] | tuple[ArrayLike, ...]
 Limit = float | Mapping[Output, float]
 
 # Baselines hold checksums of the inputs that tests draw from it, so it never changes.
@@ -42,21 +43,28 @@ class DeviceInfo:
 
 
 class Result:
-    """`result[c]` is the vendor build's output for the `Out` or `InOut` `c`."""
+    """`result[c]` is the vendor build's output for the `Out` or `InOut` `c`; `result[0]`, a callable's first."""
 
     def __init__(self, outcomes: list[Outcome], ledger: Ledger) -> None:
         self._outputs, self._ledger = outcomes[0].outputs if outcomes else None, ledger
+        self._is_callable = bool(outcomes) and outcomes[0].job is None
         self.verdict: str = worst([outcome.report.verdict for outcome in outcomes] or [Verdict.UNCHECKED]).value
         self.builds: dict[str, BuildReport] = {b.name: b for outcome in outcomes[:1] for b in outcome.report.builds}
 
-    def __getitem__(self, output: Output) -> Array:
+    def __getitem__(self, output: Output | int) -> Array:
         __tracebackhide__ = True
         if self._outputs is None:
             self._ledger.skipped_for_output = True
             pytest.skip(f"The test reads an output. {self._ledger.not_built}")
-        if not isinstance(output, Output) or output not in self._outputs:
+        if isinstance(output, int) and self._is_callable:
+            arrays = list(self._outputs.values())
+            if arrays and output not in range(len(arrays)):
+                raise InputError(f"there is no result[{output}]: the last is result[{len(arrays) - 1}]")
+            array = arrays[output] if arrays else None
+        elif isinstance(output, Output) and output in self._outputs:
+            array = self._outputs[output]
+        else:
             raise InputError(f"result[...] takes an Out or InOut of the launch, not this {type(output).__name__}")
-        array = self._outputs[output]
         if array is None:
             self._ledger.skipped_for_output = True
             vendor = self.builds[VENDOR]
@@ -77,12 +85,12 @@ class Gpuperf:
 
     def __call__(
         self,
-        launches: Launches | Tunable,
+        launches: Work | Tunable,
         /,
         *,
         name: str | None = None,
         reference: Reference | Callable[[], Reference] | None = None,
-        variants: Mapping[str, Launches] | None = None,
+        variants: Mapping[str, Work] | None = None,
         rtol: Limit | None = None,
         atol: Limit | None = None,
         threshold: float | str | None = None,
@@ -91,17 +99,20 @@ class Gpuperf:
         flops: float | None = None,
         bytes_moved: float | None = None,
     ) -> Result:
-        """Build, check and (with --gpuperf) time the launches. A failing verdict fails the test."""
+        """Build, check and (with --gpuperf) time the launches or the callable. A failing verdict fails the test."""
         __tracebackhide__ = True
         self._claim(name)
         if cache not in ("cold", "warm"):
             raise InputError(f"`cache` must be 'cold' or 'warm', not {cache!r}")
         copies = HostCopies()
         tunable = launches.sharing(copies) if isinstance(launches, Tunable) else None
+        launched, callables = sort_out(tunable or launches, variants, copies)
+        if min_speedup is not None and MAIN in callables:
+            raise InputError("`min_speedup` is for the optimized build of launches, and a callable has none")
         request = Request(
             self._ledger.test,
             name,
-            all_variants(tunable or launches, variants, copies),
+            launched,
             functools.cache(reference) if self._tuning and callable(reference) else reference,
             rtol,
             atol,
@@ -112,10 +123,12 @@ class Gpuperf:
             positive(bytes_moved, "bytes_moved"),
             call_alpha(self._tests, len(self._ledger.names)),
             tunable,
+            callables,
         )
         runs = self._gate.runs_for(request)
         if not runs:
-            self._ledger.not_built = f"Only Triton kernels compile for {self.device.arch}, and this call launches CUDA."
+            what = "is of a Python callable" if MAIN in callables else "launches CUDA"
+            self._ledger.not_built = f"Only Triton kernels compile for {self.device.arch}, and this call {what}."
             return Result([], self._ledger)
         if self._tuning:
             self._tuning.take(self._request.node, request)

@@ -27,8 +27,12 @@ class Ledger:
         if not is_amd(hardware.arch) or hardware == self._gate.hardware[0]:  # which cannot run, so counts only if alone
             self._to_check += [build for build in outcome.report.builds if build.gating]
         self._to_store.setdefault(hardware, {})[outcome.report.name or ""] = outcome.entries
-        if self._gate.settings.export and outcome.job and not any(build.failed for build in outcome.report.builds):
+        if not self._gate.settings.export or any(build.failed for build in outcome.report.builds):
+            return
+        if outcome.job:
             self.to_ship += launches_to_ship(outcome.report, outcome.builds, outcome.job, hardware.arch)
+        else:
+            self.to_ship.append({"test": outcome.report.label, "refused": "a Python callable has no binary"})
 
     def why_unchecked(self, builds: Iterable[BuildReport]) -> str | None:
         """Unless all of these ran."""
@@ -41,6 +45,8 @@ class Ledger:
         """For a test that raised nothing."""
         if self.not_built and not self.reports:
             return self.not_built
+        if self._to_check and not any(build.checked_on or build.code_hash for build in self._to_check):
+            return f"A Python callable runs only on a GPU. {self.no_gpu or ''}".strip()
         reason = None if self._gate.settings.gating else self.why_unchecked(self._to_check)
         return reason and f"Only compiled. {reason}"
 

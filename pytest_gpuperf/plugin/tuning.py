@@ -12,6 +12,7 @@ from pytest_gpuperf.stages.jobs import Workshop
 from pytest_gpuperf.stages.request import Request
 from pytest_gpuperf.tuning.tuner import Tuner
 from pytest_gpuperf.verdicts import TuningReport
+from pytest_gpuperf.workload.binding import MAIN
 
 
 def _family(item: pytest.Item) -> object:
@@ -33,7 +34,12 @@ class Tuning:
             self._progress.end()
 
     def take(self, item: pytest.Item, request: Request) -> None:
-        if self._is_across:
+        if MAIN in request.callables:
+            note = "not tuned, as a Python callable has no compiler settings to search"
+            self._reports.append(
+                TuningReport(request.test, request.name, self._tuner.device.hardware.name, notes=(note,))
+            )
+        elif self._is_across:
             self._waiting[_family(item)][request.name].append(request)
         else:
             self._tune([request])

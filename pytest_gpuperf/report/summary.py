@@ -79,7 +79,7 @@ def failure_message(call: CallReport, rerun: Sequence[str]) -> str:
     lines = [f"{call.verdict}: {call.label} on {call.hardware}", *notes(call, failed_only=True)]
     if call.verdict not in BROKEN | SLOWER:
         lines.append("--gpuperf-strict makes this warning a failure.")
-    if any(build.verdict == Verdict.REGRESSED and build.failed and not build.sass_diff for build in call.builds):
+    if any(b.verdict == Verdict.REGRESSED and b.failed and b.code_hash and not b.sass_diff for b in call.builds):
         lines.append(
             f"To see how the machine code changed: {shlex.join(['pytest', '--gpuperf', '--gpuperf-sass', *rerun])}"
         )

@@ -57,6 +57,8 @@ def _by_kernel(values: list[tuple[str, str]]) -> str:
 
 
 def facts(program: Program, toolkit: str | None, arch: str) -> dict[str, str]:
+    if program.python:
+        return {"Python callable": program.python.name}
     steps = program.steps
     return {
         "registers": _by_kernel([(code.kernel, str(code.registers)) for code in program.codes]),
@@ -86,6 +88,9 @@ def build_changes(
     old: Program, new: Program, toolkits: tuple[str | None, str | None], arch: str, *, in_full: bool
 ) -> list[str]:
     """What differs; `in_full` also says so of the usual suspects that do not."""
+    if old.python or new.python:
+        was, now = (f"the callable {p.python.name}" if p.python else _launches(p) for p in (old, new))
+        return [f"{was} -> {now}"] * (was != now)
     before, after = facts(old, toolkits[0], arch), facts(new, toolkits[1], arch)
     lines = [
         f"{name}: {before[name]} -> {now}" if before[name] != now else f"{name}: {now}, as before"

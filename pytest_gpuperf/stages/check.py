@@ -27,6 +27,7 @@ class Finding:
     sanitized: tuple[str, ...] = ()  # the tools that ran
     notes: tuple[str, ...] = ()
     blocks: tuple[int, int] | None = None  # how many ran, and of how many, if only some did
+    waits: bool = False  # whether a callable waits for the GPU before it returns
 
 
 class Checker:
@@ -63,7 +64,10 @@ class Checker:
 
     def sanitize(self, bench: Bench, programs: Sequence[Program], *, must_run: bool) -> None:
         """They have been checked already. One that stalled then would only stall for longer."""
-        distinct = list({p.key: p for p in programs if not self.findings[p.key].stalled}.values())
+        distinct = list({p.key: p for p in programs if not p.python and not self.findings[p.key].stalled}.values())
+        for key in (program.key for program in programs if program.python):
+            notes = (*self.findings[key].notes, "not sanitized, as a callable runs only in pytest's own process")
+            self.findings[key] = replace(self.findings[key], notes=notes)
         for program, results in zip(distinct, bench.sanitize(distinct), strict=True):
             finding = self.findings[program.key]
             errors = [f"{r.tool} found {r.errors} error{'s' * (r.errors != 1)}:\n{r.text}" for r in results if r.errors]
@@ -121,7 +125,7 @@ class Checker:
         if not self.findings and not self.unchecked:
             self.vendor_outputs, self._vendor_reached = {name: arrays[0] for name, arrays in runs.items()}, reached
         ulps = max((d.ulps_from_vendor or 0 for d in diagnoses), default=0) if self.vendor_outputs else None
-        return Finding(None, (), repeatable, ulps, notes=notes, blocks=observation.blocks)
+        return Finding(None, (), repeatable, ulps, notes=notes, blocks=observation.blocks, waits=observation.waits)
 
     def _require_comparison(self, diagnoses: Mapping[str, Diagnosis]) -> None:
         for name, diagnosis in diagnoses.items():
@@ -134,6 +138,8 @@ class Checker:
                 raise UncheckedError(f"`{name}` has no reference, and the vendor build gave nothing to compare it with")
 
     def _reservations(self, observation: Observation) -> Iterator[str]:
+        if observation.waits:
+            yield "it waits for the GPU, or queues more than a stream holds, so its time includes the host's work"
         if observation.blocks:
             yield (
                 f"only {observation.blocks[0]} of its {observation.blocks[1]} blocks were checked, as all would exceed "

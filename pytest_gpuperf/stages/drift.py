@@ -29,13 +29,21 @@ class Drift:
     is_slower: bool  # past the margin, each time that it was looked at
     excuses: tuple[str, ...] = ()  # what disturbed the card meanwhile
 
+    @property
+    def is_faster(self) -> bool:
+        return _with_margin(self.now_us) < self.then_us
+
     def __str__(self) -> str:
         return f"{self.then_us:.1f} us when recorded -> {self.now_us:.1f} us, {self.now_us / self.then_us - 1:+.1%}"
 
 
+def _with_margin(time_us: float) -> float:
+    return max(time_us * DRIFT_RATIO, time_us + DRIFT_US)
+
+
 def _compare(stored: Timing, race: Race, program: Program) -> Drift:
     then_us, times_us = float(np.median(stored.samples_us)), race.times_us[program.key]
-    is_slower = float(np.quantile(times_us, _QUANTILE)) > max(then_us * DRIFT_RATIO, then_us + DRIFT_US)
+    is_slower = float(np.quantile(times_us, _QUANTILE)) > _with_margin(then_us)
     return Drift(then_us, float(np.median(times_us)), is_slower)
 
 

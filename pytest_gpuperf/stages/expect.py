@@ -1,7 +1,7 @@
 """Reads a test's reference and tolerances into one expectation for each output."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from pytest_gpuperf.equivalence import Tolerance
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.stages.request import Request
-from pytest_gpuperf.workload.arrays import Array, Output
+from pytest_gpuperf.workload.arrays import Array, Output, is_same_shape
 from pytest_gpuperf.workload.foreign import on_host
 
 
@@ -55,14 +55,16 @@ def _fitted(given: object, name: str, output: Output) -> Array:
         raise InputError(f"the reference for `{name}` has dtype {array.dtype}, but the output {output.dtype}")
     if array.ndim == 0:
         return np.broadcast_to(array, output.shape)
-    # A flat side, or axes of length 1, leave no doubt about which element is which.
-    long_axes = [[size for size in shape if size != 1] for shape in (array.shape, output.shape)]
-    if array.size != math.prod(output.shape) or (min(map(len, long_axes)) > 1 and long_axes[0] != long_axes[1]):
+    if not is_same_shape(array.shape, output.shape):
         raise InputError(f"the reference for `{name}` has shape {array.shape}, but the output {output.shape}")
     return np.ascontiguousarray(array).reshape(output.shape)
 
 
-def _references(given: object, outputs: Mapping[str, Output]) -> dict[str, Array]:
+def _references(given: object, outputs: Mapping[str, Output], returned: Sequence[Output]) -> dict[str, Array]:
+    if len(returned) > 1:
+        if not isinstance(given, tuple | list) or len(given) != len(returned):
+            raise InputError(f"the callable returns {len(returned)} arrays, so `reference` must be a tuple of as many")
+        given = dict(zip(returned, given, strict=True))
     if not isinstance(given, Mapping):
         if len(outputs) > 1:
             raise InputError(
@@ -75,13 +77,15 @@ def _references(given: object, outputs: Mapping[str, Output]) -> dict[str, Array
 
 def expectations(request: Request, outputs: Mapping[str, Output], *, will_run: bool) -> dict[str, Expectation]:
     """A reference that is a function is called only if there will be something to compare it with."""
+    if not outputs:  # a callable's, which are known only once it has run
+        return {}
     rtol, atol = _limits(request.rtol, outputs, "rtol"), _limits(request.atol, outputs, "atol")
     references = {}
     if callable(request.reference):
         if will_run:
-            references = _references(request.reference(), outputs)
+            references = _references(request.reference(), outputs, request.returned)
     elif request.reference is not None:
-        references = _references(request.reference, outputs)
+        references = _references(request.reference, outputs, request.returned)
     return {
         name: Expectation(output, Tolerance(rtol.get(name), atol.get(name)), references.get(name))
         for name, output in outputs.items()

@@ -11,7 +11,9 @@ from pytest_gpuperf.toolchain.flags import anchored
 from pytest_gpuperf.toolchain.tools import in_parallel
 from pytest_gpuperf.toolchain.triton.reader import read_triton
 from pytest_gpuperf.toolchain.units import TritonUnit, Unit
+from pytest_gpuperf.workload.arrays import Out
 from pytest_gpuperf.workload.binding import Signed, Workload, bind, bind_also
+from pytest_gpuperf.workload.function import Invocation
 from pytest_gpuperf.workload.hardware import Hardware
 from pytest_gpuperf.workload.kernel import Launch
 from pytest_gpuperf.workload.program import Buffer, Call
@@ -75,10 +77,14 @@ class Workshop:
         return Job(self.compiler, list(units.values()), sites, buffers, self.hardware.sm_count)
 
     def jobs(
-        self, variants: Mapping[str, Sequence[Launch]], memory_bytes: int | None = None
+        self,
+        variants: Mapping[str, Sequence[Launch]],
+        memory_bytes: int | None = None,
+        callables: Mapping[str, Invocation] | None = None,
+        returned: Sequence[Out] = (),
     ) -> tuple[Workload, dict[str, Job]]:
         resolved = dict(zip(variants, in_parallel(self._read, variants.values()), strict=True))
-        workload = bind({name: _signed(pairs) for name, pairs in resolved.items()}, memory_bytes)
+        workload = bind({name: _signed(pairs) for name, pairs in resolved.items()}, memory_bytes, callables, returned)
         return workload, {
             name: self._job(pairs, workload.calls[name], workload.buffers) for name, pairs in resolved.items()
         }

@@ -11,6 +11,7 @@ from pytest_gpuperf.stages.drift import DRIFT_RATIO
 from pytest_gpuperf.stages.lineup import Contestant
 from pytest_gpuperf.stages.request import Request
 from pytest_gpuperf.stages.trial import Evidence
+from pytest_gpuperf.stages.yardstick import judge_callable
 from pytest_gpuperf.verdicts import Verdict, worst
 
 
@@ -26,7 +27,7 @@ def judge(contestant: Contestant, evidence: Evidence, request: Request, *, gatin
     finding = contestant.finding
     if finding and finding.failure:
         return Judgement(finding.failure, finding.problems, finding.failure)
-    if not gating:
+    if not gating or (contestant.build.program.python and not finding):
         return Judgement(Verdict.PASSED if finding else Verdict.UNCHECKED)
     judgement, promise = (
         _against_baseline(contestant, evidence, request),
@@ -68,6 +69,9 @@ def _against_baseline(contestant: Contestant, evidence: Evidence, request: Reque
         return _with_drift(Judgement(Verdict.UNCHANGED), contestant, replay, evidence)
     if evidence.race is None:
         return _by_resources(contestant, replay)
+    if contestant.against_baseline is None and contestant.build.program.python:
+        verdict, said = judge_callable(contestant, evidence, request.threshold)
+        return Judgement(verdict, tuple(said))
     if contestant.against_baseline is None:
         return _by_stored_times(contestant, replay, evidence)
     question, times_us = contestant.against_baseline, evidence.race.times_us

@@ -24,6 +24,7 @@ class Contestant:
     stored_timing: Timing | None  # only if it was taken on this hardware and these values
     against_baseline: Question | None
     against_vendor: Question | None
+    against_yardstick: Question | None = None  # of a callable
 
     @property
     def is_broken(self) -> bool:
@@ -70,7 +71,9 @@ def line_up(
         replay = plan_replay(entry, build.program, request.cache) if entry else None
         timing = against_baseline = against_vendor = None
         if replay and not replay.incomparable:
-            timing = replay.entry.timing if found.same_hardware and replay.same_values else None
+            # Stored times are all that a callable has, and its values may be out of sight anyway.
+            is_alike = replay.same_values or bool(build.program.python)
+            timing = replay.entry.timing if found.same_hardware and is_alike else None
             if failure := _failure(replay.program, findings):
                 replay = replace(replay, program=None, unreplayable=f"on today's arrays it is {failure}")
             elif replay.program and replay.program.key != key:
@@ -80,4 +83,17 @@ def line_up(
         if request.min_speedup and promised and not _failure(vendors[MAIN].program, findings):
             against_vendor = Question(vendors[MAIN].program.key, key, 1 / request.min_speedup)
         contestants.append(Contestant(build, findings.get(key), replay, timing, against_baseline, against_vendor))
-    return contestants
+    return [replace(c, against_yardstick=_against_yardstick(c, contestants, request.threshold)) for c in contestants]
+
+
+def _against_yardstick(own: Contestant, contestants: Sequence[Contestant], threshold: float) -> Question | None:
+    """If the yardstick's code has been edited since, its stored binary stands in."""
+    yardstick = own.stored_timing and own.stored_timing.yardstick
+    if not yardstick or not own.build.program.python:
+        return None
+    for other in (c for c in contestants if c.build.name == yardstick.build and not c.is_broken):
+        for program in (other.build.program, other.stand_in):
+            if program.fingerprint == yardstick.fingerprint:
+                limits = yardstick.ratio * (1 + threshold), yardstick.ratio / (1 + threshold)
+                return Question(program.key, own.build.program.key, *limits)
+    return None

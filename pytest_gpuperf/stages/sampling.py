@@ -27,6 +27,7 @@ class Sampler:
         self._is_long = any(len(program.steps) > _MOST_STREAM_LAUNCHES for program in programs)
         # One run must leave the next just what the first had.
         self._can_repeat = cache == "warm" and not any(b.is_restored for p in programs for b in p.buffers)
+        self._can_repeat &= not any(program.python for program in programs)  # which cannot be put in a graph
 
     @cached_property
     def _pilot_us(self) -> dict[str, float]:

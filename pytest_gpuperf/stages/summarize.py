@@ -43,12 +43,12 @@ def summarize(
         failed=build.gating and (standing in BROKEN | SLOWER or (settings.strict and warns)),
         recorded=recorded,
         acceptable=judgement.lasting is Verdict.UNCHANGED and not (is_stale and settings.strict),
-        code_hash=program.code_hash,
-        registers=program.registers,
+        code_hash=None if program.python else program.code_hash,
+        registers=None if program.python else program.registers,
         spill_bytes=program.spill_bytes,
         spill_store_bytes=program.spill_store_bytes,
         spill_load_bytes=program.spill_load_bytes,
-        local_bytes=program.local_bytes,
+        local_bytes=None if program.python else program.local_bytes,
         kernels=tuple(
             KernelReport(code.kernel, code.code_hash, code.registers, code.spill_bytes)
             for code in (step.code for step in program.steps)
@@ -75,7 +75,7 @@ def with_changes(report: BuildReport, contestant: Contestant, arch: str, setting
         return report
     old, is_slower, with_diff = replay.entry, report.verdict in SLOWER, settings.sass or bool(settings.html)
     notes = build_changes(old.program, build.program, (old.toolkit, build.toolkit), arch, in_full=is_slower)
-    if is_slower or with_diff:
+    if (is_slower or with_diff) and not (old.program.python or build.program.python):
         code = code_change(old.program, build.program, settings.cache_dir, with_diff=with_diff)
         report, notes = replace(report, sass_diff=code.diff), [*notes, code.mix]
     return replace(report, notes=(*report.notes, *notes))
@@ -105,4 +105,8 @@ def _with_times(report: BuildReport, contestant: Contestant, evidence: Evidence,
         report = replace(report, baseline_samples_us=thinned(stored_us, _REPORTED_SAMPLES))
     elif (stored := contestant.stored_timing) and stored.method == race.method:
         report = replace(report, baseline_samples_us=stored.samples_us[:_REPORTED_SAMPLES])
+    if contestant.against_yardstick and (stored := contestant.stored_timing) and stored.yardstick:
+        answer, then = race.answers[contestant.against_yardstick], stored.yardstick.ratio
+        least, most = _bound(answer.low / then), _bound(answer.high / then)
+        report = replace(report, ratio=answer.ratio / then, ratio_low=least, ratio_high=most)
     return report

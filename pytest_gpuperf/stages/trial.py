@@ -73,11 +73,13 @@ class Trial:
 
     def _time(self, timed: list[Contestant], programs: list[Program]) -> Evidence:
         bench, budget_s, started = self.bench, self.settings.budget_s, time.time()
-        questions = {q for c in timed for q in (c.against_baseline, c.against_vendor) if q}
+        questions = {q for c in timed for q in (c.against_baseline, c.against_vendor, c.against_yardstick) if q}
         sampler = Sampler(bench, programs, self.request.cache)
         race = run_race(bench, programs, questions, sampler.best(), alpha=self.request.alpha, budget_s=budget_s)
         undecided = any(answer.verdict == Verdict.INCONCLUSIVE for answer in race.answers.values())
-        conditions = bench.conditions() if self.settings.update or undecided else None
+        # A stored ratio was not taken under today's disturbances, as a stored binary's times are.
+        suspected = any(race.answers[q].verdict == Verdict.REGRESSED for c in timed if (q := c.against_yardstick))
+        conditions = bench.conditions() if self.settings.update or undecided or suspected else None
         drifts = look_for_drift(bench, timed, programs, sampler, race, conditions, self.environment, budget_s)
         return Evidence(timed, race, drifts, conditions, (started, time.time()))
 
@@ -113,8 +115,8 @@ def _to_time(contestants: list[Contestant], settings: Settings) -> list[Contesta
     if not settings.changed or settings.update:
         return sound
     changed = {c.build.program.key for c in sound if not c.is_unchanged}
-    # A promised speed-up needs both its sides, if either changed.
-    for promise in filter(None, (contestant.against_vendor for contestant in sound)):
-        if changed & {promise.baseline, promise.candidate}:
-            changed |= {promise.baseline, promise.candidate}
+    # A promised speed-up or a stored ratio needs both its sides, if either changed.
+    for pair in filter(None, (question for c in sound for question in (c.against_vendor, c.against_yardstick))):
+        if changed & {pair.baseline, pair.candidate}:
+            changed |= {pair.baseline, pair.candidate}
     return [contestant for contestant in sound if contestant.build.program.key in changed]

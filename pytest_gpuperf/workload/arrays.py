@@ -1,5 +1,6 @@
 """The roles that an array can have in a launch."""
 
+import math
 import operator
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from pytest_gpuperf.errors import InputError
-from pytest_gpuperf.workload.foreign import as_argument, numpy_dtype, on_host
+from pytest_gpuperf.workload.foreign import as_argument, is_from, numpy_dtype, on_host
 
 __tracebackhide__ = True  # as in kernel.py
 
@@ -28,6 +29,12 @@ def _shape(shape: ShapeLike) -> tuple[int, ...]:
     if any(size < 0 for size in sizes):
         raise InputError(f"the shape {sizes} has a negative size")
     return sizes
+
+
+def is_same_shape(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    """A flat side, or axes of length 1, leave no doubt about which element is which."""
+    long_axes = [[size for size in shape if size != 1] for shape in (one, other)]
+    return math.prod(one) == math.prod(other) and (min(map(len, long_axes)) <= 1 or long_axes[0] == long_axes[1])
 
 
 def device_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -96,6 +103,7 @@ class InOut:
 
     def __init__(self, array: Array | Any) -> None:
         self.array: Array = as_argument(array)
+        self.is_tensor = is_from(array, "torch")
         if not isinstance(self.array, np.ndarray):
             raise InputError(f"InOut takes a NumPy array or one that speaks DLPack, not {type(array).__name__}")
         self.shape, self.dtype = self.array.shape, device_dtype(self.array.dtype)

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import TypeGuard
@@ -21,6 +21,7 @@ from pytest_gpuperf.workload.arrays import (
     dtype_name,
     raw_bytes,
 )
+from pytest_gpuperf.workload.function import Invocation
 from pytest_gpuperf.workload.kernel import Launch
 from pytest_gpuperf.workload.parameters import Parameter, check_array, pack_value
 from pytest_gpuperf.workload.program import Argument, Buffer, Call, Role, does_not_fit
@@ -38,13 +39,25 @@ class Workload:
     arrays: dict[int, tuple[str, ArrayArgument]]  # by identity, with their names
 
 
-def bind(variants: Mapping[str, Sequence[Signed]], memory_bytes: int | None = None) -> Workload:
-    """Arrays larger than the GPU's `memory_bytes` are refused before any of them is read."""
+def bind(
+    variants: Mapping[str, Sequence[Signed]],
+    memory_bytes: int | None = None,
+    callables: Mapping[str, Invocation] | None = None,
+    returned: Sequence[Out] = (),
+) -> Workload:
+    """Arrays larger than the GPU's `memory_bytes` are refused before any of them is read.
+
+    `returned` are outputs that nothing is given.
+    """
+    callables = callables or {}
     arrays: dict[int, tuple[str, ArrayArgument]] = {}
     for launches in variants.values():
         for launch, parameters in launches:
             _check_count(launch, parameters)
         _name_arrays(launches, arrays)
+    others = [pair for invocation in callables.values() for pair in invocation.arrays()]
+    for wanted, array in (*others, *(("result", output) for output in returned)):
+        arrays.setdefault(id(array), (_unused(wanted, {name for name, _ in arrays.values()}), array))
     names = {identity: name for identity, (name, _) in arrays.items()}
     calls = {
         variant: [_call(launch, parameters, names) for launch, parameters in launches]
@@ -59,7 +72,7 @@ def bind(variants: Mapping[str, Sequence[Signed]], memory_bytes: int | None = No
         if isinstance(array, np.ndarray | InOut)
     }
     outputs = {name: array for name, array in arrays.values() if isinstance(array, Out | InOut)}
-    _check_outputs(calls, set(outputs))
+    _check_outputs(calls, callables, set(outputs))
     with ThreadPoolExecutor() as pool:  # zlib lets other threads run
         checksums = dict(zip(contents, pool.map(zlib.crc32, (data.data for data in contents.values())), strict=True))
     buffers = {name: _buffer(name, array, checksums.get(name)) for name, array in arrays.values()}
@@ -153,12 +166,13 @@ def _call(launch: Launch, parameters: Sequence[Parameter], names: Mapping[int, s
     return Call(launch.grid, launch.block, launch.shared_mem, tuple(arguments), launch.cooperative, launch.in_graph)
 
 
-def _check_outputs(calls: Mapping[str, Sequence[Call]], outputs: set[str]) -> None:
+def _check_outputs(calls: Mapping[str, Sequence[Call]], callables: Collection[str], outputs: set[str]) -> None:
     written = {
         variant: outputs.intersection(name for call in its_calls for name in call.buffer_names)
         for variant, its_calls in calls.items()
     }
-    if not written[MAIN]:
+    written |= dict.fromkeys(callables, outputs)  # they return those that they are not given
+    if not written[MAIN] and MAIN in calls:
         raise InputError(
             "the launch has no output to check, since a plain array is a read-only input: "
             "pass Out(shape, dtype) or InOut(array) for what the kernel writes"

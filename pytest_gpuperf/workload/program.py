@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.workload.arrays import Output
+from pytest_gpuperf.workload.function import Invocation
 from pytest_gpuperf.workload.kernel import Dim3
 
 # Memory that a kernel should not depend on is filled with one of these bytes, a run each. The first
@@ -121,11 +123,23 @@ class Step:
 
 
 @dataclass(frozen=True)
+class PythonCall:
+    """A baseline keeps only its name."""
+
+    name: str
+    variant: str = field(default="", compare=False)
+    invocation: Invocation | None = field(default=None, compare=False)
+    names: Mapping[int, str] = field(default_factory=dict, compare=False)  # of buffers, by their arrays' identity
+    returned: Mapping[str, Output] = field(default_factory=dict, compare=False)  # the outputs that it is not given
+
+
+@dataclass(frozen=True)
 class Program:
-    """Launches in a row, with the buffers they use in order of first use."""
+    """Launches in a row, or else one Python callable, with the buffers they use in order of first use."""
 
     steps: tuple[Step, ...]
     buffers: tuple[Buffer, ...]
+    python: PythonCall | None = None
 
     @classmethod
     def of(cls, steps: Iterable[Step], buffers: Mapping[str, Buffer]) -> "Program":
@@ -162,7 +176,8 @@ class Program:
     @cached_property
     def key(self) -> str:
         """Equal for programs that also use the same buffers, so that running one stands for both."""
-        return short_hash((self.fingerprint, [buffer.name for buffer in self.buffers]))
+        own = [self.python.variant] if self.python else []  # nothing shows whether two callables do the same
+        return short_hash((self.fingerprint, [buffer.name for buffer in self.buffers], *own))
 
     @property
     def checksums(self) -> list[str | None]:
@@ -186,7 +201,7 @@ class Program:
 
     @property
     def registers(self) -> int:
-        return max(code.registers for code in self.codes)
+        return max((code.registers for code in self.codes), default=0)
 
     @property
     def spill_store_bytes(self) -> int | None:
@@ -232,3 +247,4 @@ class Observation:
     blocks: tuple[int, int] | None = None  # how many ran, and of how many, if only some did
     reached: dict[str, NDArray[np.bool_]] = field(default_factory=dict)  # then, the bytes that those wrote
     poisons_shared: bool = False  # whether it has shared memory, and that started out poisoned too
+    waits: bool = False  # whether a callable waits for the GPU before it returns

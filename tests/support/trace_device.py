@@ -8,9 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from pytest_gpuperf.devices.protocol import Conditions, Sanitized
+from pytest_gpuperf.devices.returned import read_returned
 from pytest_gpuperf.errors import DeviceFaultError
 from pytest_gpuperf.pipelines.fitting import first_that_fit
 from pytest_gpuperf.verdicts import Peaks
+from pytest_gpuperf.workload.arrays import raw_bytes
 from pytest_gpuperf.workload.hardware import Hardware
 from pytest_gpuperf.workload.program import POISONS, Observation, Role
 from support import DATA
@@ -48,8 +50,14 @@ def fit_and_tag(job, unit, forms, vendor):
     return replace(built, codes=codes)
 
 
+def _typical_us(program):
+    if program.python:
+        return program.python.invocation.function.us
+    return US_PER_STEP * sum(read_tag(step)[0] for step in program.steps)
+
+
 class TraceDevice:
-    """Runs programs made of `twice_source` kernels."""
+    """Runs programs made of `twice_source` kernels, and callables that say how many `us` they take."""
 
     def __init__(self):
         self.hardware = Hardware("NVIDIA Trace 1", "sm_90", 132)
@@ -79,7 +87,20 @@ class TraceDevice:
     def idle(self):
         return nullcontext()
 
+    def _call(self, program):
+        """A callable gets its inputs as NumPy arrays, and returns its outputs."""
+        python = program.python
+        result = python.invocation.function(*python.invocation.args, **python.invocation.kwargs)
+        return read_returned(result, python.name, python.returned)
+
+    def returned(self, program):
+        return [(array.shape, array.dtype) for array in self._call(program)]
+
     def observe(self, program):
+        if python := program.python:
+            runs = [[raw_bytes(array)] * len(POISONS) for array in self._call(program)]
+            waits = getattr(python.invocation.function, "waits", False)
+            return Observation(dict(zip(python.returned, runs, strict=True)), [], {}, waits=waits)
         memory = {b.name: self._contents[b.name].view("f") for b in program.buffers if b.role is Role.INPUT}
         for step in program.steps:
             source, target = step.call.buffer_names[:2]
@@ -98,7 +119,7 @@ class TraceDevice:
         self.rounds += rounds
         positions = self._taken + np.arange(rounds * len(programs)).reshape(rounds, -1)
         self._taken += positions.size
-        typical_us = [US_PER_STEP * sum(read_tag(step)[0] for step in program.steps) for program in programs]
+        typical_us = list(map(_typical_us, programs))
         time.sleep(rounds * sum(typical_us) / 1e6)  # budgets are in time
         return self._noise.take(self._shuffler.permuted(positions, axis=1), mode="wrap") * typical_us
 

@@ -148,3 +148,12 @@ def test_an_export_names_the_triton_tests_that_it_leaves_out(project):
     run = project.run("--gpuperf-export=fast")
     assert run.status == 0
     run.says("test_triton.py::test_twice is not exported: it launches a Triton kernel", "Exported 1 kernel")
+
+
+def test_a_cooperative_grid_is_launched_as_one(project, checked_on):
+    options = 'constants={"BLOCK": 1024}, launch_cooperative_grid=True'
+    launch = f'Kernel(twice)(4, args=(x, Out(4096, "f4"), 4096, 4), {options})'
+    body = f"def test_it(gpuperf):\n    x = np.ones(4096, 'f4')\n    gpuperf({launch}, reference=2 * x)\n"
+    project.tests(twice_triton(), body)
+    assert project.update().build()["checked_on"] == ("gpu" if checked_on == "gpu" else None)
+    assert all(b'"cooperative": true' in data for data in project.baselines.values())

@@ -102,7 +102,7 @@ def test_a_module_from_a_file_is_that_file(compiler, tmp_path):
 def test_what_cannot_be_launched_is_refused():
     with pytest.raises(GpuperfError, match="a kernel's name must be"):
         Kernel(cupy.RawModule(code=TWICE))
-    with pytest.raises(GpuperfError, match="cooperatively"):
-        Kernel(cupy.RawKernel(TWICE, "twice", enable_cooperative_groups=True))
+    with pytest.raises(GpuperfError, match="`cooperative` must be True or False"):
+        Kernel(TWICE, "twice")(1, 32, (), cooperative="yes")
     with pytest.raises(GpuperfError, match="takes no `num_warps`, as it is not a Triton kernel"):
         Kernel(TWICE, "twice")(1, 32, (), num_warps=4)

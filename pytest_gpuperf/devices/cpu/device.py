@@ -24,6 +24,7 @@ _WORKER_MODULE = "pytest_gpuperf.devices.cpu.worker"
 # A repeat of what fitted the budget once gets this many times the budget, so that a busy moment loses nothing.
 _REPEAT_FACTOR = 4
 _COPIES_OF_OUTPUTS = 1 + len(POISONS)
+NEEDS_GPU = "a Python callable runs only on a GPU"
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -52,6 +53,8 @@ class Cpu:
 
     def kernels(self, program: Program) -> dict[Code, NativeKernel]:
         """Raises UncheckedError if it does not lift, or does not fit."""
+        if program.python:
+            raise UncheckedError(NEEDS_GPU)
         if any(step.call.cooperative for step in program.steps):
             raise UncheckedError("the blocks of a cooperative launch run all at once, and the CPU takes them in turn")
         needed_bytes = sum(b.size_bytes * (_COPIES_OF_OUTPUTS if b.is_output else 1) for b in program.buffers)

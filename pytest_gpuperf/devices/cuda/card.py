@@ -16,7 +16,7 @@ from pytest_gpuperf.devices.cuda.allocator import PlainAllocator, checked, make_
 from pytest_gpuperf.devices.cuda.own_code import own_cubin
 
 # Far longer than the host needs to queue a batch, and short enough to be only a pause if it is hit.
-_HOLD_LIMIT_S = 1.0
+HOLD_LIMIT_S = 1.0
 
 
 class _Signals(ctypes.Structure):
@@ -49,8 +49,7 @@ class Card:
         properties = runtime.getDeviceProperties(index)
         self.sm_count: int = properties["multiProcessorCount"]
         self.exact = exact
-        self.stream = cupy.cuda.Stream(non_blocking=True)
-        self.stream.use()
+        self.stream = self._open_stream()
         self._arch, self._cache_dir = describe_card(index)["arch"], cache_dir
         module = self.own_module("support.cu")
         self._hold, self._checksum = map(module.get_function, ("hold", "checksum"))
@@ -61,6 +60,16 @@ class Card:
         self._flush_bytes = 2 * properties["l2CacheSize"]
         self._flush = runtime.malloc(self._flush_bytes)
         self.allocator = PlainAllocator() if exact else make_allocator(index)
+
+    def _open_stream(self) -> Any:
+        return cupy.cuda.Stream(non_blocking=True).use()
+
+    def wait(self, event: int | None = None) -> None:
+        """For the user's work: up to an event, or all of it."""
+        if event:
+            runtime.eventSynchronize(event)
+        else:
+            self.stream.synchronize()
 
     def own_module(self, name: str) -> Any:
         module = cupy.cuda.Module()
@@ -86,7 +95,7 @@ class Card:
     def checksum(self, address: int, size: int) -> int:
         self.set(self._result, 0, 8)
         blocks = 8 * self.sm_count
-        self._checksum((blocks,), (256,), tuple(map(np.uint64, (address, size, self._result))))
+        self._checksum((blocks,), (256,), tuple(map(np.uint64, (address, size, self._result))), stream=self.stream)
         return int(self.download(self._result, 8).view(np.uint64)[0])
 
     def flush_l2(self) -> None:
@@ -95,12 +104,12 @@ class Card:
     def _start_holding(self, limit_s: float) -> None:
         self.stream.synchronize()
         self._signals.released = self._signals.expired = 0
-        self._hold((1,), (1,), (np.uint64(self._pinned.ptr), np.uint64(limit_s * 1e9)))
+        self._hold((1,), (1,), (np.uint64(self._pinned.ptr), np.uint64(limit_s * 1e9)), stream=self.stream)
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self, limit_s: float = HOLD_LIMIT_S) -> Iterator[None]:
         """Nothing queued in here starts before the block ends, unless `hold_expired` says so afterwards."""
-        self._start_holding(_HOLD_LIMIT_S)
+        self._start_holding(limit_s)
         try:
             yield
         finally:

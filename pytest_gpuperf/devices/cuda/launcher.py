@@ -60,7 +60,8 @@ class LoadedProgram:
         self._graphs: dict[int, Any] = {}
         self._queued: list[Callable[[Any], None]] = []
         for in_graph, group in groupby(self.launchers, lambda launcher: launcher.in_graph):
-            self._queued += [_captured(group).launch] if in_graph else group
+            launchers = list(group)
+            self._queued += [_captured(launchers).launch] if in_graph else launchers
 
     def restore(self) -> None:
         for buffer in self.restored:

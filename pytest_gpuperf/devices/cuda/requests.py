@@ -37,7 +37,10 @@ class Requests:
 
     def open(self, index: int, cache_dir: Path, exact: bool = False) -> None:
         """With `exact`, buffers are bare allocations of their own size, as compute-sanitizer needs."""
-        self._card, card = Card(index, cache_dir, exact), describe_card(index)
+        self._use(Card(index, cache_dir, exact), index)
+
+    def _use(self, opened: Card, index: int) -> None:
+        self._card, card = opened, describe_card(index)
         self._watch = Watch(self._card, Monitor(card["bus"], card["uuid"]))
         self._timer = Timer(self._card, self._announce, self._watch.read_clock)
         with suppress(runtime.CUDARuntimeError):  # it only makes copies faster
@@ -64,6 +67,7 @@ class Requests:
     def unload(self, keys: list[str]) -> None:
         for key in self._programs.keys() & keys:
             self._programs.pop(key).unload()
+            self._warmed = None
 
     def _load(self, program: Program) -> LoadedProgram:
         if program.key not in self._programs:
@@ -84,7 +88,7 @@ class Requests:
         """The outputs' checksums, the writes into guard bands, and the inputs that changed."""
         self.run_once(program, poison)
         self._announce(Working("reading the results"))
-        buffers = self._load(program).buffers
+        buffers = [self._buffers[buffer.name] for buffer in program.buffers]
         return (
             {b.buffer.name: b.checksum() for b in buffers if b.buffer.is_output},
             [write for b in buffers for write in b.stray_writes(poison)],
@@ -92,12 +96,12 @@ class Requests:
         )
 
     def sample(self, programs: list[Program], rounds: int, sampling: Sampling) -> NDArray[np.float64]:
-        loaded = [self._load(program) for program in programs]
-        runs = [sampling.runs.get(program.key, 1) for program in programs]
-        arms = [_arm(program, count, sampling.method) for program, count in zip(loaded, runs, strict=True)]
-        if self._warmed != (loaded, sampling):
+        keys = [program.key for program in programs]
+        runs = [sampling.runs.get(key, 1) for key in keys]
+        arms = [self._arm(program, count, sampling.method) for program, count in zip(programs, runs, strict=True)]
+        if self._warmed != (keys, sampling):
             self._timer.warm_up(arms)
-            self._warmed = loaded, sampling
+            self._warmed = keys, sampling
         return self._timer.sample(arms, rounds, sampling.cache) / runs
 
     def conditions(self) -> Conditions:
@@ -106,9 +110,9 @@ class Requests:
     def peaks(self) -> Peaks:
         return measure_peaks(self._card)
 
-
-def _arm(program: LoadedProgram, runs: int, method: Method) -> Arm:
-    launches, restores = len(program.launchers), len(program.restored)
-    if method in (Method.GRAPH, Method.REPEATED):
-        return Arm(program.name, launches, restores + 1, program.restore, partial(program.launch_graph, runs))
-    return Arm(program.name, launches, restores + launches, program.restore, program.launch, runs)
+    def _arm(self, program: Program, runs: int, method: Method) -> Arm:
+        loaded = self._load(program)
+        launches, restores = len(loaded.launchers), len(loaded.restored)
+        if method in (Method.GRAPH, Method.REPEATED):
+            return Arm(loaded.name, launches, restores + 1, loaded.restore, partial(loaded.launch_graph, runs))
+        return Arm(loaded.name, launches, restores + launches, loaded.restore, loaded.launch, runs)

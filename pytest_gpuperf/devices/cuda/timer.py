@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +11,11 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from pytest_gpuperf.devices.channel import Working
-from pytest_gpuperf.devices.cuda.card import Card
+from pytest_gpuperf.devices.cuda.card import HOLD_LIMIT_S, Card
 from pytest_gpuperf.errors import DeviceFaultError
 
 # The host blocks once about a thousand operations wait in a stream; a batch stays well under that.
-_BATCH_OPERATIONS = 600
+BATCH_OPERATIONS = 600
 # While samples end faster than this, the test process is not told of each: that would cost more than they do.
 _HEARTBEAT_S = 0.01
 _MOST_EXPIRED_HOLDS = 5
@@ -26,8 +27,9 @@ class Arm:
     launches: int  # for the timeout. Repeats in a graph do not count: they are made only of what is short
     operations: int  # what `restore` and `run` together put in the stream
     restore: Callable[[], None]
-    run: Callable[[], None]
+    run: Callable[[], object]
     timings: int = 1  # in a row, which add up to one sample
+    hold_s: float | None = HOLD_LIMIT_S  # None if it would deadlock behind a hold. Such an arm must fill a batch
 
 
 class Timer:
@@ -42,7 +44,7 @@ class Timer:
             self._card.flush_l2()
             arm.restore()
             arm.run()
-            self._card.stream.synchronize()
+            self._card.wait()
 
     def sample(self, arms: Sequence[Arm], rounds: int, cache: str) -> NDArray[np.float64]:
         times_us = np.zeros((rounds, len(arms)))
@@ -53,13 +55,13 @@ class Timer:
             for _ in range(arms[arm].timings)
         ]
         per_sample = max(arm.operations for arm in arms) * (2 if cache == "warm" else 1) + 3
-        size, expired = max(1, _BATCH_OPERATIONS // per_sample), 0
+        size, expired = max(1, BATCH_OPERATIONS // per_sample), 0
         while slots:
             batch = slots[:size]
             measured = self._batch([arms[arm] for _, arm in batch], cache)
-            if not self._card.hold_expired:
+            if arms[batch[0][1]].hold_s is None or not self._card.hold_expired:
                 np.add.at(times_us, tuple(zip(*batch, strict=True)), measured)
-                slots = slots[size:]
+                slots, expired = slots[size:], 0
                 continue
             # The card started before all was queued, so it may have waited for the host: take these again.
             size, expired = max(1, len(batch) // 2), expired + 1
@@ -75,7 +77,8 @@ class Timer:
             self._events.append((runtime.eventCreate(), runtime.eventCreate()))
         timed, stream = list(zip(arms, self._events, strict=False)), self._card.stream.ptr
         self._announce(Working("queueing launches"))
-        with self._card.held():
+        hold_s = arms[0].hold_s
+        with self._card.held(hold_s) if hold_s else nullcontext():
             for arm, (start, stop) in timed:
                 arm.restore()
                 if cache == "warm":
@@ -83,6 +86,8 @@ class Timer:
                     arm.restore()
                 else:
                     self._card.flush_l2()
+                if hold_s is None:  # else the flush would hide a share of the host's time, which varies
+                    self._card.wait()
                 runtime.eventRecord(start, stream)
                 arm.run()
                 runtime.eventRecord(stop, stream)
@@ -93,7 +98,7 @@ class Timer:
             if (now := time.monotonic()) - announced >= _HEARTBEAT_S:
                 self._announce(waiting)
                 announced = now
-            runtime.eventSynchronize(stop)
+            self._card.wait(stop)
             times_us.append(1e3 * runtime.eventElapsedTime(start, stop))
         self._after_batch()
         return times_us

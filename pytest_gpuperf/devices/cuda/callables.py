@@ -1,0 +1,132 @@
+"""A Python callable on the card's buffers, with all its streams fenced in."""
+
+import math
+import time
+import traceback
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+import cupy
+import numpy as np
+from cuda.bindings import driver
+
+from pytest_gpuperf.devices.cuda.allocator import checked
+from pytest_gpuperf.devices.cuda.card import Card
+from pytest_gpuperf.devices.cuda.memory import DeviceBuffer
+from pytest_gpuperf.devices.returned import ordered, read_returned
+from pytest_gpuperf.errors import DeviceFaultError, InputError
+from pytest_gpuperf.workload.arrays import Array, device_dtype, raw_bytes
+from pytest_gpuperf.workload.program import Program, PythonCall
+
+# A hold that a callable cannot get past lasts this long, so it should be short. One that it can must outlast a pause
+# of the garbage collector, and two calls.
+_SHORTEST_HOLD_S, _HOLD_CALLS = 0.05, 4
+# Making a stream or growing a memory pool can wait for the GPU once in a while.
+_TRIES_UNDER_HOLD = 3
+_DLPACK_CUDA = 2
+
+
+def _view(held: DeviceBuffer, dtype: np.dtype[Any], library: str) -> Any:
+    buffer, device = held.buffer, cupy.cuda.Device().id
+    pointer = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(held.address, buffer.size_bytes, held, device), 0)
+    if library == "cupy":
+        return cupy.ndarray(buffer.shape, dtype, pointer)
+    try:
+        torch = import_module("torch")
+    except ImportError:
+        raise InputError("library='torch' needs PyTorch: pip install torch") from None
+    if not hasattr(torch, dtype.name):
+        raise InputError(f"`{buffer.name}` has dtype {dtype}, which PyTorch lacks")
+    raw = torch.from_dlpack(cupy.ndarray(buffer.size_bytes, np.uint8, pointer))
+    return raw.view(getattr(torch, dtype.name)).view(buffer.shape)
+
+
+class LoadedCallable:
+    def __init__(self, card: Card, program: Program, call: PythonCall, buffers: Mapping[str, DeviceBuffer]) -> None:
+        assert call.invocation, "a stored callable cannot run"
+        self._card, self._call, self.name = card, call, call.name
+        self.buffers = [buffers[buffer.name] for buffer in program.buffers]
+        self.restored = [buffer for buffer in self.buffers if buffer.buffer.is_restored]
+        self._returned = [buffers[name] for name in call.returned]
+        views = {
+            id(array): _view(buffers[call.names[id(array)]], device_dtype(array.dtype), call.invocation.library)
+            for _, array in call.invocation.arrays()
+        }
+        self._invocation = call.invocation.with_each(lambda value: views.get(id(value), value))
+        self._context = checked(driver.cuCtxGetCurrent())
+        self._before, self._after = (cupy.cuda.Event(disable_timing=True) for _ in range(2))
+        self._returns_host_arrays = False
+        self.hold_s: float | None = None  # None until it is known that it can be queued behind a hold
+        self._is_probed = False
+
+    def restore(self) -> None:
+        for buffer in self.restored:
+            buffer.restore()
+
+    def launch(self) -> object:
+        """Every stream of the context waits for the card's first, and the card's for them all afterwards."""
+        invocation, stream = self._invocation, self._card.stream
+        self._before.record(stream)
+        checked(driver.cuCtxWaitEvent(self._context, self._before.ptr))
+        try:
+            result = invocation.function(*invocation.args, **invocation.kwargs)
+            for value in ordered(result):
+                if hasattr(value, "block_until_ready"):  # JAX may queue the work later, from another thread
+                    value.block_until_ready()
+        except Exception as error:
+            frames = traceback.format_tb(error.__traceback__)[1:]
+            shown = "".join(frames[:1] + frames[1:][-1:])
+            raise DeviceFaultError(f"it raised {type(error).__name__}: {error}\n{shown}".rstrip()) from None
+        checked(driver.cuCtxRecordEvent(self._context, self._after.ptr))
+        stream.wait_event(self._after)
+        return result
+
+    def run(self) -> list[Array]:
+        """Returns the outputs that it was not given, on the host."""
+        result = self.launch()
+        self._card.wait()
+        places = [value.__dlpack_device__() for value in ordered(result) if hasattr(value, "__dlpack_device__")]
+        ours = cupy.cuda.Device().id
+        if other := [index for kind, index in places if kind == _DLPACK_CUDA and index != ours]:
+            raise InputError(
+                f"{self.name} returned an array on GPU {other[0]}, but this test is timed on GPU {ours}, and work "
+                "elsewhere would be missed. Pass its arrays through Function, or set CUDA_VISIBLE_DEVICES to one GPU"
+            )
+        if not self._returned and any(held.buffer.is_output for held in self.buffers):
+            return []
+        self._returns_host_arrays = all(kind != _DLPACK_CUDA for kind, _ in places)
+        return read_returned(result, self.name, self._call.returned)
+
+    def run_into_buffers(self) -> None:
+        for held, array in zip(self._returned, self.run(), strict=True):
+            self._card.upload(held.address, raw_bytes(array))
+
+    def waits(self) -> bool:
+        """Whether it needs the GPU to make progress before it returns, so that it would deadlock behind a hold."""
+        if not self._is_probed:
+            self.hold_s, self._is_probed = self._hold_that_it_passes(), True
+        if self.hold_s and self._returns_host_arrays:
+            raise InputError(
+                f"{self.name} returned its result on the host without waiting for the GPU, so there is no GPU work "
+                "to time. Are its arrays on the GPU?"
+            )
+        return self.hold_s is None
+
+    def _hold_that_it_passes(self) -> float | None:
+        host_s = math.inf
+        for _ in range(_TRIES_UNDER_HOLD):
+            self.restore()
+            started = time.monotonic()
+            self.launch()
+            host_s = min(host_s, time.monotonic() - started)
+            self._card.wait()
+        hold_s = max(_SHORTEST_HOLD_S, _HOLD_CALLS * host_s)
+        for _ in range(_TRIES_UNDER_HOLD):
+            with self._card.held(hold_s):
+                self.restore()
+                self.launch()
+            self._card.wait()
+            if not self._card.hold_expired:
+                return hold_s
+        return None

@@ -1,0 +1,99 @@
+"""A Python callable that queues GPU work, and one call of it."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.workload.arrays import ArrayArgument, InOut, Out, Scratch
+from pytest_gpuperf.workload.foreign import HostCopies, is_from
+from pytest_gpuperf.workload.kernel import Kernel
+
+__tracebackhide__ = True  # as in kernel.py
+
+Library = Literal["cupy", "torch"]
+
+
+def _signature(function: Callable[..., object]) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):  # as for most that are written in C
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Invocation:
+    function: Callable[..., object]
+    args: tuple[object, ...] = ()
+    kwargs: Mapping[str, object] = field(default_factory=dict)
+    library: Library = "cupy"  # whose arrays it is given
+
+    def __post_init__(self) -> None:
+        try:
+            if signature := _signature(self.function):
+                signature.bind(*self.args, **self.kwargs)
+        except TypeError as error:
+            raise InputError(
+                f"{self.name} cannot be called with these arguments: {error}. Give them as in Function(f)(x, y)"
+            ) from None
+
+    @property
+    def name(self) -> str:
+        function = getattr(self.function, "func", self.function)  # of a partial
+        return str(getattr(function, "__name__", type(function).__name__))
+
+    def with_each(self, convert: Callable[[Any], object]) -> "Invocation":
+        kwargs = {name: convert(value) for name, value in self.kwargs.items()}
+        return replace(self, args=tuple(map(convert, self.args)), kwargs=kwargs)
+
+    def on_host(self, copies: HostCopies) -> "Invocation":
+        return self.with_each(copies.of)
+
+    def arrays(self) -> Iterator[tuple[str, ArrayArgument]]:
+        """With the names of their parameters, where those are known."""
+        signature = _signature(self.function)
+        named = [p.name for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL] if signature else []
+        named += [f"argument {position + 1}" for position in range(len(named), len(self.args))]
+        for name, value in (*zip(named, self.args, strict=False), *self.kwargs.items()):
+            if isinstance(value, np.ndarray | Out | InOut | Scratch):
+                yield name, value
+
+
+class Function:
+    """A callable that is given its arrays, as a kernel is: between guard bands, and shared with the other variants.
+
+    They reach it as `library`'s: by default PyTorch's if it is PyTorch's own or any argument is a tensor, else CuPy's.
+    """
+
+    def __init__(self, function: Callable[..., object], library: Library | None = None) -> None:
+        if not callable(function):
+            raise InputError(f"Function takes a callable, not a {type(function).__name__}")
+        if library not in (None, *get_args(Library)):
+            raise InputError(f"`library` must be 'cupy' or 'torch', not {library!r}")
+        self._function, self._library = function, library
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Invocation:
+        """Describe a call. Nothing runs until it is given to the `gpuperf` fixture."""
+        home = str(getattr(self._function, "__module__", "")).partition(".")[0]
+        values = self._function, *args, *kwargs.values()
+        is_torch = home == "torch" or any(is_from(v, "torch") or getattr(v, "is_tensor", None) is True for v in values)
+        return Invocation(self._function, args, kwargs, self._library or ("torch" if is_torch else "cupy"))
+
+
+def invocation_of(given: object, what: str) -> Invocation | None:
+    """None for what is meant as launches."""
+    if isinstance(given, Function):
+        raise InputError(f"{what} is a Function with no arguments yet: call it, as in Function(f)(x, y)")
+    if isinstance(given, list | tuple) and any(isinstance(each, Invocation) or _is_bare(each) for each in given):
+        raise InputError(f"{what} is a list with a callable in it: write one function that does all of the work")
+    if _is_bare(given) and callable(given):
+        return Invocation(given)
+    return given if isinstance(given, Invocation) else None
+
+
+def _is_bare(given: object) -> bool:
+    is_kernel = isinstance(given, Kernel) or is_from(given, "triton") or hasattr(given, "enable_cooperative_groups")
+    return callable(given) and not is_kernel

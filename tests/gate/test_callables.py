@@ -1,0 +1,206 @@
+"""Verdicts on Python callables. The stand-in device runs them on the host, for as long as they say."""
+
+import json
+
+import pytest
+from support.project import make_stored_times_shorter
+
+from pytest_gpuperf import Function, GpuperfError, Kernel, Out, cli
+from pytest_gpuperf.devices.protocol import Conditions
+from pytest_gpuperf.stages.request import sort_out
+from pytest_gpuperf.workload.foreign import HostCopies
+
+LAUNCH = 'Kernel("twice.cu", "twice")(16, 256, (x, y, 4096))'
+
+
+def write(project, subject="taking(200)(x)", variants="{}", more="reference=2 * x", after=""):
+    project.tests(f"""
+from pytest_gpuperf import Function
+
+def taking(us, factor=2, waits=False):
+    def scale(x):
+        return factor * x
+    scale.us, scale.waits = us, waits
+    return Function(scale)
+
+def test_it(gpuperf):
+    x, y = gpuperf.rng.standard_normal(4096, dtype=np.float32), Out(4096, np.float32)
+    result = gpuperf({subject}, variants={variants}, {more})
+    {after}
+""")
+
+
+@pytest.mark.parametrize(("us", "verdict"), [(200, "passed"), (210, "passed"), (240, "regressed"), (160, "improved")])
+def test_alone_it_is_gated_on_stored_samples(project, traces, us, verdict):
+    write(project)
+    project.update()
+    write(project, f"taking({us})(x)")
+    run = project.gate("--gpuperf-strict").ends(verdict, fails=verdict == "regressed")
+    run.says("gated on stored samples")
+    assert "--gpuperf-sass" not in run.output
+    assert [(b["name"], b["code_hash"], b["registers"]) for b in run.tests[0]["builds"]] == [("vendor", None, None)]
+
+
+@pytest.mark.parametrize("other", [LAUNCH, "taking(300)(x)"], ids=["launch", "callable"])
+@pytest.mark.parametrize(("us", "verdict"), [(200, "passed"), (210, "regressed"), (180, "improved")])
+def test_beside_a_variant_it_is_gated_on_their_ratio(project, traces, other, us, verdict):
+    write(project, variants=f"{{'other': {other}}}")
+    project.update()
+    write(project, f"taking({us})(x)", f"{{'other': {other}}}")
+    run = project.gate()
+    run.says("gated on its ratio to other/vendor")
+    assert (run.build()["verdict"], run.status) == (verdict, int(verdict == "regressed"))
+    assert run.build()["ratio"] == pytest.approx(us / 200, rel=0.01)
+
+
+@pytest.mark.parametrize("flags", [(), ("--gpuperf-changed",)])
+def test_a_stored_binary_stays_the_yardstick_after_an_edit(project, traces, flags):
+    write(project, LAUNCH, "{'library': taking(200)(x)}")
+    project.update()
+    project.kernel(10000)
+    assert project.gate(*flags).build("library/vendor")["ratio"] == pytest.approx(1, rel=0.01)
+    project.run("--gpuperf-update=new")
+    write(project, LAUNCH, "{'library': taking(210)(x)}")
+    assert project.gate(*flags).build("library/vendor")["verdict"] == "regressed"
+
+
+def test_a_yardstick_that_got_faster_is_no_regression(project, traces):
+    write(project, variants="{'other': taking(300)(x)}")
+    project.update()
+    write(project, variants="{'other': taking(200)(x)}")
+    project.gate().ends("inconclusive").says("other/vendor got faster")
+
+
+def test_without_its_yardstick_it_falls_back_on_samples(project, traces):
+    write(project, variants=f"{{'other': {LAUNCH}}}")
+    project.update()
+    write(project, "taking(240)(x)")
+    project.gate().ends("regressed", fails=True).says("stored samples", "other/vendor that is not in this race")
+
+
+def test_a_slower_machine_is_drift(project, traces):
+    write(project, variants=f"{{'other': {LAUNCH}}}")
+    project.update()
+    project.edit_baselines(make_stored_times_shorter)
+    assert project.gate().build()["verdict"] == "drifted"
+
+
+@pytest.mark.parametrize("variants", ["{}", f"{{'other': {LAUNCH}}}"])
+def test_a_disturbed_card_convicts_no_callable(project, traces, variants):
+    write(project, variants=variants)
+    project.update()
+    write(project, "taking(260)(x)", variants)
+    traces.state = Conditions(("another process took 50% of the card's time",))
+    project.gate().ends("inconclusive").says("another process")
+
+
+def test_one_that_waits_has_no_yardstick(project, traces):
+    write(project, "taking(200, waits=True)(x)", f"{{'other': {LAUNCH}}}")
+    project.update()
+    project.gate().ends("passed").says("includes the host's work", "gated on stored samples")
+
+
+def test_an_update_rewrites_only_what_no_longer_holds(project, traces):
+    write(project)
+    project.update()
+    recorded = project.baselines
+    assert [json.loads(data)["format"] for data in recorded.values()] == [2]
+    project.update()
+    assert project.baselines == recorded
+    write(project, "taking(260)(x)")
+    assert project.run("--gpuperf-update=new").status == 1
+    project.update()
+    project.gate().ends("passed")
+
+
+def test_it_races_the_binary_that_it_replaces(project, traces):
+    write(project, LAUNCH)
+    project.update()
+    write(project, "taking(210)(x)")
+    project.gate().ends("regressed", fails=True).says("against the stored binary", "-> the callable scale")
+
+
+@pytest.mark.parametrize(
+    ("subject", "variants", "more"),
+    [("taking(200, 3)(x)", "{}", "reference=2 * x"), (LAUNCH, "{'library': taking(200, 3)(x)}", "")],
+)
+def test_a_wrong_result_is_wrong(project, traces, subject, variants, more):
+    write(project, subject, variants, more)
+    project.run().ends("wrong", fails=True)
+
+
+def test_what_it_returns_are_its_outputs(project, traces):
+    write(project, "lambda: (2 * x, x.sum())", more="reference=(2 * x, x.sum())", after="assert result[1] == x.sum()")
+    project.run().ends("passed")
+
+
+@pytest.mark.parametrize(
+    ("subject", "variants", "more", "message"),
+    [
+        ("lambda: None", "{}", "", "returned None"),
+        ("lambda: 'done'", "{}", "", "returned a str"),
+        ("lambda: (x, x)", "{}", "reference=x", "must be a tuple of as many"),
+        ("lambda: x", "{}", "min_speedup=2", "a callable has none"),
+        (LAUNCH, "{'v': lambda: x.astype('f8')}", "", "returned float64[4096] for `y`, which is float32[4096]"),
+        (LAUNCH, "{'v': lambda: (x, x)}", "", "returned 2 arrays"),
+        (LAUNCH, "{'v': Function(lambda y: 0)(Out(4, 'f4'))}", "", "must be given the same Out"),
+    ],
+)
+def test_results_that_cannot_be_checked_are_invalid(project, traces, subject, variants, more, message):
+    write(project, subject, variants, more)
+    project.run().ends("invalid", fails=True).says(message)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: lambda x: x, "missing a required argument: 'x'"),
+        (lambda: Function(abs), "no arguments yet"),
+        (lambda: Function(3), "takes a callable"),
+        (lambda: Function(abs, "jax"), "'cupy' or 'torch'"),
+        (lambda: Function(lambda x: x)(Out(1, "f4"), 2), "too many positional"),
+        (lambda: [lambda: 1, lambda: 2], "write one function"),
+        (lambda: Kernel("__global__ void k() {}", "k"), "call it, as in kernel"),
+    ],
+)
+def test_a_call_that_cannot_be_made_is_refused(make, message):
+    with pytest.raises(GpuperfError, match=message):
+        sort_out(make(), None, HostCopies())
+
+
+@pytest.mark.parametrize("flags", [(), ("--gpuperf", "--gpuperf-strict"), ("--gpuperf-update",)])
+def test_with_no_gpu_it_skips_and_stores_nothing(project, cpu, flags):
+    write(project, "lambda: 1 / 0")
+    run = project.run(*flags).ends("unchecked")
+    run.says("runs only on a GPU")
+    assert (run.outcomes, project.baselines) == ({"skipped": 1}, {})
+
+
+def test_with_no_gpu_the_launches_beside_it_still_gate(project):
+    write(project, LAUNCH, "{'library': taking(200)(x)}")
+    project.update()
+    run = project.gate("--gpuperf-strict").ends("unchecked")
+    assert (run.build()["verdict"], run.outcomes) == ("unchanged", {"passed": 1})
+
+
+def test_what_needs_a_binary_says_that_it_has_none(project, traces):
+    write(project)
+    project.tune().says("not tuned, as a Python callable")
+    project.run("--gpuperf-sanitize").ends("passed").says("not sanitized")
+    project.run("--gpuperf-export=fast").says("a Python callable has no binary")
+
+
+def test_the_reports_and_the_command_read_its_baseline(project, traces, capsys):
+    write(project, variants=f"{{'other': {LAUNCH}}}")
+    project.git("init")
+    for us in (200, 260):
+        write(project, f"taking({us})(x)", f"{{'other': {LAUNCH}}}")
+        project.update("--gpuperf-html=report.html", "--gpuperf-sass")
+        project.git("add", "baselines")
+        project.git("commit", "-m", "Record")
+    capsys.readouterr()
+    for words in (["show"], ["show", "test_it", "--sass"], ["diff", "HEAD~", "HEAD"], ["history", "test_it"]):
+        assert cli.main(words) == 0
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("Python callable: scale", "as long as other/vendor", "recorded again"))
+    assert "gated on its ratio" in (project.path / "report.html").read_text()
