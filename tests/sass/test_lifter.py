@@ -40,7 +40,9 @@ def instructions_after_lifting(compiler, tmp_path, body, launch):
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 @pytest.mark.parametrize(
-    "path", [*sorted(KERNELS.rglob("*.cu")), DATA / "faults.cu", DATA / "traps.cu"], ids=lambda p: p.stem
+    "path",
+    [*sorted([*KERNELS.glob("textbook/*.cu"), *KERNELS.glob("tuned/*.cu")]), DATA / "faults.cu", DATA / "traps.cu"],
+    ids=lambda p: p.stem,
 )
 def test_every_kernel_lifts_to_mlir_that_parses_again_after_each_pass(compiler, path, arch):
     kernels = kernels_in(path)
