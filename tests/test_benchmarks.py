@@ -33,7 +33,9 @@ def test_the_search_needs_at_most_half_the_trials_of_a_random_one(path):
     assert median(map(table.learner, seeds)) <= median(map(table.random, seeds)) / 2
 
 
-@pytest.mark.parametrize("script", ["peers", "scale", "search", "shipped", "spaces", "speedups", "trust", "tuned"])
+@pytest.mark.parametrize(
+    "script", ["fused", "peers", "scale", "search", "shipped", "spaces", "speedups", "subjects", "trust", "tuned"]
+)
 def test_each_script_starts(script):
     command = [sys.executable, REPOSITORY / "benchmarks" / f"{script}.py", "--help"]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.startswith("usage:")

@@ -10,7 +10,7 @@ from support import REPOSITORY
 from pytest_gpuperf.plugin import options
 from pytest_gpuperf.toolchain.nvcc import find_nvcc
 
-PIPELINES = REPOSITORY / "docs" / "pipelines.md"
+PIPELINES, CALLABLES = (REPOSITORY / "docs" / name for name in ("pipelines.md", "callables.md"))
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 
@@ -19,7 +19,9 @@ def examples(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page) and page != PIPELINES], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if examples(page) and page not in (PIPELINES, CALLABLES)],
+    ids=lambda page: page.name,
 )
 @pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
 def test_the_examples_run(project, request, page, on_gpu):
@@ -35,6 +37,22 @@ def test_the_examples_run(project, request, page, on_gpu):
     if first.tests:
         project.update()
         assert set(project.gate("--gpuperf-strict").verdicts) == {"unchanged"}
+
+
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=[pytest.mark.gpu, pytest.mark.alone])])
+def test_the_callables_of_the_examples_are_gated_as_the_page_says(project, on_gpu):
+    (project.path / "test_it.py").unlink()
+    for name, text in examples(CALLABLES).items():
+        project.write(name, text)
+    if not on_gpu:
+        run = project.run("test_product.py")
+        assert (run.verdict, run.outcomes) == ("unchecked", {"skipped": 1})
+        return
+    pytest.importorskip("torch", reason="needs torch: pip install torch")
+    project.update(subprocess=True)
+    run = project.gate(subprocess=True)
+    assert run.verdicts == ["passed", "passed"], run.output
+    run.says("gated on its ratio to eager/vendor", "gated on stored samples")
 
 
 def test_the_pipelines_of_the_examples_build(project, checked_on):

@@ -16,8 +16,9 @@ def test_each_shipped_hardware_has_every_kernel_under_both_pipelines():
         found.get(path.parent.name, {})[baseline.test] = set(baseline.calls[""])
     first, *others = found.values()
     assert len(first) >= 14
-    assert all(builds == {"vendor", "optimized"} for builds in first.values())
-    assert others == [first, first]
+    assert all(builds >= {"vendor", "optimized"} for builds in first.values())
+    needing_torch = [test for test in first if "test_long" in test or "[torch]" in test]
+    assert others == [first, {test: builds for test, builds in first.items() if test not in needing_torch}]
 
 
 @pytest.mark.parametrize("hardware", ["h100-80gb-hbm3-132sm", "h200-132sm"])
@@ -29,7 +30,7 @@ def test_the_cards_baselines_match_on_another_machine_and_python(hardware, tmp_p
         f"--gpuperf-against={hardware}",
         f"--gpuperf-json={tmp_path}/r.json",
     ]
-    subprocess.run([sys.executable, "-m", "pytest", *options, "kernels"], cwd=REPOSITORY, check=True)
+    subprocess.run([sys.executable, "-m", "pytest", *options, "kernels", "-m", "not fused"], cwd=REPOSITORY, check=True)
     builds = [build for test in json.loads((tmp_path / "r.json").read_text())["tests"] for build in test["builds"]]
     assert {(build["verdict"], build["fallback"]) for build in builds} == {("unchanged", None)}
     recipes = [build["recipe"] for build in builds if build["recipe"]]

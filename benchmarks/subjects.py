@@ -1,0 +1,64 @@
+"""Gates each kind of subject in subject_suite.py: untouched, slowed down and made wrong. Needs a GPU and PyTorch."""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from tabulate import tabulate
+
+INI = """[pytest]
+gpuperf_pipelines = vendor
+gpuperf_pipeline_commands =
+    own = {nvcc} -cubin -arch={{arch}} -DSTEPS={steps} -DFACTOR={factor} {{flags}} {{source}} -o {{output}}
+"""
+
+
+def verdicts(folder: Path, flag: str, slowdown: int = 0, factor: int = 2) -> dict[str, str]:
+    """By subject, from fresh processes."""
+    from pytest_gpuperf.toolchain.nvcc import find_nvcc
+
+    (folder / "pytest.ini").write_text(
+        INI.format(nvcc=find_nvcc(None).path, steps=20000 + 1000 * slowdown, factor=factor)
+    )
+    found = {}
+    for options, build in ((["-k", "not own"], "vendor"), (["-k", "own", "--gpuperf-pipelines=vendor,own"], "own")):
+        (folder / "report.json").unlink(missing_ok=True)
+        command = [sys.executable, "-m", "pytest", flag, "--gpuperf-json=report.json", *options]
+        environment = os.environ | {"SLOWDOWN": str(slowdown), "FACTOR": str(factor)}
+        subprocess.run(command, cwd=folder, env=environment, capture_output=True)
+        for test in json.loads((folder / "report.json").read_text())["tests"]:
+            own = next((each for each in test["builds"] if each["name"] == build), test)
+            found[test["id"].partition("::test_")[2]] = own["verdict"]
+            print(flag, slowdown, factor, test["id"], test["verdict"], *own["notes"][:2], file=sys.stderr)
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--untouched", type=int, default=20, help="runs in a row")
+    parser.add_argument("--slower", type=int, default=3, help="runs with a slowdown")
+    arguments = parser.parse_args()
+    plan = {"untouched": (arguments.untouched, 0, 2), "slower": (arguments.slower, 1, 2), "wrong": (1, 0, 3)}
+    counts: dict[str, dict[str, Counter]] = defaultdict(lambda: defaultdict(Counter))
+    with tempfile.TemporaryDirectory() as name:
+        shutil.copy(Path(__file__).with_name("subject_suite.py"), Path(name, "test_subjects.py"))
+        verdicts(Path(name), "--gpuperf-update")
+        for column, (runs, *edit) in plan.items():
+            for _ in range(runs):
+                for subject, verdict in verdicts(Path(name), "--gpuperf", *edit).items():
+                    counts[subject][column][verdict] += 1
+    rows = [
+        [subject, *(", ".join(f"{count} {verdict}" for verdict, count in seen[column].items()) for column in plan)]
+        for subject, seen in counts.items()
+    ]
+    print(tabulate(rows, ["subject", *plan], "github"))
+
+
+if __name__ == "__main__":
+    main()
