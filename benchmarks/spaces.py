@@ -15,13 +15,14 @@ from pytest_gpuperf.devices.gpu import open_gpu
 from pytest_gpuperf.pipelines.knobs import AUTO, Knob
 from pytest_gpuperf.plugin.project import project_settings
 from pytest_gpuperf.stages.jobs import Workshop
-from pytest_gpuperf.stages.request import Request, all_variants
+from pytest_gpuperf.stages.request import Request, sort_out
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.tuning.compiling import compilers_for
 from pytest_gpuperf.tuning.search import score
 from pytest_gpuperf.tuning.space import Space
 from pytest_gpuperf.tuning.subject import Subject
 from pytest_gpuperf.tuning.track import BrokenError, Track
+from pytest_gpuperf.workload.foreign import HostCopies
 
 HERE = Path(__file__).parent
 FACT = (True, False)
@@ -66,7 +67,7 @@ class Recorder:
         self.rng = np.random.default_rng(0)
 
     def __call__(self, launches, reference, **rates) -> None:
-        variants = all_variants(launches, None)
+        variants, _ = sort_out(launches, None, HostCopies())
         self.request = Request("", None, variants, reference, None, None, 0.02, None, "cold", None, None, 0.01)
 
 

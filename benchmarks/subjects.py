@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("--untouched", type=int, default=20, help="runs in a row")
     parser.add_argument("--slower", type=int, default=3, help="runs with a slowdown")
     arguments = parser.parse_args()
-    plan = {"untouched": (arguments.untouched, 0, 2), "slower": (arguments.slower, 1, 2), "wrong": (1, 0, 3)}
+    plan = {"wrong": (1, 0, 3), "slower": (arguments.slower, 1, 2), "untouched": (arguments.untouched, 0, 2)}
     counts: dict[str, dict[str, Counter]] = defaultdict(lambda: defaultdict(Counter))
     with tempfile.TemporaryDirectory() as name:
         shutil.copy(Path(__file__).with_name("subject_suite.py"), Path(name, "test_subjects.py"))

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from pytest_gpuperf.stats import Comparison, compare_samples
     from pytest_gpuperf.workload.arrays import InOut, Out, Scratch
     from pytest_gpuperf.workload.function import Function
-    from pytest_gpuperf.workload.kernel import Kernel, Launch, as_graph
+    from pytest_gpuperf.workload.graph import as_graph
+    from pytest_gpuperf.workload.kernel import Kernel, Launch
     from pytest_gpuperf.workload.tunable import Tunable
 
 __all__ = [
@@ -51,7 +52,7 @@ _HOMES = {
     "Result": "plugin.fixture",
     "Scratch": "workload.arrays",
     "Tunable": "workload.tunable",
-    "as_graph": "workload.kernel",
+    "as_graph": "workload.graph",
     "compare_samples": "stats",
 }
 

@@ -166,22 +166,30 @@ class Gate:
             own = self.lookup.store.load(hardware.name, request.test)
             entries = dict(own.calls.get(request.name or "", {})) if own else {}
         if update == "all":
-            # Other pipelines' entries stay; those of a variant that was removed go.
-            entries = {name: e for name, e in entries.items() if (name.rpartition("/")[0] or MAIN) in request.order}
-        reports = []
-        for contestant in evidence.contestants:
+            # Other pipelines' entries stay; those of a variant that was removed, or became a callable, go.
+            names = {contestant.build.name for contestant in evidence.contestants}
+            entries = {
+                n: e for n, e in entries.items() if n in names or (n.rpartition("/")[0] or MAIN) in request.variants
+            }
+        reports, environment = {}, self.device.environment if self.device else {}
+        # Callables come last, since each is held to a binary that stays stored.
+        for contestant in sorted(evidence.contestants, key=lambda c: bool(c.build.program.python)):
             build = contestant.build
             judgement = judge(contestant, evidence, request, gating=self.settings.gating)
-            fresh = fresh_entry(contestant, request.cache, evidence, self.device.environment if self.device else {})
+            fresh = fresh_entry(contestant, request.cache, evidence, environment, entries)
             stored = entries.get(build.name)
-            recorded = should_record(update, judgement.verdict, stored, fresh, was_judged=found.same_hardware)
+            recorded = should_record(
+                update, contestant, judgement.verdict, stored, fresh, was_judged=found.same_hardware
+            )
             if withheld := recorded and bool(evidence.disturbances):
                 judgement, recorded = unrecorded(judgement, contestant, evidence), False
             if recorded:
                 entries[build.name] = fresh
             report = summarize(contestant, judgement, evidence, request, self.settings, recorded)
-            reports.append(with_changes(replace(report, withheld=withheld), contestant, hardware.arch, self.settings))
-        return reports, entries
+            reports[build.name] = with_changes(
+                replace(report, withheld=withheld), contestant, hardware.arch, self.settings
+            )
+        return [reports[contestant.build.name] for contestant in evidence.contestants], entries
 
     def _not_built(self, request: Request, hardware: Hardware, error: GpuperfError) -> CallReport:
         crashed = Verdict.CRASHED.value

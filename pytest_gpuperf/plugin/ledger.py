@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from pytest_gpuperf.baselines.format import Baseline, Calls
 from pytest_gpuperf.gate import Gate, Outcome
+from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.settings import is_amd
 from pytest_gpuperf.shipping.launches import Data, launches_to_ship
 from pytest_gpuperf.verdicts import BuildReport, CallReport, Verdict
@@ -25,7 +26,8 @@ class Ledger:
     def add(self, hardware: Hardware, outcome: Outcome) -> None:
         self.reports.append(outcome.report)
         if not is_amd(hardware.arch) or hardware == self._gate.hardware[0]:  # which cannot run, so counts only if alone
-            self._to_check += [build for build in outcome.report.builds if build.gating]
+            # A callable that is only a variant skips nothing where it cannot run.
+            self._to_check += [b for b in outcome.report.builds if b.gating and (b.code_hash or b.name == VENDOR)]
         self._to_store.setdefault(hardware, {})[outcome.report.name or ""] = outcome.entries
         if not self._gate.settings.export or any(build.failed for build in outcome.report.builds):
             return

@@ -83,7 +83,7 @@ def _against_baseline(contestant: Contestant, evidence: Evidence, request: Reque
     elif answer.verdict == Verdict.INCONCLUSIVE and evidence.race.method == Method.AVERAGED:
         notes.append(
             "about 3 us of each time is the events' own, which dilutes a change to so short a kernel; "
-            "with cache='warm' and nothing to restore, it is timed without them"
+            "with cache='warm', nothing to restore and no callable in the race, it is timed without them"
         )
     raced = Judgement(Verdict(answer.verdict), tuple(notes))
     return _with_drift(raced, contestant, replay, evidence)

@@ -31,6 +31,10 @@ class Contestant:
         return bool(self.finding and self.finding.failure)
 
     @property
+    def waits(self) -> bool:
+        return bool(self.finding and self.finding.waits)
+
+    @property
     def stored_program(self) -> Program | None:
         return self.replay.program if self.replay else None
 
@@ -89,9 +93,9 @@ def line_up(
 def _against_yardstick(own: Contestant, contestants: Sequence[Contestant], threshold: float) -> Question | None:
     """If the yardstick's code has been edited since, its stored binary stands in."""
     yardstick = own.stored_timing and own.stored_timing.yardstick
-    if not yardstick or not own.build.program.python:
+    if not yardstick or not own.build.program.python or own.waits:
         return None
-    for other in (c for c in contestants if c.build.name == yardstick.build and not c.is_broken):
+    for other in (c for c in contestants if c.build.name == yardstick.build and not c.is_broken and not c.waits):
         for program in (other.build.program, other.stand_in):
             if program.fingerprint == yardstick.fingerprint:
                 limits = yardstick.ratio * (1 + threshold), yardstick.ratio / (1 + threshold)

@@ -13,13 +13,17 @@ from pytest_gpuperf.verdicts import BROKEN, SLOWER, Verdict
 _STORED_SAMPLES = 16
 
 
-def fresh_entry(contestant: Contestant, cache: str, evidence: Evidence, environment: Mapping[str, str]) -> Entry:
+def fresh_entry(
+    contestant: Contestant, cache: str, evidence: Evidence, environment: Mapping[str, str], stored: Mapping[str, Entry]
+) -> Entry:
+    """`stored` is what the update leaves of the launches."""
     build, race, timing = contestant.build, evidence.race, None
     if race and build.program.key in race.times_us:
         mhz = evidence.conditions.sm_clock_mhz if evidence.conditions else None
         environment = {**environment, "sm_clock_mhz": str(mhz or "unknown")}
         samples_us = thinned(race.times_us[build.program.key], _STORED_SAMPLES)
-        timing = Timing(samples_us, race.method, environment, choose_yardstick(contestant, evidence.contestants, race))
+        yardstick = choose_yardstick(contestant, evidence.contestants, race, stored)
+        timing = Timing(samples_us, race.method, environment, yardstick)
     return Entry(build.program, cache, build.toolkit, timing)
 
 
@@ -30,21 +34,32 @@ def _yardstick(entry: Entry) -> object:
 
 def _circumstances(entry: Entry) -> object:
     program = entry.program
-    return program.fingerprint, program.checksums, entry.cache, entry.toolkit, entry.timing is None, _yardstick(entry)
+    identity = program.fingerprint, program.python and program.python.name
+    return identity, program.checksums, entry.cache, entry.toolkit, entry.timing is None, _yardstick(entry)
 
 
-def should_record(mode: str | None, verdict: Verdict, stored: Entry | None, fresh: Entry, *, was_judged: bool) -> bool:
+def _ratio_moved(contestant: Contestant, fresh: Entry) -> bool:
+    question, yardstick = contestant.against_yardstick, fresh.timing and fresh.timing.yardstick
+    return bool(question and yardstick and not question.improved_below <= yardstick.ratio <= question.limit)
+
+
+def should_record(
+    mode: str | None, contestant: Contestant, verdict: Verdict, stored: Entry | None, fresh: Entry, *, was_judged: bool
+) -> bool:
     """An entry that still holds is never rewritten, so that a second update changes no byte.
 
     `was_judged` is false if the verdict is against other hardware's baseline, and so not against `stored`.
     """
     if mode is None or verdict in BROKEN or (fresh.program.python and not fresh.timing):
         return False
-    if fresh.program.python and stored:
-        # With no code to compare, only its verdict shows whether the entry holds.
-        if mode == "all" and was_judged and verdict is not Verdict.PASSED:
+    if fresh.program.python and stored and was_judged:
+        # With no code to compare, only its times show whether the entry holds.
+        moved = _ratio_moved(contestant, fresh)
+        if mode == "all" and (moved or verdict is not Verdict.PASSED):
             return True
-        if was_judged and verdict is Verdict.PASSED and _yardstick(stored) != _yardstick(fresh):
+        # It follows its yardstick. Had only samples passed it, this could accept a slowdown within their margin.
+        follows = moved or _yardstick(stored) != _yardstick(fresh)
+        if follows and verdict is Verdict.PASSED and contestant.against_yardstick:
             return True
     if mode == "new":
         return verdict not in SLOWER if stored is None else was_judged and verdict in (Verdict.NEW, Verdict.IMPROVED)

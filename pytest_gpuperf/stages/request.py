@@ -66,10 +66,6 @@ def sort_out(
     return {name: [hosted[launch] for launch in launches] for name, launches in found.items()}, callables
 
 
-def all_variants(main: object, variants: object, copies: HostCopies | None = None) -> dict[str, list[Launch]]:
-    return sort_out(main, variants, copies or HostCopies())[0]
-
-
 def positive(value: object, what: str) -> float | None:
     if value is None:
         return None

@@ -1,12 +1,14 @@
 """Judges a Python callable. It leaves no binary to race, so it is held to its stored ratio to another build, its
 yardstick, or else to its stored samples."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pytest_gpuperf.baselines.format import Yardstick
+from pytest_gpuperf.baselines.format import Entry, Yardstick
 from pytest_gpuperf.pipelines import VENDOR
+from pytest_gpuperf.stages.build import Build
 from pytest_gpuperf.stages.drift import DRIFT_RATIO, Drift
 from pytest_gpuperf.stages.lineup import Contestant
 from pytest_gpuperf.stages.race import Race
@@ -14,19 +16,34 @@ from pytest_gpuperf.stages.trial import Evidence
 from pytest_gpuperf.stats import Comparison
 from pytest_gpuperf.verdicts import Verdict, worst
 from pytest_gpuperf.workload.binding import MAIN
+from pytest_gpuperf.workload.program import Program
 
 
-def choose_yardstick(own: Contestant, contestants: Sequence[Contestant], race: Race) -> Yardstick | None:
-    """The first launches, whose binary is stored; else the first variant. Host time would only add noise to a ratio."""
-    steady = [
-        c.build for c in contestants if c.finding and not c.finding.waits and c.build.program.key in race.times_us
-    ]
-    fit = [b for b in steady if b.pipeline == VENDOR and not (b.program.python and b.variant == MAIN)]
-    best = min(fit, key=lambda build: bool(build.program.python), default=None)
-    if not own.build.program.python or own.build not in steady or best is None or best is own.build:
+def choose_yardstick(
+    own: Contestant, contestants: Sequence[Contestant], race: Race, stored: Mapping[str, Entry]
+) -> Yardstick | None:
+    """The first launches' binary among those `stored`; else the first variant. Host time would only add noise."""
+    if not own.build.program.python or own.waits:
         return None
-    ratio = np.median(race.times_us[own.build.program.key] / race.times_us[best.program.key])
-    return Yardstick(best.name, best.program.fingerprint, float(f"{ratio:.6g}"))
+    fit = [
+        (c.build.name, program)
+        for c in contestants
+        for program in (c.build.program, c.stand_in)
+        if c.build.pipeline == VENDOR and not c.waits and program.key in race.times_us
+        if _lasts(program, c.build, stored.get(c.build.name))
+    ]
+    name, program = min(fit, key=lambda pair: bool(pair[1].python), default=(own.build.name, own.build.program))
+    if name == own.build.name:
+        return None
+    ratio = np.median(race.times_us[own.build.program.key] / race.times_us[program.key])
+    return Yardstick(name, program.fingerprint, float(f"{ratio:.6g}"))
+
+
+def _lasts(program: Program, build: Build, entry: Entry | None) -> bool:
+    """Whether a later run will have it to measure by."""
+    if build.program.python:
+        return program is build.program and build.variant != MAIN
+    return entry is not None and entry.program.fingerprint == program.fingerprint
 
 
 def judge_callable(contestant: Contestant, evidence: Evidence, threshold: float) -> tuple[Verdict, list[str]]:
@@ -36,11 +53,17 @@ def judge_callable(contestant: Contestant, evidence: Evidence, threshold: float)
             "a callable leaves no binary, and its stored times are for other hardware or method"
         ]
     if stored.yardstick and contestant.against_yardstick:
-        answer = evidence.race.answers[contestant.against_yardstick]
-        return _by_ratio(answer, stored.yardstick, drift, evidence.disturbances, threshold)
+        question = contestant.against_yardstick
+        can_move = any(
+            c.build.program.python and c.build.program.key == question.baseline for c in evidence.contestants
+        )
+        answer = evidence.race.answers[question]
+        return _by_ratio(answer, stored.yardstick, drift, evidence.disturbances, threshold, can_move=can_move)
     verdict, notes = _by_samples(drift)
     if stored.yardstick:
-        notes.append(f"its stored ratio is to a {stored.yardstick.build} that is not in this race")
+        notes.append(
+            f"its stored ratio is to a {stored.yardstick.build} that is not in this race, or one of them now waits"
+        )
     return verdict, notes
 
 
@@ -54,18 +77,27 @@ def _by_samples(drift: Drift) -> tuple[Verdict, list[str]]:
 
 
 def _by_ratio(
-    answer: Comparison, yardstick: Yardstick, drift: Drift, disturbances: Sequence[str], threshold: float
+    answer: Comparison,
+    yardstick: Yardstick,
+    drift: Drift,
+    disturbances: Sequence[str],
+    threshold: float,
+    *,
+    can_move: bool,
 ) -> tuple[Verdict, list[str]]:
-    verdict, own_change = Verdict(answer.verdict), drift.now_us / drift.then_us - 1
+    """A stored binary's time changes only with the card's, but a yardstick that is a callable `can_move` by itself."""
+    verdict, own = Verdict(answer.verdict), drift.now_us / drift.then_us
     notes = [
         f"gated on its ratio to {yardstick.build}: {yardstick.ratio:.4g} when recorded -> {answer.ratio:.4g}, "
         f"{answer.ratio / yardstick.ratio - 1:+.1%} after {answer.rounds} rounds; the threshold is {100 * threshold:g}%"
     ]
-    # A ratio also moves when the other side does.
-    if verdict is Verdict.IMPROVED and own_change > -threshold / 2:
-        verdict = Verdict.PASSED
-    if verdict is Verdict.REGRESSED and own_change < threshold / 2:
-        return Verdict.INCONCLUSIVE, [*notes, f"but {yardstick.build} got faster, as its own time held: {drift}"]
+    # Then the change is put down to the side whose time moved more.
+    halfway = math.sqrt(answer.ratio / yardstick.ratio)
+    if can_move and verdict in (Verdict.IMPROVED, Verdict.PASSED):
+        is_its_gain = drift.is_faster or (verdict is Verdict.IMPROVED and own < halfway)
+        verdict = Verdict.IMPROVED if is_its_gain else Verdict.PASSED
+    if can_move and verdict is Verdict.REGRESSED and own < halfway and not drift.is_slower:
+        return Verdict.INCONCLUSIVE, [*notes, f"but {yardstick.build} got faster by more than this changed: {drift}"]
     if verdict in (Verdict.REGRESSED, Verdict.INCONCLUSIVE) and disturbances:
         return Verdict.INCONCLUSIVE, [*notes, f"the card was disturbed: {'; '.join(disturbances)}"]
     if verdict is not Verdict.REGRESSED and drift.is_slower and not drift.excuses:

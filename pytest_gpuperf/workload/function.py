@@ -17,9 +17,9 @@ __tracebackhide__ = True  # as in kernel.py
 Library = Literal["cupy", "torch"]
 
 
-def _signature(function: Callable[..., object]) -> inspect.Signature | None:
+def _signature(function: Callable[..., object], *, follow_wrapped: bool = True) -> inspect.Signature | None:
     try:
-        return inspect.signature(function)
+        return inspect.signature(function, follow_wrapped=follow_wrapped)
     except (TypeError, ValueError):  # as for most that are written in C
         return None
 
@@ -33,7 +33,7 @@ class Invocation:
 
     def __post_init__(self) -> None:
         try:
-            if signature := _signature(self.function):
+            if signature := _signature(self.function, follow_wrapped=False):  # a decorator may supply arguments
                 signature.bind(*self.args, **self.kwargs)
         except TypeError as error:
             raise InputError(
@@ -71,6 +71,10 @@ class Function:
     def __init__(self, function: Callable[..., object], library: Library | None = None) -> None:
         if not callable(function):
             raise InputError(f"Function takes a callable, not a {type(function).__name__}")
+        if isinstance(function, Kernel):
+            raise InputError("a Kernel needs no Function: call it, as in kernel(grid, block, args)")
+        if not isinstance(library, str | None):
+            raise InputError("a Function takes its arguments in a second call, as in Function(f)(x, y)")
         if library not in (None, *get_args(Library)):
             raise InputError(f"`library` must be 'cupy' or 'torch', not {library!r}")
         self._function, self._library = function, library

@@ -203,14 +203,9 @@ def launch_list(given: object, what: str) -> list[Launch]:
     if not launches:
         raise InputError(f"{what} is an empty list: give at least one launch")
     for launch in launches:
+        if isinstance(launch, list | tuple):
+            raise InputError(f"{what} has a list inside a list: unpack it, as in [first, *others]")
         if not isinstance(launch, Launch):
             advice = ": call it, as in kernel(grid, block, args)" if isinstance(launch, Kernel) else ""
             raise InputError(f"{what} must be a launch or a list of them, not a {type(launch).__name__}{advice}")
     return launches
-
-
-def as_graph(launches: Launch | Sequence[Launch]) -> list[Launch]:
-    """The same launches, to be captured once and replayed as one CUDA graph."""
-    given = launch_list(launches, "the argument of as_graph()")
-    marked = {launch: replace(launch, in_graph=True) for launch in given}
-    return [marked[launch] for launch in given]

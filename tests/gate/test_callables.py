@@ -1,11 +1,13 @@
 """Verdicts on Python callables. The stand-in device runs them on the host, for as long as they say."""
 
+import functools
 import json
 
+import numpy as np
 import pytest
 from support.project import make_stored_times_shorter
 
-from pytest_gpuperf import Function, GpuperfError, Kernel, Out, cli
+from pytest_gpuperf import Function, GpuperfError, Kernel, Out, as_graph, cli
 from pytest_gpuperf.devices.protocol import Conditions
 from pytest_gpuperf.stages.request import sort_out
 from pytest_gpuperf.workload.foreign import HostCopies
@@ -69,6 +71,95 @@ def test_a_yardstick_that_got_faster_is_no_regression(project, traces):
     project.update()
     write(project, variants="{'other': taking(200)(x)}")
     project.gate().ends("inconclusive").says("other/vendor got faster")
+
+
+def stored_on_a_card_that_takes(factor):
+    def edit(entry):
+        entry["timing"]["samples_us"] = [factor * time for time in entry["timing"]["samples_us"]]
+
+    return edit
+
+
+def test_a_faster_card_hides_no_slowdown_against_a_binary(project, traces):
+    write(project, variants=f"{{'other': {LAUNCH}}}")
+    project.update()
+    project.edit_baselines(stored_on_a_card_that_takes(1.05))
+    write(project, "taking(209)(x)", f"{{'other': {LAUNCH}}}")
+    project.gate().ends("regressed", fails=True)
+
+
+def test_a_slower_card_does_not_turn_a_yardsticks_gain_into_a_regression(project, traces):
+    write(project, variants="{'other': taking(300)(x)}")
+    project.update()
+    project.edit_baselines(stored_on_a_card_that_takes(0.98))
+    write(project, variants="{'other': taking(250)(x)}")
+    project.gate().ends("inconclusive")
+
+
+@pytest.mark.parametrize(("own", "other"), [(140, 210), (200, 600), (200, 324), (200, 280)])
+def test_after_an_update_the_ratio_is_to_todays_yardstick(project, traces, own, other):
+    write(project, variants="{'other': taking(300)(x)}")
+    project.update()
+    write(project, f"taking({own})(x)", f"{{'other': taking({other})(x)}}")
+    project.update()
+    recorded = project.baselines
+    project.update()
+    assert project.baselines == recorded
+    write(project, f"taking({1.05 * own})(x)", f"{{'other': taking({other})(x)}}")
+    project.gate().ends("regressed", fails=True)
+
+
+def test_an_edit_that_is_not_recorded_does_not_become_the_yardstick(project, traces):
+    write(project, LAUNCH, "{'library': taking(200)(x)}")
+    project.update()
+    project.kernel(20001)
+    project.run("--gpuperf-update=new").ends("passed")
+    project.kernel(20002)
+    write(project, LAUNCH, "{'library': taking(210)(x)}")
+    project.gate().ends("regressed", fails=True)
+
+
+def test_recording_a_new_variant_accepts_no_slowdown(project, traces):
+    write(project)
+    project.update()
+    write(project, "taking(216)(x)", f"{{'other': {LAUNCH}}}")
+    run = project.run("--gpuperf-update=new")
+    assert (run.build()["recorded"], run.build("other/vendor")["recorded"]) == (False, True)
+
+
+def test_one_that_starts_to_wait_loses_its_yardstick(project, traces):
+    write(project, variants=f"{{'other': {LAUNCH}}}")
+    project.update()
+    write(project, "taking(210, waits=True)(x)", f"{{'other': {LAUNCH}}}")
+    project.gate().ends("passed").says("gated on stored samples")
+
+
+def test_an_update_keeps_nothing_of_what_a_callable_was(project, traces):
+    write(project, LAUNCH)
+    project.update()
+    write(project)
+    project.update()
+    project.write("test_it.py", (project.path / "test_it.py").read_text().replace("scale", "double"))
+    project.update()
+    (stored,) = map(json.loads, project.baselines.values())
+    assert ({name: e["callable"] for name, e in stored["calls"][""].items()}, stored["binaries"]) == (
+        {"vendor": "double"},
+        {},
+    )
+
+
+def test_a_decorator_may_supply_arguments():
+    def scale(x, factor):
+        return factor * x
+
+    assert Function(functools.wraps(scale)(lambda x: scale(x, 2)))(3).name == "scale"
+
+
+def test_with_no_gpu_a_variant_skips_no_launch_that_was_checked(project, cpu):
+    project.kernel(4)
+    write(project, LAUNCH, "{'library': taking(200)(x)}")
+    run = project.run()
+    assert (run.build()["checked_on"], run.outcomes) == ("cpu", {"passed": 1})
 
 
 def test_without_its_yardstick_it_falls_back_on_samples(project, traces):
@@ -159,6 +250,10 @@ def test_results_that_cannot_be_checked_are_invalid(project, traces, subject, va
         (lambda: Function(3), "takes a callable"),
         (lambda: Function(abs, "jax"), "'cupy' or 'torch'"),
         (lambda: Function(lambda x: x)(Out(1, "f4"), 2), "too many positional"),
+        (lambda: Function(abs, np.zeros(4)), "in a second call"),
+        (lambda: Function(Kernel("__global__ void k() {}", "k")), "needs no Function"),
+        (lambda: as_graph(Function(abs)(1)), "not a callable"),
+        (lambda: [as_graph(Kernel("__global__ void k() {}", "k")(1, 1, ()))], "unpack it"),
         (lambda: [lambda: 1, lambda: 2], "write one function"),
         (lambda: Kernel("__global__ void k() {}", "k"), "call it, as in kernel"),
     ],
