@@ -9,12 +9,12 @@ SLOW_HOST = """
 import time
 from pytest_gpuperf.devices.cuda.launcher import Launcher
 launch, count = Launcher.__call__, iter(range(10**9))
-def slowly(self):
+def slowly(self, stream):
     if next(count) == 20:
         open("stalled", "w").close()
         time.sleep(1.5)
     time.sleep(0.003)
-    launch(self)
+    launch(self, stream)
 Launcher.__call__ = slowly
 """
 NO_FIXED_ADDRESSES = """
