@@ -23,11 +23,8 @@ def table(tests: list[dict]) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "reports", nargs="+", type=Path, help="of runs with --gpuperf-html, which measures the copy rate"
-    )
+    parser.add_argument("reports", nargs="+", type=Path, help="runs with --gpuperf-html also hold the copy rate")
     for report in parser.parse_args().reports:
         tests = json.loads(report.read_text())["tests"]
-        print(
-            f"### {tests[0]['hardware']}, copying at {tests[0]['peaks']['copy_gb_per_s']:.0f} GB/s\n\n{table(tests)}\n"
-        )
+        copying = ", copying at {copy_gb_per_s:.0f} GB/s".format(**peaks) if (peaks := tests[0]["peaks"]) else ""
+        print(f"### {tests[0]['hardware']}{copying}\n\n{table(tests)}\n")
