@@ -76,6 +76,9 @@ class TraceDevice:
         twins = np.load(DATA / "timings.npz")[key][:, :, :2].reshape(-1)
         self._noise, self._taken = twins / np.median(twins), 0
 
+    def use_no_noise(self):
+        self._noise = np.ones(1)
+
     @contextmanager
     def bench(self, contents, timeout_s):
         self._contents, self.timeout_s = contents, timeout_s

@@ -174,6 +174,7 @@ def test_a_winner_that_fails_on_fresh_values_takes_only_its_like_with_it(project
         return [{"cg": 0.5, "cs": 0.7}.get(stores.get(program.code_hash), 1) for program in programs]
 
     monkeypatch.setattr(Builder, "build", noted)
+    traces.use_no_noise()  # it can make the idle prefetch setting look worth keeping
     traces.sample = lambda programs, *rest: sample(programs, *rest) * speeds(programs)
     traces.observed = lambda program, outputs: {"y": np.rint(outputs["y"])} if speeds([program]) == [0.5] else outputs
     project.tests(twice_test(values=".round()"))
