@@ -16,7 +16,9 @@ def test_each_shipped_hardware_has_every_kernel_under_both_pipelines():
         found.get(path.parent.name, {})[baseline.test] = set(baseline.calls[""])
     first, *others = found.values()
     assert len(first) >= 14
-    assert all(builds >= {"vendor", "optimized"} for builds in first.values())
+    for test, builds in first.items():
+        variants = {build for build in builds if "/" in build and "test_fused" in test}
+        assert builds - variants == {"vendor", "optimized"}
     needing_torch = [test for test in first if "test_long" in test or "[torch]" in test]
     assert others == [first, {test: builds for test, builds in first.items() if test not in needing_torch}]
 
