@@ -22,7 +22,6 @@ from pytest_gpuperf.tuning.search import score
 from pytest_gpuperf.tuning.space import Space
 from pytest_gpuperf.tuning.subject import Subject
 from pytest_gpuperf.tuning.track import BrokenError, Track
-from pytest_gpuperf.workload.foreign import HostCopies
 
 HERE = Path(__file__).parent
 FACT = (True, False)
@@ -67,7 +66,7 @@ class Recorder:
         self.rng = np.random.default_rng(0)
 
     def __call__(self, launches, reference, **rates) -> None:
-        variants, _ = sort_out(launches, None, HostCopies())
+        variants, _ = sort_out(launches, None)
         self.request = Request("", None, variants, reference, None, None, 0.02, None, "cold", None, None, 0.01)
 
 

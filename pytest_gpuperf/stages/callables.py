@@ -14,7 +14,7 @@ from pytest_gpuperf.workload.program import Program, PythonCall
 
 
 def _program(variant: str, invocation: Invocation, workload: Workload) -> Program:
-    names = {identity: name for identity, (name, _) in workload.arrays.items()}
+    names = workload.names
     given = [names[id(array)] for _, array in invocation.arrays()]
     returned = {name: output for name, output in workload.outputs.items() if name not in given}
     buffers = tuple(workload.buffers[name] for name in dict.fromkeys([*given, *returned]))

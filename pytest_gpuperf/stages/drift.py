@@ -37,6 +37,10 @@ class Drift:
         return f"{self.then_us:.1f} us when recorded -> {self.now_us:.1f} us, {self.now_us / self.then_us - 1:+.1%}"
 
 
+def disturbed_by(causes: Sequence[str]) -> str:
+    return f"the card was disturbed: {'; '.join(causes)}"
+
+
 def _with_margin(time_us: float) -> float:
     return max(time_us * DRIFT_RATIO, time_us + DRIFT_US)
 

@@ -7,7 +7,7 @@ import numpy as np
 from pytest_gpuperf.baselines.replay import Replay
 from pytest_gpuperf.devices.protocol import Method
 from pytest_gpuperf.stages.changes import time_change
-from pytest_gpuperf.stages.drift import DRIFT_RATIO
+from pytest_gpuperf.stages.drift import DRIFT_RATIO, disturbed_by
 from pytest_gpuperf.stages.lineup import Contestant
 from pytest_gpuperf.stages.request import Request
 from pytest_gpuperf.stages.trial import Evidence
@@ -38,7 +38,7 @@ def judge(contestant: Contestant, evidence: Evidence, request: Request, *, gatin
 
 def unrecorded(judgement: Judgement, contestant: Contestant, evidence: Evidence) -> Judgement:
     """For a build that an update would have stored on a quiet card. A race that was decided stands."""
-    note = f"not recorded, as the card was disturbed: {'; '.join(evidence.disturbances)}"
+    note = f"not recorded, as {disturbed_by(evidence.disturbances)}"
     verdict = judgement.verdict if contestant.against_baseline else worst([judgement.verdict, Verdict.INCONCLUSIVE])
     return replace(judgement, verdict=verdict, notes=(*judgement.notes, note))
 
@@ -79,7 +79,7 @@ def _against_baseline(contestant: Contestant, evidence: Evidence, request: Reque
     before_us, after_us = (float(np.median(times_us[key])) for key in (question.baseline, question.candidate))
     notes = [time_change(answer, before_us, after_us, request.threshold)]
     if answer.verdict == Verdict.INCONCLUSIVE and evidence.disturbances:
-        notes.append(f"the card was disturbed: {'; '.join(evidence.disturbances)}")
+        notes.append(disturbed_by(evidence.disturbances))
     elif answer.verdict == Verdict.INCONCLUSIVE and evidence.race.method == Method.AVERAGED:
         notes.append(
             "about 3 us of each time is the events' own, which dilutes a change to so short a kernel; "

@@ -47,9 +47,10 @@ class Request:
 
 
 def sort_out(
-    main: object, variants: object, copies: HostCopies
+    main: object, variants: object, copies: HostCopies | None = None
 ) -> tuple[dict[str, list[Launch]], dict[str, Invocation]]:
     """The launches and the callables, by variant."""
+    copies = copies or HostCopies()
     if not isinstance(variants, Mapping | None):
         raise InputError(f"`variants` must be a dict from names to launches, not a {type(variants).__name__}")
     for name in variants or {}:

@@ -9,7 +9,7 @@ import numpy as np
 from pytest_gpuperf.baselines.format import Entry, Yardstick
 from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.stages.build import Build
-from pytest_gpuperf.stages.drift import DRIFT_RATIO, Drift
+from pytest_gpuperf.stages.drift import DRIFT_RATIO, Drift, disturbed_by
 from pytest_gpuperf.stages.lineup import Contestant
 from pytest_gpuperf.stages.race import Race
 from pytest_gpuperf.stages.trial import Evidence
@@ -70,7 +70,7 @@ def judge_callable(contestant: Contestant, evidence: Evidence, threshold: float)
 def _by_samples(drift: Drift) -> tuple[Verdict, list[str]]:
     note = f"gated on stored samples, which can only show over {DRIFT_RATIO - 1:.0%}: {drift}"
     if drift.is_slower and drift.excuses:
-        return Verdict.INCONCLUSIVE, [note, f"the card was disturbed: {'; '.join(drift.excuses)}"]
+        return Verdict.INCONCLUSIVE, [note, disturbed_by(drift.excuses)]
     if drift.is_slower:
         return Verdict.REGRESSED, [note]
     return Verdict.IMPROVED if drift.is_faster else Verdict.PASSED, [note]
@@ -99,7 +99,7 @@ def _by_ratio(
     if can_move and verdict is Verdict.REGRESSED and own < halfway and not drift.is_slower:
         return Verdict.INCONCLUSIVE, [*notes, f"but {yardstick.build} got faster by more than this changed: {drift}"]
     if verdict in (Verdict.REGRESSED, Verdict.INCONCLUSIVE) and disturbances:
-        return Verdict.INCONCLUSIVE, [*notes, f"the card was disturbed: {'; '.join(disturbances)}"]
+        return Verdict.INCONCLUSIVE, [*notes, disturbed_by(disturbances)]
     if verdict is not Verdict.REGRESSED and drift.is_slower and not drift.excuses:
         return worst([verdict, Verdict.DRIFTED]), [*notes, f"both are slower, twice on a quiet card: {drift}"]
     return verdict, notes

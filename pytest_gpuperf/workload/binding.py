@@ -38,6 +38,10 @@ class Workload:
     outputs: dict[str, Output]
     arrays: dict[int, tuple[str, ArrayArgument]]  # by identity, with their names
 
+    @property
+    def names(self) -> dict[int, str]:
+        return {identity: name for identity, (name, _) in self.arrays.items()}
+
 
 def bind(
     variants: Mapping[str, Sequence[Signed]],
@@ -81,7 +85,7 @@ def bind(
 
 def bind_also(workload: Workload, launches: Sequence[Signed]) -> tuple[list[Call], dict[str, Buffer]]:
     """Other launches on a workload's arrays. Only working memory may be new."""
-    names, buffers = {identity: name for identity, (name, _) in workload.arrays.items()}, dict(workload.buffers)
+    names, buffers = workload.names, dict(workload.buffers)
     taken = {names[id(value)] for launch, _ in launches for value in launch.args if id(value) in names}
     for launch, parameters in launches:
         _check_count(launch, parameters)

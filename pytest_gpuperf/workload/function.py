@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeGuard, get_args
 
 import numpy as np
 
@@ -93,11 +93,11 @@ def invocation_of(given: object, what: str) -> Invocation | None:
         raise InputError(f"{what} is a Function with no arguments yet: call it, as in Function(f)(x, y)")
     if isinstance(given, list | tuple) and any(isinstance(each, Invocation) or _is_bare(each) for each in given):
         raise InputError(f"{what} is a list with a callable in it: write one function that does all of the work")
-    if _is_bare(given) and callable(given):
+    if _is_bare(given):
         return Invocation(given)
     return given if isinstance(given, Invocation) else None
 
 
-def _is_bare(given: object) -> bool:
+def _is_bare(given: object) -> TypeGuard[Callable[..., object]]:
     is_kernel = isinstance(given, Kernel) or is_from(given, "triton") or hasattr(given, "enable_cooperative_groups")
     return callable(given) and not is_kernel

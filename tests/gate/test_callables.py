@@ -5,12 +5,11 @@ import json
 
 import numpy as np
 import pytest
-from support.project import make_stored_times_shorter
+from support.project import make_stored_times_shorter, stored_on_a_card_that_takes
 
 from pytest_gpuperf import Function, GpuperfError, Kernel, Out, as_graph, cli
 from pytest_gpuperf.devices.protocol import Conditions
 from pytest_gpuperf.stages.request import sort_out
-from pytest_gpuperf.workload.foreign import HostCopies
 
 LAUNCH = 'Kernel("twice.cu", "twice")(16, 256, (x, y, 4096))'
 
@@ -71,13 +70,6 @@ def test_a_yardstick_that_got_faster_is_no_regression(project, traces):
     project.update()
     write(project, variants="{'other': taking(200)(x)}")
     project.gate().ends("inconclusive").says("other/vendor got faster")
-
-
-def stored_on_a_card_that_takes(factor):
-    def edit(entry):
-        entry["timing"]["samples_us"] = [factor * time for time in entry["timing"]["samples_us"]]
-
-    return edit
 
 
 def test_a_faster_card_hides_no_slowdown_against_a_binary(project, traces):
@@ -260,7 +252,7 @@ def test_results_that_cannot_be_checked_are_invalid(project, traces, subject, va
 )
 def test_a_call_that_cannot_be_made_is_refused(make, message):
     with pytest.raises(GpuperfError, match=message):
-        sort_out(make(), None, HostCopies())
+        sort_out(make(), None)
 
 
 @pytest.mark.parametrize("flags", [(), ("--gpuperf", "--gpuperf-strict"), ("--gpuperf-update",)])

@@ -9,7 +9,6 @@ from pytest_gpuperf.stages.build import build_all, plan_builds
 from pytest_gpuperf.stages.jobs import Workshop
 from pytest_gpuperf.stages.request import Request, sort_out
 from pytest_gpuperf.stages.tuned import Builder
-from pytest_gpuperf.workload.foreign import HostCopies
 from pytest_gpuperf.workload.hardware import Hardware
 
 
@@ -25,7 +24,7 @@ def workshop(compiler, arch="sm_90"):
 
 
 def builds_of(compiler, launches, *, pipelines=("vendor", "specialize"), arch="sm_90"):
-    variants, _ = sort_out(launches, None, HostCopies())
+    variants, _ = sort_out(launches, None)
     request = dict.fromkeys(field.name for field in fields(Request)) | {"variants": variants}
     _, jobs = workshop(compiler, arch).jobs(request["variants"])
     plans = plan_builds(Request(**request), settings(pipelines), arch)
@@ -34,7 +33,7 @@ def builds_of(compiler, launches, *, pipelines=("vendor", "specialize"), arch="s
 
 def builder_of(compiler, launches, arch="sm_90"):
     shop = workshop(compiler, arch)
-    variants, _ = sort_out(launches, None, HostCopies())
+    variants, _ = sort_out(launches, None)
     workload, jobs = shop.jobs(variants)
     return Builder(shop, workload, jobs[""], launches if isinstance(launches, Tunable) else None, variants[""])
 

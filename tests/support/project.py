@@ -33,8 +33,14 @@ def {name}(gpuperf{parameter}):
 """
 
 
-def make_stored_times_shorter(entry):
-    entry["timing"]["samples_us"] = [0.7 * time for time in entry["timing"]["samples_us"]]
+def stored_on_a_card_that_takes(factor):
+    def edit(entry):
+        entry["timing"]["samples_us"] = [factor * time for time in entry["timing"]["samples_us"]]
+
+    return edit
+
+
+make_stored_times_shorter = stored_on_a_card_that_takes(0.7)
 
 
 @dataclass
