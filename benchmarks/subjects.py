@@ -19,7 +19,7 @@ gpuperf_pipeline_commands =
 """
 
 
-def verdicts(folder: Path, flag: str, slowdown: int = 0, factor: int = 2) -> dict[str, str]:
+def verdicts(folder: Path, only: str, flag: str, slowdown: int = 0, factor: int = 2) -> dict[str, str]:
     """By subject, from fresh processes."""
     from pytest_gpuperf.toolchain.nvcc import find_nvcc
 
@@ -28,6 +28,9 @@ def verdicts(folder: Path, flag: str, slowdown: int = 0, factor: int = 2) -> dic
     )
     found = {}
     for options, build in ((["-k", "not own"], "vendor"), (["-k", "own", "--gpuperf-pipelines=vendor,own"], "own")):
+        if only and (only == "own_pipeline") != (build == "own"):
+            continue
+        options += [f"test_subjects.py::test_{only}"] if only else []
         (folder / "report.json").unlink(missing_ok=True)
         command = [sys.executable, "-m", "pytest", flag, "--gpuperf-json=report.json", *options]
         environment = os.environ | {"SLOWDOWN": str(slowdown), "FACTOR": str(factor)}
@@ -43,15 +46,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--untouched", type=int, default=20, help="runs in a row")
     parser.add_argument("--slower", type=int, default=3, help="runs with a slowdown")
+    parser.add_argument("--only", default="", metavar="SUBJECT", help="as the table names it")
     arguments = parser.parse_args()
     plan = {"wrong": (1, 0, 3), "slower": (arguments.slower, 1, 2), "untouched": (arguments.untouched, 0, 2)}
     counts: dict[str, dict[str, Counter]] = defaultdict(lambda: defaultdict(Counter))
     with tempfile.TemporaryDirectory() as name:
         shutil.copy(Path(__file__).with_name("subject_suite.py"), Path(name, "test_subjects.py"))
-        verdicts(Path(name), "--gpuperf-update")
+        verdicts(Path(name), arguments.only, "--gpuperf-update")
         for column, (runs, *edit) in plan.items():
             for _ in range(runs):
-                for subject, verdict in verdicts(Path(name), "--gpuperf", *edit).items():
+                for subject, verdict in verdicts(Path(name), arguments.only, "--gpuperf", *edit).items():
                     counts[subject][column][verdict] += 1
     rows = [
         [subject, *(", ".join(f"{count} {verdict}" for verdict, count in seen[column].items()) for column in plan)]

@@ -30,6 +30,7 @@ class Timing:
     method: str
     environment: dict[str, str]
     yardstick: Yardstick | None = None
+    busy_us: float | None = None  # the GPU's own work, if the samples include the host's
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,10 @@ def _timing(data: dict[str, Any]) -> Timing:
         raise ValueError("samples_us must hold positive times")
     environment = {name: str(value) for name, value in required(data, "environment", dict).items()}
     yardstick = _yardstick(required(data, "yardstick", dict)) if "yardstick" in data else None
-    return Timing(samples, required(data, "method", str), environment, yardstick)
+    busy_us = float(data["busy_us"]) if "busy_us" in data else None
+    if busy_us is not None and not 0 <= busy_us < math.inf:
+        raise ValueError("busy_us must be a time")
+    return Timing(samples, required(data, "method", str), environment, yardstick, busy_us)
 
 
 def _yardstick(data: dict[str, Any]) -> Yardstick:

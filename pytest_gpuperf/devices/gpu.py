@@ -168,6 +168,11 @@ class _GpuBench:
         times_us: NDArray[np.float64] = self._ask("sample", list(programs), rounds, sampling)
         return times_us
 
+    def busy_us(self, program: Program, cache: str) -> float | None:
+        self._placed([program])
+        busy_us: float | None = self._ask("busy_us", program, cache)
+        return busy_us
+
     def conditions(self) -> Conditions:
         conditions: Conditions = self._ask("conditions")
         return conditions

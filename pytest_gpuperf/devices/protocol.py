@@ -69,6 +69,9 @@ class Bench(Observer, Protocol):
     def sample(self, programs: Sequence[Program], rounds: int, sampling: Sampling) -> NDArray[np.float64]:
         """Microseconds for one run, by round and then program."""
 
+    def busy_us(self, program: Program, cache: str) -> float | None:
+        """The GPU's own work in one run of a callable that waits. None if it does not wait, or cannot be traced."""
+
     def returned(self, program: Program) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
         """The shapes and dtypes of what a callable returns."""
 

@@ -15,6 +15,8 @@ from pytest_gpuperf.workload.program import Program
 
 # Two cards of one model differ by up to 5%, and an empty kernel's time by some tenths of a microsecond.
 DRIFT_RATIO, DRIFT_US = 1.10, 1.0
+# The host's share of one callable's time ranged from 0.46 to 0.98 ms, on two machines of one kind.
+HOST_RATIO = 2.0
 # Disturbance only ever adds time, so a low quantile is the hardest for it to move.
 _QUANTILE = 0.25
 _PAUSE_BEFORE_SECOND_LOOK_S = 0.25
@@ -28,13 +30,19 @@ class Drift:
     now_us: float
     is_slower: bool  # past the margin, each time that it was looked at
     excuses: tuple[str, ...] = ()  # what disturbed the card meanwhile
+    busy_us: tuple[float, float] | None = None  # the GPU's own work then and now, if both times include the host's
 
     @property
     def is_faster(self) -> bool:
-        return _with_margin(self.now_us) < self.then_us
+        return _grew((self.now_us, self.then_us), self.busy_us and (self.busy_us[1], self.busy_us[0]))
 
     def __str__(self) -> str:
-        return f"{self.then_us:.1f} us when recorded -> {self.now_us:.1f} us, {self.now_us / self.then_us - 1:+.1%}"
+        whole = f"{self.then_us:.1f} us when recorded -> {self.now_us:.1f} us, {self.now_us / self.then_us - 1:+.1%}"
+        if not self.busy_us:
+            return whole
+        then_us, now_us = self.busy_us
+        change = f", {now_us / then_us - 1:+.1%}" if then_us else ""
+        return f"{whole}; the GPU's work {then_us:.1f} -> {now_us:.1f} us{change}"
 
 
 def disturbed_by(causes: Sequence[str]) -> str:
@@ -45,10 +53,24 @@ def _with_margin(time_us: float) -> float:
     return max(time_us * DRIFT_RATIO, time_us + DRIFT_US)
 
 
+def _grew(whole_us: tuple[float, float], busy_us: tuple[float, float] | None) -> bool:
+    """From the first of each pair to the second. If the host could explain the change, the GPU's work decides."""
+    before_us, after_us = whole_us
+    if busy_us is None:
+        return after_us > _with_margin(before_us)
+    most_before_us, most_after_us = (
+        _with_margin(whole) + (HOST_RATIO - 1) * max(0.0, whole - busy)
+        for whole, busy in zip(whole_us, busy_us, strict=True)
+    )
+    return after_us > most_before_us or (before_us <= most_after_us and _grew(busy_us, None))
+
+
 def _compare(stored: Timing, race: Race, program: Program) -> Drift:
     then_us, times_us = float(np.median(stored.samples_us)), race.times_us[program.key]
-    is_slower = float(np.quantile(times_us, _QUANTILE)) > _with_margin(then_us)
-    return Drift(then_us, float(np.median(times_us)), is_slower)
+    traced_us = race.busy_us.get(program.key)
+    busy_us = None if stored.busy_us is None or traced_us is None else (stored.busy_us, traced_us)
+    is_slower = _grew((then_us, float(np.quantile(times_us, _QUANTILE))), busy_us)
+    return Drift(then_us, float(np.median(times_us)), is_slower, busy_us=busy_us)
 
 
 def _excuses(stored: Timing, conditions: Conditions, environment: Mapping[str, str]) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class Race:
     times_us: dict[str, Floats]
     method: str
     answers: dict[Question, Comparison]
+    busy_us: dict[str, float | None] = field(default_factory=dict)  # of callables, as `Bench.busy_us` gives it
 
 
 def thinned(times_us: Floats, most: int) -> tuple[float, ...]:
@@ -66,6 +67,7 @@ def run_race(
         else:
             goes_on = spent_s < budget_s or rounds < _ROOM_TO_DECIDE * fewest_rounds(alpha)
         if not goes_on:
-            return Race(by_key, sampling.method.value, answers)
+            busy_us = {program.key: bench.busy_us(program, sampling.cache) for program in programs if program.python}
+            return Race(by_key, sampling.method.value, answers, busy_us)
         # Batches grow with the race, so that looking stays cheap, but not past the budget.
         batch = max(_BATCH_ROUNDS, min(rounds // 8, int(rounds * (budget_s / spent_s - 1))))

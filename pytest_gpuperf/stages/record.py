@@ -23,7 +23,8 @@ def fresh_entry(
         environment = {**environment, "sm_clock_mhz": str(mhz or "unknown")}
         samples_us = thinned(race.times_us[build.program.key], _STORED_SAMPLES)
         yardstick = choose_yardstick(contestant, evidence.contestants, race, stored)
-        timing = Timing(samples_us, race.method, environment, yardstick)
+        busy_us = race.busy_us.get(build.program.key)
+        timing = Timing(samples_us, race.method, environment, yardstick, busy_us and round(busy_us, 4))
     return Entry(build.program, cache, build.toolkit, timing)
 
 
@@ -35,7 +36,8 @@ def _yardstick(entry: Entry) -> object:
 def _circumstances(entry: Entry) -> object:
     program = entry.program
     identity = program.fingerprint, program.python and program.python.name
-    return identity, program.checksums, entry.cache, entry.toolkit, entry.timing is None, _yardstick(entry)
+    timed = entry.timing and (entry.timing.busy_us is None, _yardstick(entry))
+    return identity, program.checksums, entry.cache, entry.toolkit, timed
 
 
 def _ratio_moved(contestant: Contestant, fresh: Entry) -> bool:

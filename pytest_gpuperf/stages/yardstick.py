@@ -9,7 +9,7 @@ import numpy as np
 from pytest_gpuperf.baselines.format import Entry, Yardstick
 from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.stages.build import Build
-from pytest_gpuperf.stages.drift import DRIFT_RATIO, Drift, disturbed_by
+from pytest_gpuperf.stages.drift import DRIFT_RATIO, HOST_RATIO, Drift, disturbed_by
 from pytest_gpuperf.stages.lineup import Contestant
 from pytest_gpuperf.stages.race import Race
 from pytest_gpuperf.stages.trial import Evidence
@@ -17,6 +17,8 @@ from pytest_gpuperf.stats import Comparison
 from pytest_gpuperf.verdicts import Verdict, worst
 from pytest_gpuperf.workload.binding import MAIN
 from pytest_gpuperf.workload.program import Program
+
+_UNTRACED = "CUPTI is missing, does not work with this driver, or is taken by a profiler"
 
 
 def choose_yardstick(
@@ -60,6 +62,10 @@ def judge_callable(contestant: Contestant, evidence: Evidence, threshold: float)
         answer = evidence.race.answers[question]
         return _by_ratio(answer, stored.yardstick, drift, evidence.disturbances, threshold, can_move=can_move)
     verdict, notes = _by_samples(drift)
+    if contestant.waits and not drift.busy_us:
+        is_traced = evidence.race.busy_us.get(contestant.build.program.key) is not None
+        cause = "the baseline has no trace of the GPU's work" if is_traced else _UNTRACED
+        notes.append(f"the host's time, which varies from run to run, counts in full: {cause}")
     if stored.yardstick:
         notes.append(
             f"its stored ratio is to a {stored.yardstick.build} that is not in this race, or one of them now waits"
@@ -68,7 +74,8 @@ def judge_callable(contestant: Contestant, evidence: Evidence, threshold: float)
 
 
 def _by_samples(drift: Drift) -> tuple[Verdict, list[str]]:
-    note = f"gated on stored samples, which can only show over {DRIFT_RATIO - 1:.0%}: {drift}"
+    host = f" more work on the GPU, or over {HOST_RATIO:g} times the host's" if drift.busy_us else ""
+    note = f"gated on stored samples, which can only show over {DRIFT_RATIO - 1:.0%}{host}: {drift}"
     if drift.is_slower and drift.excuses:
         return Verdict.INCONCLUSIVE, [note, disturbed_by(drift.excuses)]
     if drift.is_slower:

@@ -1,5 +1,6 @@
 """Callables on a real GPU. Each run has a process of its own, since they use its CUDA context."""
 
+import json
 from importlib.util import find_spec
 
 import pytest
@@ -76,6 +77,107 @@ def test_one_that_waits_or_fills_the_stream_is_timed_with_the_host(project):
     for build in (done.build(test=n) for n in range(3)):
         assert build["median_us"] > 500
         assert "includes the host's work" in build["notes"][0]
+
+
+WAITING = """
+import os, time
+
+def waits(x, y):
+    spin(x, y, int(os.environ["SPIN_NS"]))
+    cupy.cuda.Device().synchronize()
+    until = time.perf_counter() + float(os.environ["HOST_S"])
+    while time.perf_counter() < until:
+        pass
+"""
+
+
+def stored_busy_us(project):
+    entries = {
+        data["test"].partition("::test_")[2]: data["calls"][""] for data in map(json.loads, project.baselines.values())
+    }
+    return {name: builds["vendor"]["timing"].get("busy_us") for name, builds in entries.items()}
+
+
+@pytest.mark.alone
+def test_the_hosts_speed_neither_hides_nor_fakes_a_slowdown(project, monkeypatch):
+    def gated(spin_ns, host_s, flag):
+        monkeypatch.setenv("SPIN_NS", str(spin_ns))
+        monkeypatch.setenv("HOST_S", str(host_s))
+        return project.run(flag, subprocess=True)
+
+    project.tests(HEAD, WAITING, "def test_it(gpuperf):\n    gate(gpuperf, waits)")
+    gated(1_000_000, 0.001, "--gpuperf-update").ends("new")
+    gated(1_000_000, 0.0015, "--gpuperf").ends("passed")
+    gated(1_200_000, 0.0008, "--gpuperf").ends("regressed", fails=True)
+
+
+@pytest.mark.alone
+def test_a_trace_counts_all_work_on_the_gpu_once(project):
+    tests = """
+        def synchronised(gpuperf, function):
+            gate(gpuperf, lambda x, y: (function(x, y), cupy.cuda.Device().synchronize()))
+
+        def test_overlapping(gpuperf):
+            side = cupy.cuda.Stream(non_blocking=True)
+            def both(x, y):
+                spin(x, y, 5_000_000)
+                with side:
+                    spin(x, y)
+            synchronised(gpuperf, both)
+
+        def test_graph(gpuperf):
+            x, y, stream = cupy.asarray(X), cupy.empty(32, "f4"), cupy.cuda.Stream(non_blocking=True)
+            with stream:
+                stream.begin_capture()
+                spin(x, y), spin(x, y)
+                graph = stream.end_capture()
+            gpuperf(lambda: graph.launch() or y.get(), reference=2 * X)
+
+        def test_copies_back(gpuperf):
+            large = cupy.zeros(1 << 24, "u1")
+            synchronised(gpuperf, lambda x, y: (spin(x, y), large.get()))
+
+        def test_floods(gpuperf):
+            gate(gpuperf, lambda x, y: [spin(x, y, 0) for _ in range(6000)])
+
+        def test_only_queues(gpuperf):
+            gate(gpuperf, spin)
+        """
+    project.tests(HEAD, tests)
+    project.run("--gpuperf-update", subprocess=True)
+    busy_us = stored_busy_us(project)
+    assert busy_us.pop("floods") > 3000
+    expected_us = {"overlapping": 5000, "graph": 1000, "copies_back": 500, "only_queues": None}
+    assert busy_us == pytest.approx(expected_us, rel=0.02)
+
+
+@pytest.mark.alone
+@pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch: pip install torch")
+def test_tracing_and_pytorchs_profiler_leave_each_other_alone(project, monkeypatch):
+    monkeypatch.setenv("SPIN_NS", "1000000")
+    monkeypatch.setenv("HOST_S", "0")
+    tests = """
+        import torch
+
+        def test_before(gpuperf):
+            gate(gpuperf, waits)
+
+        def test_during(gpuperf):
+            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+                gate(gpuperf, waits)
+                torch.ones(8, device="cuda").cumsum(0).cpu()
+            names = {event.name for event in profile.events()}
+            assert "spin" in names and any("scan" in name.lower() for name in names)
+
+        def test_after(gpuperf):
+            gate(gpuperf, waits)
+        """
+    project.tests(HEAD, WAITING, tests)
+    done = project.run("--gpuperf-update", subprocess=True)
+    assert done.outcomes["passed"] == 3, done.output
+    busy_us, right = stored_busy_us(project), pytest.approx(1000, rel=0.02)
+    assert (busy_us["before"], busy_us["during"]) == (right, None)
+    assert busy_us["after"] in (None, right)
 
 
 def test_the_checks_on_launches_apply_and_an_exception_spoils_nothing(project):

@@ -18,10 +18,10 @@ def write(project, subject="taking(200)(x)", variants="{}", more="reference=2 * 
     project.tests(f"""
 from pytest_gpuperf import Function
 
-def taking(us, factor=2, waits=False):
+def taking(us, factor=2, waits=False, busy_us=None):
     def scale(x):
         return factor * x
-    scale.us, scale.waits = us, waits
+    scale.us, scale.waits, scale.busy_us = us, waits, busy_us
     return Function(scale)
 
 def test_it(gpuperf):
@@ -181,6 +181,60 @@ def test_one_that_waits_has_no_yardstick(project, traces):
     write(project, "taking(200, waits=True)(x)", f"{{'other': {LAUNCH}}}")
     project.update()
     project.gate().ends("passed").says("includes the host's work", "gated on stored samples")
+
+
+def waiting(us, busy_us):
+    return f"taking({us}, waits=True, busy_us={busy_us})(x)"
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "verdict"),
+    [
+        pytest.param((1577, 1122), (2111, 1122), "passed", id="a slower host"),
+        pytest.param((1955, 1122), (1665, 1122), "passed", id="a faster host"),
+        pytest.param((1955, 1122), (1992, 1346), "regressed", id="more work that a faster host hides"),
+        pytest.param((1577, 1122), (1600, 900), "improved", id="less work that a slower host hides"),
+        pytest.param((1150, 1122), (1400, 1122), "regressed", id="many more waits"),
+        pytest.param((3000, 1122), (1400, 1346), "improved", id="work moved from the host"),
+        pytest.param((200, 0), (300, 0), "passed", id="copies to the host alone"),
+    ],
+)
+def test_one_that_waits_is_gated_on_the_gpus_work_unless_the_host_cannot_explain_it(
+    project, traces, then, now, verdict
+):
+    write(project, waiting(*then))
+    project.update()
+    write(project, waiting(*now))
+    run = project.gate("--gpuperf-strict").ends(verdict, fails=verdict == "regressed")
+    run.says(f"the GPU's work {then[1]:.1f} -> {now[1]:.1f} us")
+
+
+@pytest.mark.parametrize(("then", "now", "cause"), [(100, None, "CUPTI is missing"), (None, 100, "has no trace")])
+def test_without_both_traces_the_hosts_time_counts_in_full(project, traces, then, now, cause):
+    write(project, waiting(200, then))
+    project.update()
+    write(project, waiting(240, now))
+    project.gate().ends("regressed", fails=True).says("counts in full", cause)
+
+
+@pytest.mark.parametrize("busy_us", [-1, float("nan"), "long", None])
+def test_a_damaged_trace_is_refused(project, traces, busy_us):
+    write(project, waiting(200, 100))
+    project.update()
+    project.edit_baselines(lambda entry: entry["timing"].update(busy_us=busy_us))
+    project.gate().ends("invalid", fails=True).says("test_it.py")
+
+
+def test_an_update_adds_a_missing_trace_and_then_keeps_it(project, traces):
+    write(project, waiting(200, None))
+    project.update()
+    write(project, waiting(200, 100))
+    project.update()
+    recorded = project.baselines
+    write(project, waiting(260, 100))
+    project.update()
+    assert project.baselines == recorded
+    project.gate().ends("passed")
 
 
 def test_an_update_rewrites_only_what_no_longer_holds(project, traces):

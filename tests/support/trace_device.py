@@ -126,6 +126,9 @@ class TraceDevice:
         time.sleep(rounds * sum(typical_us) / 1e6)  # budgets are in time
         return self._noise.take(self._shuffler.permuted(positions, axis=1), mode="wrap") * typical_us
 
+    def busy_us(self, program, cache):
+        return getattr(program.python.invocation.function, "busy_us", None)
+
     def conditions(self):
         return self.state
 

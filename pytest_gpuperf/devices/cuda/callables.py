@@ -1,6 +1,7 @@
 """A Python callable on the card's buffers, with all its streams fenced in."""
 
 import math
+import statistics
 import time
 import traceback
 from collections.abc import Mapping
@@ -14,16 +15,21 @@ from cuda.bindings import driver
 from pytest_gpuperf.devices.cuda.allocator import checked
 from pytest_gpuperf.devices.cuda.card import Card
 from pytest_gpuperf.devices.cuda.memory import DeviceBuffer
+from pytest_gpuperf.devices.cuda.trace import tracing
 from pytest_gpuperf.devices.returned import ordered, read_returned
 from pytest_gpuperf.errors import DeviceFaultError, InputError
 from pytest_gpuperf.workload.arrays import Array, device_dtype, raw_bytes
-from pytest_gpuperf.workload.program import Program, PythonCall
+from pytest_gpuperf.workload.program import Program
 
 # A hold that a callable cannot get past lasts this long, so it should be short. One that it can must outlast a pause
 # of the garbage collector, and two calls.
 _SHORTEST_HOLD_S, _HOLD_CALLS = 0.05, 4
 # Making a stream or growing a memory pool can wait for the GPU once in a while.
 _TRIES_UNDER_HOLD = 3
+# The GPU's work varies by under 1% between runs.
+_TRACED_RUNS = 5
+# A kernel of known length gives the unit of the trace's clock. Its start and end add a few microseconds.
+_CALIBRATION_S = 0.005
 _DLPACK_CUDA = 2
 
 
@@ -43,8 +49,9 @@ def _view(held: DeviceBuffer, dtype: np.dtype[Any], library: str) -> Any:
 
 
 class LoadedCallable:
-    def __init__(self, card: Card, program: Program, call: PythonCall, buffers: Mapping[str, DeviceBuffer]) -> None:
-        assert call.invocation, "a stored callable cannot run"
+    def __init__(self, card: Card, program: Program, buffers: Mapping[str, DeviceBuffer]) -> None:
+        call = program.python
+        assert call and call.invocation, "a stored callable cannot run"
         self._card, self._call, self.name = card, call, call.name
         self.buffers = [buffers[buffer.name] for buffer in program.buffers]
         self.restored = [buffer for buffer in self.buffers if buffer.buffer.is_restored]
@@ -112,6 +119,29 @@ class LoadedCallable:
                 "to time. Are its arrays on the GPU?"
             )
         return self.hold_s is None
+
+    def busy_us(self, cache: str) -> float | None:
+        """Tracing slows the host, so these runs are no samples."""
+        with tracing() as take:
+            if take is None:
+                return None
+            spun_us = 1e6 * self._card.spin(_CALIBRATION_S)
+            if not (spun_ticks := take()):
+                return None
+            ticks = []
+            for _ in range(_TRACED_RUNS):
+                self.restore()
+                if cache == "warm":
+                    self.launch()
+                    self.restore()
+                else:
+                    self._card.flush_l2()
+                self._card.wait()
+                take()
+                self.launch()
+                self._card.wait()
+                ticks.append(take())
+        return statistics.median(ticks) * spun_us / spun_ticks
 
     def _hold_that_it_passes(self) -> float | None:
         host_s = math.inf

@@ -119,9 +119,12 @@ class Card:
     def hold_expired(self) -> bool:
         return bool(self._signals.expired)
 
-    def spin(self, seconds: float) -> None:
+    def spin(self, seconds: float) -> float:
+        """Returns the seconds that it took by the card's own clock."""
+        before_ns = self._signals.spun_ns
         self._start_holding(seconds)
         self.stream.synchronize()
+        return float(self._signals.spun_ns - before_ns) / 1e9
 
     def take_pauses(self) -> tuple[float, float]:
         seconds = self._signals.spun_ns / 1e9, self._signals.paused_ns / 1e9

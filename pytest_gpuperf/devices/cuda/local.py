@@ -20,7 +20,7 @@ from pytest_gpuperf.devices.cuda.requests import Requests
 from pytest_gpuperf.devices.cuda.timer import BATCH_OPERATIONS, Arm
 from pytest_gpuperf.devices.protocol import Method
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, InputError
-from pytest_gpuperf.workload.program import POISONS, Program, PythonCall
+from pytest_gpuperf.workload.program import POISONS, Program
 
 # Polling is as quick as CUDA's own wait for this long. After that, it lets other threads run.
 _BUSY_WAIT_S, _POLL_S = 0.01, 0.001
@@ -65,15 +65,15 @@ class _LocalRequests(Requests):
     def _note(self, working: Working) -> None:
         self.doing, self.card.launches = working.what, max(1, working.launches)
 
-    def _callable(self, program: Program, call: PythonCall) -> LoadedCallable:
-        self._note(Working(call.name))
+    def _callable(self, program: Program) -> LoadedCallable:
+        assert program.python
+        self._note(Working(program.python.name))
         if program.key not in self._callables:
-            self._callables[program.key] = LoadedCallable(self.card, program, call, self._buffers)
+            self._callables[program.key] = LoadedCallable(self.card, program, self._buffers)
         return self._callables[program.key]
 
     def _prepared(self, program: Program, poison: int) -> LoadedCallable:
-        assert program.python
-        loaded = self._callable(program, program.python)
+        loaded = self._callable(program)
         for buffer in loaded.buffers:
             buffer.prepare(poison)
         return loaded
@@ -87,10 +87,14 @@ class _LocalRequests(Requests):
     def waits(self, program: Program) -> bool:
         return self._prepared(program, POISONS[0]).waits()
 
+    def busy_us(self, program: Program, cache: str) -> float | None:
+        loaded = self._callable(program)
+        return loaded.busy_us(cache) if loaded.waits() else None
+
     def _arm(self, program: Program, runs: int, method: Method) -> Arm:
         if not program.python:
             return super()._arm(program, runs, method)
-        loaded = self._callable(program, program.python)
+        loaded = self._callable(program)
         loaded.waits()
         # Nobody knows how much it queues, so it has a batch to itself.
         return Arm(loaded.name, 1, BATCH_OPERATIONS, loaded.restore, loaded.launch, runs, loaded.hold_s)

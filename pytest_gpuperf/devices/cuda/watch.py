@@ -27,7 +27,7 @@ _MPS_PATIENCE_S, _MPS_POLL_S = 2.2, 0.05
 class Spinner(Protocol):
     """The card gives processes turns, so a kernel that only reads the time sees the others' work as pauses."""
 
-    def spin(self, seconds: float) -> None: ...
+    def spin(self, seconds: float) -> object: ...
 
     def take_pauses(self) -> tuple[float, float]:
         """The seconds spent spinning since the last call, and how many of them paused."""
