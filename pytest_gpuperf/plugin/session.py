@@ -84,8 +84,12 @@ class Session:
     def _tell(self, line: str) -> None:
         print(f"\ngpuperf: {line}", file=self._stderr, flush=True)
 
-    def pytest_keyboard_interrupt(self) -> None:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._was_interrupted = True
+        if self.settings.gating and not self._config.getoption("fulltrace", False):
+            # pytest shows only the last frame, but would spend half a second on parsing the source of each.
+            excinfo.traceback = excinfo.traceback.filter(excinfo)[-1:]
 
     def _open_device(self) -> "Device | None":
         from pytest_gpuperf.devices import gpu

@@ -68,6 +68,14 @@ def test_a_search_goes_on_where_ctrl_c_stopped_it(project, worker):
     run.says(f"gpuperf: tuning test_it.py::test_twice: {count}")
 
 
+@pytest.mark.parametrize("flags", [(), ("--full-trace",)])
+def test_ctrl_c_says_where_it_came_and_a_full_trace_stays_whole(project, flags):
+    project.tests("def inner():\n    raise KeyboardInterrupt\n\ndef test_outer(gpuperf):\n    inner()")
+    output = start_pytest(project, "--gpuperf", "--gpuperf-device=cpu", *flags).communicate(timeout=60)[0]
+    assert "test_it.py:4: KeyboardInterrupt" in output
+    assert ("def test_outer" in output) == bool(flags)
+
+
 def test_ctrl_c_stops_a_long_compile(project):
     project.write("twice.cu", LONG_COMPILE)
     process = start_pytest(project, "--gpuperf", "--gpuperf-device=cpu")
