@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
+SUITE = Path(__file__).with_name("subject_suite.py")
 INI = """[pytest]
 gpuperf_pipelines = vendor
 gpuperf_pipeline_commands =
@@ -46,12 +48,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--untouched", type=int, default=20, help="runs in a row")
     parser.add_argument("--slower", type=int, default=3, help="runs with a slowdown")
-    parser.add_argument("--only", default="", metavar="SUBJECT", help="as the table names it")
+    subjects = re.findall(r"^def test_(\w+)", SUITE.read_text(), re.MULTILINE)
+    parser.add_argument("--only", default="", choices=subjects, help="one subject")
     arguments = parser.parse_args()
     plan = {"wrong": (1, 0, 3), "slower": (arguments.slower, 1, 2), "untouched": (arguments.untouched, 0, 2)}
     counts: dict[str, dict[str, Counter]] = defaultdict(lambda: defaultdict(Counter))
     with tempfile.TemporaryDirectory() as name:
-        shutil.copy(Path(__file__).with_name("subject_suite.py"), Path(name, "test_subjects.py"))
+        shutil.copy(SUITE, Path(name, "test_subjects.py"))
         verdicts(Path(name), arguments.only, "--gpuperf-update")
         for column, (runs, *edit) in plan.items():
             for _ in range(runs):

@@ -44,6 +44,9 @@ def _explanation(old: Stored, new: Stored, settings: Settings, with_diff: bool) 
     if before.timing and after.timing:
         then, now = ({"method": timing.method, **timing.environment} for timing in (before.timing, after.timing))
         lines += [f"{name}: {then[name]} -> {value}" for name, value in now.items() if then.get(name, value) != value]
+        if before.timing.busy_us != after.timing.busy_us:
+            work = ("not traced" if t.busy_us is None else f"{t.busy_us:.1f} us" for t in (before.timing, after.timing))
+            lines.append(f"the GPU's work: {' -> '.join(work)}")
     if _kind(old, new) in ("code changed", "binary changed") and not (before.program.python or after.program.python):
         code = code_change(before.program, after.program, settings.cache_dir, with_diff=with_diff)
         lines += [code.mix, *code.diff]

@@ -76,6 +76,16 @@ def _check_lifter(checks: _Checklist) -> None:
         checks.add(OK, "lifter", ", ".join(f"{name} {metadata.version(name)}" for name in LIBRARIES))
 
 
+def _check_cupti(checks: _Checklist) -> None:
+    from pytest_gpuperf.devices.cuda.trace import has_cupti  # it needs the extra that a GPU needs
+
+    use = "for callables that wait for the GPU"
+    if has_cupti():
+        checks.add(OK, "CUPTI", use)
+    else:
+        checks.add(MISSING, "CUPTI", f'only {use}: pip install "cuda-toolkit[cupti]==13.*"')
+
+
 def _check_triton(checks: _Checklist) -> dict[str, str]:
     try:
         version = metadata.version("triton").partition("+")[0]
@@ -157,6 +167,8 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
             path = tool.find()
             checks.add(OK if path else MISSING, tool.name, path or f"{tool.missing}, for {use}")
         _check_lifter(checks)
+        if device:
+            _check_cupti(checks)
         installed = _check_triton(checks) | ({"CUDA": compiler.nvcc.version} if compiles else {})
         _check_baselines(checks, Store(settings.baselines), device, installed)
         _check_recipes(checks, Store(settings.baselines))

@@ -29,6 +29,8 @@ def _details(stored: Stored) -> dict[str, str]:
             "time": f"{stored.time} ({spread}; {entry.cache} cache; method {timing.method})",
             "recorded with": ", ".join(f"{name} {value}" for name, value in sorted(timing.environment.items())),
         }
+        if timing.busy_us is not None:
+            timed["the GPU's work"] = f"{timing.busy_us:.1f} us"
         if yardstick := timing.yardstick:
             timed["ratio"] = f"{yardstick.ratio:.4g} times as long as {yardstick.build}"
     arrays = ", ".join(f"{buffer.name} ({buffer.role} {buffer.layout})" for buffer in program.buffers)

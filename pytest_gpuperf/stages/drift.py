@@ -15,8 +15,8 @@ from pytest_gpuperf.workload.program import Program
 
 # Two cards of one model differ by up to 5%, and an empty kernel's time by some tenths of a microsecond.
 DRIFT_RATIO, DRIFT_US = 1.10, 1.0
-# The host's share of one callable's time ranged from 0.46 to 0.98 ms, on two machines of one kind.
-HOST_RATIO = 2.0
+# The host's share of one callable's time varied by a factor of 2.2, on machines of one kind.
+HOST_RATIO = 2.5
 # Disturbance only ever adds time, so a low quantile is the hardest for it to move.
 _QUANTILE = 0.25
 _PAUSE_BEFORE_SECOND_LOOK_S = 0.25
@@ -34,6 +34,8 @@ class Drift:
 
     @property
     def is_faster(self) -> bool:
+        if self.now_us > _with_margin(self.then_us):  # less work on the GPU is then no gain to record
+            return False
         return _grew((self.now_us, self.then_us), self.busy_us and (self.busy_us[1], self.busy_us[0]))
 
     def __str__(self) -> str:

@@ -36,8 +36,11 @@ def _yardstick(entry: Entry) -> object:
 def _circumstances(entry: Entry) -> object:
     program = entry.program
     identity = program.fingerprint, program.python and program.python.name
-    timed = entry.timing and (entry.timing.busy_us is None, _yardstick(entry))
-    return identity, program.checksums, entry.cache, entry.toolkit, timed
+    return identity, program.checksums, entry.cache, entry.toolkit, entry.timing is None, _yardstick(entry)
+
+
+def _is_traced(entry: Entry) -> bool:
+    return entry.timing is not None and entry.timing.busy_us is not None
 
 
 def _ratio_moved(contestant: Contestant, fresh: Entry) -> bool:
@@ -56,8 +59,10 @@ def should_record(
         return False
     if fresh.program.python and stored and was_judged:
         # With no code to compare, only its times show whether the entry holds.
-        moved = _ratio_moved(contestant, fresh)
-        if mode == "all" and (moved or verdict is not Verdict.PASSED):
+        moved, gains_trace = _ratio_moved(contestant, fresh), _is_traced(fresh) and not _is_traced(stored)
+        if contestant.waits and verdict is Verdict.IMPROVED and _is_traced(stored) and not _is_traced(fresh):
+            verdict = Verdict.PASSED  # a faster host is not worth the stored trace
+        if mode == "all" and (moved or gains_trace or verdict is not Verdict.PASSED):
             return True
         # It follows its yardstick. Had only samples passed it, this could accept a slowdown within their margin.
         follows = moved or _yardstick(stored) != _yardstick(fresh)

@@ -18,7 +18,7 @@ from pytest_gpuperf.verdicts import Verdict, worst
 from pytest_gpuperf.workload.binding import MAIN
 from pytest_gpuperf.workload.program import Program
 
-_UNTRACED = "CUPTI is missing, does not work with this driver, or is taken by a profiler"
+_UNTRACED = "CUPTI gave no trace. See that gpuperf doctor finds it, and run without a profiler"
 
 
 def choose_yardstick(
@@ -74,7 +74,7 @@ def judge_callable(contestant: Contestant, evidence: Evidence, threshold: float)
 
 
 def _by_samples(drift: Drift) -> tuple[Verdict, list[str]]:
-    host = f" more work on the GPU, or over {HOST_RATIO:g} times the host's" if drift.busy_us else ""
+    host = f" more work on the GPU, or over {HOST_RATIO:g} times the host's time" if drift.busy_us else ""
     note = f"gated on stored samples, which can only show over {DRIFT_RATIO - 1:.0%}{host}: {drift}"
     if drift.is_slower and drift.excuses:
         return Verdict.INCONCLUSIVE, [note, disturbed_by(drift.excuses)]

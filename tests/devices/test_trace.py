@@ -1,5 +1,6 @@
 import re
 import subprocess
+import sys
 from importlib.metadata import files
 
 import pytest
@@ -16,9 +17,50 @@ def test_overlapping_work_counts_once(spans, ticks):
     assert trace.covered(spans) == ticks
 
 
-def test_without_cupti_nothing_is_traced(monkeypatch):
+class StandIn:
+    """CUPTI, with every function succeeding and no record unless a test says otherwise."""
+
+    def __init__(self, **functions):
+        vars(self).update({"cuptiActivityGetNextRecord": lambda *_: 1, **functions})
+
+    def __getattr__(self, name):
+        return lambda *_: 0
+
+
+def drop_one(context, stream, dropped):
+    dropped._obj.value = 1
+
+
+@pytest.mark.parametrize(
+    ("functions", "ticks"),
+    [({}, 0), ({"cuptiActivityFlushAll": lambda _: 1}, None), ({"cuptiActivityGetNumDroppedRecords": drop_one}, None)],
+)
+def test_a_partial_trace_is_none(monkeypatch, functions, ticks):
+    monkeypatch.setattr(trace, "_cupti", lambda: trace._Cupti(StandIn(**functions)))
+    with trace.tracing() as take:
+        assert take() == ticks
+
+
+def test_ctrl_c_in_a_callback_is_not_lost(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    callbacks, hook = [], sys.unraisablehook
+    library = StandIn(
+        cuptiActivityRegisterCallbacks=lambda *both: callbacks.extend(both),
+        cuptiActivityFlushAll=lambda _: callbacks[1](None, 0, None, 0, 0),
+        cuptiActivityGetNextRecord=interrupted,
+    )
+    monkeypatch.setattr(trace, "_cupti", lambda: trace._Cupti(library))
+    with pytest.raises(KeyboardInterrupt), trace.tracing() as take:
+        take()
+    assert sys.unraisablehook is hook
+
+
+@pytest.mark.parametrize("error", [DynamicLibNotFoundError("cupti"), RuntimeError("Failed to dlopen")])
+def test_without_a_cupti_that_loads_nothing_is_traced(monkeypatch, error):
     def missing(name):
-        raise DynamicLibNotFoundError(name)
+        raise error
 
     monkeypatch.setattr(trace, "load_nvidia_dynamic_lib", missing)
     monkeypatch.setattr(trace, "_cupti", trace._cupti.__wrapped__)
@@ -37,7 +79,7 @@ def test_records_are_read_as_cuptis_header_lays_them_out():
         "KIND_MEMCPY": trace.COPY,
         "KIND_MEMSET": trace.FILL,
         "KIND_CONCURRENT_KERNEL": trace.KERNEL,
-        "MEMCPY_KIND_DTOD": trace.WITHIN_DEVICE,
+        **{f"MEMCPY_KIND_{n}": k for n, k in zip(("ATOA", "ATOD", "DTOA", "DTOD"), trace.WITHIN_DEVICE, strict=True)},
         "FLAG_FLUSH_FORCED": trace._FORCED,
     }
     facts += [f"CUPTI_ACTIVITY_{name} == {value}" for name, value in constants.items()]

@@ -196,6 +196,9 @@ def waiting(us, busy_us):
         pytest.param((1577, 1122), (1600, 900), "improved", id="less work that a slower host hides"),
         pytest.param((1150, 1122), (1400, 1122), "regressed", id="many more waits"),
         pytest.param((3000, 1122), (1400, 1346), "improved", id="work moved from the host"),
+        pytest.param((1000, 100), (1950, 85), "passed", id="work moved to the host"),
+        pytest.param((470, 10), (990, 10), "passed", id="a slower host that does nearly all"),
+        pytest.param((990, 10), (475, 15), "regressed", id="a faster host that does nearly all"),
         pytest.param((200, 0), (300, 0), "passed", id="copies to the host alone"),
     ],
 )
@@ -209,7 +212,7 @@ def test_one_that_waits_is_gated_on_the_gpus_work_unless_the_host_cannot_explain
     run.says(f"the GPU's work {then[1]:.1f} -> {now[1]:.1f} us")
 
 
-@pytest.mark.parametrize(("then", "now", "cause"), [(100, None, "CUPTI is missing"), (None, 100, "has no trace")])
+@pytest.mark.parametrize(("then", "now", "cause"), [(100, None, "CUPTI gave no trace"), (None, 100, "has no trace")])
 def test_without_both_traces_the_hosts_time_counts_in_full(project, traces, then, now, cause):
     write(project, waiting(200, then))
     project.update()
@@ -235,6 +238,30 @@ def test_an_update_adds_a_missing_trace_and_then_keeps_it(project, traces):
     project.update()
     assert project.baselines == recorded
     project.gate().ends("passed")
+
+
+@pytest.mark.parametrize("flag", ["--gpuperf-update", "--gpuperf-update=new"])
+@pytest.mark.parametrize("us", [200, 160])
+def test_an_update_with_no_trace_keeps_the_stored_one(project, traces, flag, us):
+    write(project, waiting(200, 100))
+    project.update()
+    recorded = project.baselines
+    write(project, waiting(us, None))
+    assert project.run(flag).status == 0
+    assert project.baselines == recorded
+
+
+def test_the_commands_give_the_gpus_work(project, traces, capsys):
+    write(project, waiting(200, 100))
+    project.update()
+    project.git("init"), project.git("add", "baselines"), project.git("commit", "-m", "Record")
+    write(project, waiting(190, 120))
+    project.update()
+    capsys.readouterr()
+    assert cli.main(["diff"]) == cli.main(["show", "test_it"]) == 0
+    said = capsys.readouterr().out
+    assert "the GPU's work: 100.0 us -> 120.0 us" in said
+    assert "the GPU's work: 120.0 us" in said
 
 
 def test_an_update_rewrites_only_what_no_longer_holds(project, traces):

@@ -140,7 +140,9 @@ class LoadedCallable:
                 take()
                 self.launch()
                 self._card.wait()
-                ticks.append(take())
+                if (taken := take()) is None:
+                    return None
+                ticks.append(taken)
         return statistics.median(ticks) * spun_us / spun_ticks
 
     def _hold_that_it_passes(self) -> float | None:

@@ -4,17 +4,18 @@ NVIDIA's cupti-python is not used: its release for CUDA 13.0, which PyTorch pins
 """
 
 import ctypes
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
-from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+from cuda.pathfinder import load_nvidia_dynamic_lib
 
 Span = tuple[int, int]  # on CUPTI's clock, which PyTorch's profiler changes from nanoseconds to the CPU's cycles
 
 COPY, FILL, KERNEL = 1, 2, 10  # CUpti_ActivityKind
-WITHIN_DEVICE = 8  # CUpti_ActivityMemcpyKind. Other copies are as fast as the host is
+WITHIN_DEVICE = (5, 6, 7, 8)  # CUpti_ActivityMemcpyKind. Other copies are as fast as the host is
 _FORCED = 1
 _BUFFER_BYTES = 1 << 20
 
@@ -45,11 +46,14 @@ def covered(spans: Iterable[Span]) -> int:
 
 
 class _Cupti:
+    """Its functions return 0 for success."""
+
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
         self._callbacks = _Lend(self._lend), _Read(self._read)
         self._lent: dict[int, object] = {}
         self._spans: list[Span] = []
+        self._was_interrupted = False
 
     def _lend(self, address: Any, size: Any, most_records: Any) -> None:
         buffer = (ctypes.c_uint64 * (_BUFFER_BYTES // 8))()
@@ -61,19 +65,32 @@ class _Cupti:
         arguments = ctypes.c_void_p(address), ctypes.c_size_t(used), ctypes.byref(at)
         while not self._library.cuptiActivityGetNextRecord(*arguments):
             record = at.contents
-            is_work = record.kind in (FILL, KERNEL) or (record.kind, record.copy_kind) == (COPY, WITHIN_DEVICE)
-            if is_work and record.start:  # 0 if it was not timed
+            if record.kind in (FILL, KERNEL) or (record.kind == COPY and record.copy_kind in WITHIN_DEVICE):
                 self._spans.append((record.start, record.end))
         self._lent.pop(address, None)
 
+    def _keep_interrupts(self, undo: ExitStack) -> None:
+        """A Ctrl-C that comes in a callback cannot be raised through C, and Python would only print it."""
+        usual = sys.unraisablehook
+
+        def hook(unraisable: "sys.UnraisableHookArgs") -> None:
+            if unraisable.exc_type is KeyboardInterrupt:
+                self._was_interrupted = True
+            else:
+                usual(unraisable)
+
+        undo.callback(setattr, sys, "unraisablehook", usual)
+        sys.unraisablehook = hook
+
     def start(self, undo: ExitStack) -> bool:
-        """CUPTI serves one client at a time, and returns 0 for success."""
+        """CUPTI serves one client at a time."""
         library, subscriber = self._library, ctypes.c_void_p()
         if library.cuptiSubscribe(ctypes.byref(subscriber), None, None):
             return False
         undo.callback(library.cuptiUnsubscribe, subscriber)
         if library.cuptiActivityRegisterCallbacks(*self._callbacks):
             return False
+        self._keep_interrupts(undo)
         undo.callback(self.take)
         for kind in (COPY, FILL, KERNEL):
             if library.cuptiActivityEnable(kind):
@@ -81,10 +98,16 @@ class _Cupti:
             undo.callback(library.cuptiActivityDisable, kind)
         return True
 
-    def take(self) -> int:
-        self._library.cuptiActivityFlushAll(_FORCED)
+    def take(self) -> int | None:
+        """The ticks of work since the last call. None if some is missing or untimed, which would read as less work."""
+        dropped = ctypes.c_size_t()
+        failed = self._library.cuptiActivityFlushAll(_FORCED)
+        self._library.cuptiActivityGetNumDroppedRecords(None, 0, ctypes.byref(dropped))
         spans, self._spans = self._spans, []
-        return covered(spans)
+        if self._was_interrupted:
+            self._was_interrupted = False
+            raise KeyboardInterrupt
+        return None if failed or dropped.value or not all(map(all, spans)) else covered(spans)
 
 
 @cache
@@ -92,13 +115,17 @@ def _cupti() -> _Cupti | None:
     """For as long as the process lives, since CUPTI keeps the callbacks."""
     try:
         return _Cupti(ctypes.CDLL(load_nvidia_dynamic_lib("cupti").abs_path))
-    except (DynamicLibNotFoundError, OSError):
+    except (RuntimeError, OSError):  # not found, or it does not load
         return None
 
 
+def has_cupti() -> bool:
+    return _cupti() is not None
+
+
 @contextmanager
-def tracing() -> Iterator[Callable[[], int] | None]:
-    """Gives a function for the ticks of work that ended since its last call; None if CUPTI is missing or taken."""
+def tracing() -> Iterator[Callable[[], int | None] | None]:
+    """Gives `_Cupti.take`, or None if CUPTI is missing or taken."""
     cupti = _cupti()
     with ExitStack() as undo:
         yield cupti.take if cupti and cupti.start(undo) else None
