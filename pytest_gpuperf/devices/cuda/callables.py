@@ -130,12 +130,7 @@ class LoadedCallable:
                 return None
             ticks = []
             for _ in range(_TRACED_RUNS):
-                self.restore()
-                if cache == "warm":
-                    self.launch()
-                    self.restore()
-                else:
-                    self._card.flush_l2()
+                self._card.prepare_run(cache, self.restore, self.launch)
                 self._card.wait()
                 take()
                 self.launch()

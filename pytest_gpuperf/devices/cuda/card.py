@@ -1,7 +1,7 @@
 """The card itself: one stream, its memory and the worker's own kernels."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -100,6 +100,15 @@ class Card:
 
     def flush_l2(self) -> None:
         self.set(self._flush, 0, self._flush_bytes)
+
+    def prepare_run(self, cache: str, restore: Callable[[], None], run: Callable[[], object]) -> None:
+        """Queues what leaves the buffers and the L2 cache as a measured run must find them."""
+        restore()
+        if cache == "warm":
+            run()
+            restore()
+        else:
+            self.flush_l2()
 
     def _start_holding(self, limit_s: float) -> None:
         self.stream.synchronize()

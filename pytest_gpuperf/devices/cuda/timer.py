@@ -80,12 +80,7 @@ class Timer:
         hold_s = arms[0].hold_s
         with self._card.held(hold_s) if hold_s else nullcontext():
             for arm, (start, stop) in timed:
-                arm.restore()
-                if cache == "warm":
-                    arm.run()
-                    arm.restore()
-                else:
-                    self._card.flush_l2()
+                self._card.prepare_run(cache, arm.restore, arm.run)
                 if hold_s is None:  # else the flush would hide a share of the host's time, which varies
                     self._card.wait()
                 runtime.eventRecord(start, stream)
