@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import pytest
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]  # each run ends with a CUDA context, outside the card's lock
 
 HEAD = '''
 import cupy
@@ -98,7 +98,6 @@ def stored_busy_us(project):
     return {name: builds["vendor"]["timing"].get("busy_us") for name, builds in entries.items()}
 
 
-@pytest.mark.alone
 def test_the_hosts_speed_neither_hides_nor_fakes_a_slowdown(project, monkeypatch):
     def gated(spin_ns, host_s, flag):
         monkeypatch.setenv("SPIN_NS", str(spin_ns))
@@ -111,7 +110,6 @@ def test_the_hosts_speed_neither_hides_nor_fakes_a_slowdown(project, monkeypatch
     gated(1_200_000, 0.0008, "--gpuperf").ends("regressed", fails=True)
 
 
-@pytest.mark.alone
 def test_a_trace_counts_all_work_on_the_gpu_once(project):
     tests = """
         def synchronised(gpuperf, function):
@@ -151,7 +149,6 @@ def test_a_trace_counts_all_work_on_the_gpu_once(project):
     assert busy_us == pytest.approx(expected_us, rel=0.02)
 
 
-@pytest.mark.alone
 @pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch: pip install torch")
 def test_tracing_and_pytorchs_profiler_leave_each_other_alone(project, monkeypatch):
     monkeypatch.setenv("SPIN_NS", "1000000")
@@ -222,7 +219,6 @@ def test_a_fault_takes_later_callables_along_but_no_launch(project):
     done.says("ILLEGAL_ADDRESS", "CUDA is lost to pytest's process")
 
 
-@pytest.mark.alone
 def test_a_stall_times_out_and_passes(project):
     done = run(
         project,

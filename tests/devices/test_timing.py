@@ -51,6 +51,7 @@ def test_the_stream_hold_does_not_deadlock(project, monkeypatch, variable):
     assert project.gate(subprocess=True).ends("new").build()["median_us"] < 2000
 
 
+@pytest.mark.alone
 def test_cuda_may_be_initialised_already(project):
     project.write("conftest.py", "import cupy\nkept = cupy.cuda.alloc(1024)")
     assert project.run("--gpuperf-update", subprocess=True).ends("new").build()["checked_on"] == "gpu"

@@ -27,6 +27,7 @@ MAKERS = {
     "torch on the GPU": ("import torch", "(lambda a: torch.from_numpy(a).cuda())"),
     "cupy": ("import cupy", "cupy.asarray"),
 }
+ON_THE_CARD = [pytest.mark.gpu, pytest.mark.alone]  # these libraries do not wait for their turn
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def torch():
     return pytest.importorskip("torch", reason="needs PyTorch: pip install torch")
 
 
-@pytest.fixture(params=[n if n in ("dlpack", "torch") else pytest.param(n, marks=pytest.mark.gpu) for n in MAKERS])
+@pytest.fixture(params=[n if n in ("dlpack", "torch") else pytest.param(n, marks=ON_THE_CARD) for n in MAKERS])
 def foreign(request, project, cpu):
     """Writes a test in which `foreign` turns a NumPy array into another library's."""
     if "torch" in request.param:
