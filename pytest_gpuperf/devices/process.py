@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 from pytest_gpuperf.children import python_path
 from pytest_gpuperf.devices.channel import WINDOW_BYTES, Channel, Failed, Working
@@ -20,10 +20,24 @@ WORKER_MODULE = "pytest_gpuperf.devices.cuda.worker"
 # For work that is not the user's kernel: starting CUDA, moving arrays, loading modules.
 _HOUSEKEEPING_TIMEOUT_S = 300.0
 _MOST_OUTPUT_BYTES = 4000
+_MFD_CLOEXEC = 1  # from <sys/mman.h>
 
 
 def _environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+
+
+def _memory_file() -> BinaryIO:
+    """A file in memory that the size of /dev/shm does not limit.
+
+    libc is asked directly: a Python that was built against an old glibc, as conda-forge's is, has no `os.memfd_create`.
+    """
+    libc = ctypes.CDLL(None, use_errno=True)
+    descriptor = libc.memfd_create(b"gpuperf-window", _MFD_CLOEXEC)
+    if descriptor < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"cannot make the memory that is shared with a worker: {os.strerror(number)}")
+    return os.fdopen(descriptor, "r+b")
 
 
 def start_worker() -> "Worker":
@@ -43,7 +57,7 @@ class Worker:
         self._channel, self._environment = Channel(ours), _environment()
         self._log = tempfile.TemporaryFile(mode="a+b")  # noqa: SIM115
         self._log_read = 0
-        self.memory = memory = os.fdopen(os.memfd_create("gpuperf-window"), "r+b")
+        self.memory = memory = _memory_file()
         with theirs:
             memory.truncate(WINDOW_BYTES)
             self.window = mmap.mmap(memory.fileno(), WINDOW_BYTES)

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 
 import pytest
@@ -282,3 +283,11 @@ def test_a_worker_that_dies_costs_one_test(project, monkeypatch):
     project.tests(twice_test(n=512), name="test_next.py")
     run = project.run(VENDOR)
     assert (run.verdicts[0], run.tests[1]["builds"][0]["checked_on"]) == ("crashed", "cpu")
+
+
+def test_a_kernel_runs_on_a_python_without_memfd_create(project, sessions, monkeypatch):
+    """As conda-forge's is."""
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    kernel(project, "y[i] = 2 * x[i];")
+    run = project.run().ends("passed")
+    assert (run.build()["checked_on"], len(sessions)) == ("cpu", 1)
