@@ -48,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
             added.add_argument("--hardware", metavar="NAME", help="only hardware whose name contains this")
         return added
 
-    command("doctor", "what was found, what is missing, and this card's noise floor")
+    command("doctor", "what was found, what is missing, whether a kernel runs, and this card's noise floor")
     show = command("show", "the stored baselines; in detail, those of some tests")
     show.add_argument("test", nargs="?", help=_PATTERN)
     show.add_argument("--sass", action="store_true", help="also list their machine code")

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from importlib import metadata
 
 from pytest_gpuperf.baselines.store import Store
-from pytest_gpuperf.cli import noise
+from pytest_gpuperf.cli import noise, self_check
 from pytest_gpuperf.cli.output import complain, say, say_table, with_progress
 from pytest_gpuperf.devices import gpu
 from pytest_gpuperf.devices.protocol import Device
@@ -65,6 +65,24 @@ def _open_gpu(checks: _Checklist, settings: Settings) -> Device | None:
     else:
         checks.add(OK, "NVML", ", ".join(f"{name} {value}" for name, value in device.environment.items()))
     return device
+
+
+def _kernel_runs(checks: _Checklist, compiler: Compiler, device: Device | None, settings: Settings) -> bool:
+    place = "the GPU" if device else "the CPU"
+    try:
+        if device:
+            self_check.on_gpu(compiler, device, settings)
+        else:
+            self_check.on_cpu(compiler, settings)
+    except self_check.NoDeviceError as error:
+        checks.add(MISSING, "test kernel", f"it was not run, as that needs a GPU or the lifter: {error}")
+        return False
+    except Exception as error:  # a broken installation can raise anything, and naming it is this command's job
+        cause = str(error) if isinstance(error, GpuperfError) else f"{type(error).__name__}: {error}"
+        checks.add(PROBLEM, "test kernel", f"it failed on {place}: {cause}")
+        return False
+    checks.add(OK, "test kernel", f"it ran on {place}, and its result is right")
+    return True
 
 
 def _check_lifter(checks: _Checklist) -> None:
@@ -169,11 +187,14 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         _check_lifter(checks)
         if device:
             _check_cupti(checks)
+        runs = compiles and _kernel_runs(checks, compiler, device, settings)
         installed = _check_triton(checks) | ({"CUDA": compiler.nvcc.version} if compiles else {})
         _check_baselines(checks, Store(settings.baselines), device, installed)
         _check_recipes(checks, Store(settings.baselines))
-        if device and compiles:
+        if device and runs:
             _measure_card(checks, device, compiler, settings)
+        elif device and compiles:
+            say("", "The noise floor was not measured: the test kernel failed.")
         else:
             say("", f"The noise floor was not measured: that needs {'a GPU' if compiles else 'nvcc and a GPU'}.")
     finally:

@@ -3,13 +3,16 @@ import re
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from support.project import twice_test
 
 from pytest_gpuperf import cli
 from pytest_gpuperf.cli import noise, output
+from pytest_gpuperf.devices import process
 from pytest_gpuperf.toolchain import nvcc, sass
 from pytest_gpuperf.workload.hardware import Hardware
 
@@ -162,9 +165,37 @@ def test_doctor_says_what_is_missing_and_measures_nothing_without_a_gpu(project,
     shown = gpuperf_command("doctor")
     assert re.search(r"^ok +nvcc +13\.", shown, re.MULTILINE)
     assert re.search(r"^missing GPU +this test hides it", shown, re.MULTILINE)
+    assert re.search(r"^missing test kernel +it was not run.*this test hides it", shown, re.MULTILINE)
     assert all(text in shown for text in ("1 for no-gpu-sm_90", "==13.9.*", "was not measured"))
     monkeypatch.setattr(nvcc, "locate", lambda name: None)
     assert re.search(r"^PROBLEM nvcc .*pip install", gpuperf_command("doctor", status=1), re.MULTILINE)
+
+
+def test_doctor_runs_a_kernel(checked_on, gpuperf_command):
+    shown = gpuperf_command("doctor")
+    assert re.search(rf"^ok +test kernel +it ran on the {checked_on.upper()}", shown, re.MULTILINE), shown
+
+
+def test_doctor_fails_with_the_cause_once_no_worker_starts_though_it_passed_before(cpu, gpuperf_command, monkeypatch):
+    def refuse(*arguments, **options):
+        raise PermissionError("this test forbids it")
+
+    gpuperf_command("doctor")
+    monkeypatch.setattr(process.Worker, "__init__", refuse)
+    shown = gpuperf_command("doctor", status=1)
+    assert re.search(r"^PROBLEM test kernel .*CPU: PermissionError: this test forbids it", shown, re.MULTILINE), shown
+
+
+def test_doctor_fails_on_a_wrong_result_and_then_measures_nothing(traces, gpuperf_command, monkeypatch):
+    def observe(program):
+        output = np.arange(1024, dtype=np.float32) * 2
+        output[700] = 42
+        return SimpleNamespace(outputs={"y": [output.view(np.uint8)]})
+
+    monkeypatch.setattr(traces, "observe", observe)
+    shown = gpuperf_command("doctor", status=1)
+    assert re.search(r"^PROBLEM test kernel .*GPU: y\[700\] is 42, but should be 1400", shown, re.MULTILINE), shown
+    assert "not measured: the test kernel failed" in shown
 
 
 @pytest.mark.gpu
