@@ -27,6 +27,7 @@ from pytest_gpuperf.pipelines.fitting import first_that_fit, product_of
 from pytest_gpuperf.pipelines.lift import Lift
 from pytest_gpuperf.pipelines.protocol import Job, Site
 from pytest_gpuperf.pipelines.tweaks import Tweaks
+from pytest_gpuperf.subjects.jobs import typed
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.units import CubinUnit
 from pytest_gpuperf.workload.binding import MAIN, bind
@@ -74,11 +75,11 @@ def prepare(seeds, archs, target, cache_dir=None):
         cases = []
         with closing(Cpu(cache_dir, _TIMEOUT_S, _TIMEOUT_S)) as cpu:
             for (seed, each), name in zip(launches.items(), names, strict=True):
-                workload = bind({MAIN: [(each, units[archs[0]].kernels[name].parameters)]})
+                workload = bind({MAIN: [typed(each, units[archs[0]])]})
                 cases.append(case := Case(seed, workload.contents))
                 for arch, unit in units.items():
                     binary = CubinUnit(path, {name: unit.kernels[name]}, codes[arch][name].cubin)
-                    job = Job(compiler, [binary], [Site(0, name, *workload.calls[MAIN])], workload.buffers, 1)
+                    job = Job(compiler, [binary], [Site(0, name, *workload.launches[MAIN])], workload.buffers, 1)
                     vendor = job.program([job.vendor_codes(0)])
                     if arch == target:
                         case.programs["vendor"] = vendor

@@ -12,8 +12,8 @@ from tabulate import tabulate
 
 from pytest_gpuperf import Kernel, Out
 from pytest_gpuperf.devices.cpu.device import Cpu
-from pytest_gpuperf.pipelines.lift import launch_facts
-from pytest_gpuperf.pipelines.tweaks import Tweaks
+from pytest_gpuperf.model.facts import facts_of
+from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.sass.image import read_image
 from pytest_gpuperf.sass.lifter import lift
 from pytest_gpuperf.sass.llvm.backend import to_ptx
@@ -21,9 +21,8 @@ from pytest_gpuperf.sass.llvm.cpu import compiled
 from pytest_gpuperf.sass.llvm.gpu import for_gpu
 from pytest_gpuperf.sass.passes.pipeline import run_passes
 from pytest_gpuperf.sass.routes import lifting
-from pytest_gpuperf.stages.build import vendor_build
+from pytest_gpuperf.subjects.builds import vendor_build
 from pytest_gpuperf.toolchain.compiler import Compiler
-from pytest_gpuperf.workload.hardware import Hardware
 
 HARDWARE, TILE = Hardware.without_gpu("sm_90"), 16
 # Statements of a random kernel, for about 2,000 to 20,000 instructions.
@@ -59,7 +58,7 @@ def lifting_seconds(length, folder):
     image, seconds["nvdisasm"] = timed(read_image, cubin, entry, folder)
     with lifting():
         module, seconds["to MLIR"] = timed(lift, cubin, [entry], folder)
-        _, seconds["passes"] = timed(run_passes, module, {entry: launch_facts([step.call], workload.buffers, Tweaks())})
+        _, seconds["passes"] = timed(run_passes, module, {entry: facts_of(step.call, workload.buffers)})
         _, seconds["LLVM to PTX"] = timed(lambda: to_ptx(for_gpu(module), 90))
     return len(image.instructions), seconds, (cubin, entry)
 

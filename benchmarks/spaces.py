@@ -12,16 +12,17 @@ from pathlib import Path
 import numpy as np
 
 from pytest_gpuperf.devices.gpu import open_gpu
+from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.pipelines.knobs import AUTO, Knob
 from pytest_gpuperf.plugin.project import project_settings
-from pytest_gpuperf.stages.jobs import Workshop
-from pytest_gpuperf.stages.request import Request, sort_out
+from pytest_gpuperf.subjects.given import read_subjects
+from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.tuning.compiling import compilers_for
+from pytest_gpuperf.tuning.evaluator import BrokenError, Evaluator
 from pytest_gpuperf.tuning.search import score
 from pytest_gpuperf.tuning.space import Space
 from pytest_gpuperf.tuning.subject import Subject
-from pytest_gpuperf.tuning.track import BrokenError, Track
 
 HERE = Path(__file__).parent
 FACT = (True, False)
@@ -66,19 +67,19 @@ class Recorder:
         self.rng = np.random.default_rng(0)
 
     def __call__(self, launches, reference, **rates) -> None:
-        variants, _ = sort_out(launches, None)
-        self.request = Request("", None, variants, reference, None, None, 0.02, None, "cold", None, None, 0.01)
+        self.request = Request("", None, read_subjects(launches), threshold=0.02, alpha=0.01, reference=reference)
 
 
-def timed(track: Track, candidates: list) -> dict[str, float]:
+def timed(evaluator: Evaluator, candidates: list) -> dict[str, float]:
     sound = []
     for candidate in candidates:
         with suppress(BrokenError):
-            track.check(candidate)
+            evaluator.check(candidate)
             sound.append(candidate)
-    ratios = {c.code: round(score(own), 4) for c, own in zip(sound, track.ratios(sound, ROUNDS), strict=True)}
+    samples = evaluator.ratios(sound, ROUNDS)
+    ratios = {candidate.code: round(score(samples[:, index]), 4) for index, candidate in enumerate(sound)}
     for candidate in candidates:
-        track.forget(candidate)
+        evaluator.forget(candidate)
     return ratios
 
 
@@ -88,7 +89,9 @@ def measure(name: str, folder: Path) -> str:
     space = Space([Knob(knob if " " in knob else f"{name}.{knob}", choices) for knob, choices in CUTS[name].items()])
     with closing(open_gpu(settings)) as device:
         compiler = Compiler(settings.nvcc, settings.cache_dir)
-        subject = Subject.of(recorder.request, Workshop(settings, compiler, device.hardware), device.memory_bytes, "")
+        subject = Subject.of(
+            recorder.request, BuildContext(settings, compiler, device.hardware), device.memory_bytes, ""
+        )
         with compilers_for([subject], limit_s=120) as compilers:
             points = list(product(*map(range, space.sizes)))
             # In this order, builds that share their PTX do not all compile it at once.
@@ -97,9 +100,9 @@ def measure(name: str, folder: Path) -> str:
             built = [started[at].result() for at in range(len(points))]
         distinct, ratios = list({c.code: c for c in built if not c.problem}.values()), {}
         with device.bench(subject.contents({}), settings.timeout_s) as bench:
-            track = Track(bench, [subject], [subject.expected])
+            evaluator = Evaluator(bench, [subject], [subject.expected])
             for start in range(0, len(distinct), GROUP):
-                ratios |= timed(track, distinct[start : start + GROUP])
+                ratios |= timed(evaluator, distinct[start : start + GROUP])
     table = {
         "hardware": device.hardware.name,
         "toolkit": compiler.nvcc.version,

@@ -21,12 +21,12 @@ from workloads import BLOCK, SOURCE, WORDS, WORKLOADS, inputs
 
 from pytest_gpuperf import Kernel, Out
 from pytest_gpuperf.devices.gpu import open_gpu
-from pytest_gpuperf.stages.build import vendor_build
-from pytest_gpuperf.stages.race import Question, run_race
-from pytest_gpuperf.stages.sampling import Sampler
+from pytest_gpuperf.gate.race import Question, run_race
+from pytest_gpuperf.gate.sampling import Sampler
+from pytest_gpuperf.model.arguments import Argument
 from pytest_gpuperf.stats import call_alpha
+from pytest_gpuperf.subjects.builds import vendor_build
 from pytest_gpuperf.toolchain.compiler import Compiler
-from pytest_gpuperf.workload.program import Argument
 
 LIMIT, SLOWDOWN, ALPHA, BUDGET_S = 1.02, 1.05, call_alpha(9, 1), 3.0
 CASES = list(itertools.product(WORKLOADS, ("cold", "warm")))

@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from pytest_gpuperf.workload.graph import as_graph
     from pytest_gpuperf.workload.kernel import Kernel, Launch
     from pytest_gpuperf.workload.tunable import Tunable
+    from pytest_gpuperf.workload.views import At, TensorMap
 
 __all__ = [
+    "At",
     "Comparison",
     "Function",
     "Gpuperf",
@@ -31,6 +33,7 @@ __all__ = [
     "PipelineLaunch",
     "Result",
     "Scratch",
+    "TensorMap",
     "Tunable",
     "as_graph",
     "compare_samples",
@@ -38,6 +41,7 @@ __all__ = [
 
 # pytest imports this package in every run, so NumPy and SciPy wait until a name is asked for.
 _HOMES = {
+    "At": "workload.views",
     "Comparison": "stats",
     "Function": "workload.function",
     "Gpuperf": "plugin.fixture",
@@ -51,6 +55,7 @@ _HOMES = {
     "PipelineLaunch": "pipelines.public",
     "Result": "plugin.fixture",
     "Scratch": "workload.arrays",
+    "TensorMap": "workload.views",
     "Tunable": "workload.tunable",
     "as_graph": "workload.graph",
     "compare_samples": "stats",

@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.model.targets import is_arch
 
 PIPELINES = ("vendor", "optimized", "specialize", "lift", "lift-unoptimized")
 PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # `${name}` is a shell's
 _PLACEHOLDERS = ("source", "ptx", "cubin", "output", "arch", "flags", "options", "root")
-AMD_ARCH = "gfx942"  # MI300X
-ARCH = re.compile(rf"sm_[0-9]{{2,3}}|{AMD_ARCH}")
 
 
 @dataclass(frozen=True)
@@ -78,10 +77,6 @@ class Settings:
     root: Path  # what test ids start from
     options_dir: Path  # what relative paths in `options` start from
     own_pipelines: Mapping[str, Any] = field(default_factory=dict)  # each a Command or a function
-
-
-def is_amd(arch: str) -> bool:
-    return arch == AMD_ARCH
 
 
 def default_cache_dir() -> Path:
@@ -185,9 +180,9 @@ def find_program(text: str, start: Path) -> str:
 def parse_archs(text: str) -> tuple[str, ...]:
     archs = _items(text, "sm_80,sm_90")
     for arch in archs:
-        if not ARCH.fullmatch(arch):
+        if not is_arch(arch):
             raise InputError(
-                f"{arch!r} is not an architecture such as sm_90, or {AMD_ARCH} for AMD's MI300X "
+                f"{arch!r} is not an architecture such as sm_90, or gfx942 for AMD's MI300X "
                 "(a kernel that needs sm_90a asks for it with options=['-arch=sm_90a'])"
             )
     return archs

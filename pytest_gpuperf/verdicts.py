@@ -121,11 +121,6 @@ class BuildReport:
     sass_diff: tuple[str, ...] = ()
     recipe: RecipeReport | None = None
 
-    @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> "BuildReport":
-        kernels = tuple(KernelReport(**kernel) for kernel in data["kernels"])
-        return cls(**{**data, "kernels": kernels, "recipe": data["recipe"] and RecipeReport(**data["recipe"])})
-
 
 @dataclass(frozen=True)
 class Peaks:
@@ -162,9 +157,3 @@ class CallReport:
     def unrecorded(self, *, withheld: bool = False) -> "CallReport":
         builds = (replace(b, recorded=False, withheld=withheld) if b.recorded else b for b in self.builds)
         return replace(self, builds=tuple(builds))
-
-    @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> "CallReport":
-        """Undo `dataclasses.asdict`, the form in which a report crosses processes."""
-        builds = tuple(map(BuildReport.from_dict, data["builds"]))
-        return cls(**{**data, "builds": builds, "peaks": data["peaks"] and Peaks(**data["peaks"])})

@@ -134,7 +134,7 @@ def device(request):
 @pytest.fixture
 def only_macros(monkeypatch):
     """A space that a few trials exhaust."""
-    monkeypatch.setattr("pytest_gpuperf.stages.tuned.knobs_of", lambda job, **choices: [])
+    monkeypatch.setattr("pytest_gpuperf.subjects.recipes.knobs_of", lambda job, **choices: [])
 
 
 @pytest.fixture(params=["stand-in", pytest.param("gpu", marks=pytest.mark.gpu)])

@@ -4,9 +4,9 @@ from ml_dtypes import bfloat16
 
 from pytest_gpuperf import InOut, Out
 from pytest_gpuperf.equivalence import Tolerance, find_mismatch, max_ulps
-from pytest_gpuperf.stages.diagnose import diagnose
-from pytest_gpuperf.stages.expect import Expectation
-from pytest_gpuperf.workload.program import POISONS
+from pytest_gpuperf.gate.diagnose import diagnose
+from pytest_gpuperf.gate.expect import Expectation
+from pytest_gpuperf.model.buffers import POISONS
 
 DEFAULT = Tolerance()
 X = np.random.default_rng(0).standard_normal(200_000)

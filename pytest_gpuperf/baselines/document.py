@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from pytest_gpuperf.files import decode
 
 # Real files take some kilobytes, and nest 8 deep. Past these limits a file is refused before it costs much.
@@ -19,6 +21,7 @@ DEEPEST_NESTING = 16
 # xz's largest preset needs 65 MB to decompress; a header can ask for gigabytes.
 _DECOMPRESSOR_BYTES = 128 << 20
 _CONFLICT = re.compile(r"^(?:<{7,}|>{7,}|={7,})(?: |$)", re.MULTILINE)
+_MISSING_FIELD = re.compile(r"Object missing required field `(\w+)`")
 _LFS_POINTER = "version https://git-lfs.github.com/spec/"
 
 
@@ -33,7 +36,7 @@ class Kind:
         return f"Restore it from version control, or delete it and record again with {self.option}."
 
 
-BASELINE, RECIPES = Kind("baseline", 2, "--gpuperf-update"), Kind("recipe", 1, "--gpuperf-tune")
+BASELINE, RECIPES = Kind("baseline", 3, "--gpuperf-update"), Kind("recipe", 1, "--gpuperf-tune")
 REMEDY = BASELINE.remedy
 
 
@@ -78,7 +81,7 @@ def parse(data: bytes, kind: Kind = BASELINE) -> dict[str, Any]:
         raise too_large(len(data), kind)
     text = decode(data)
     try:
-        document = json.loads(text)
+        document = json.loads(text)  # msgspec's parser refuses the lone surrogates that a test's id can hold
         too_deep = _is_too_deep(document)
     except RecursionError:
         too_deep = True
@@ -98,15 +101,15 @@ def parse(data: bytes, kind: Kind = BASELINE) -> dict[str, Any]:
 
 @contextmanager
 def explained(kind: Kind) -> Iterator[None]:
-    """While a parsed document's fields are read."""
+    """While a parsed document is held to its schema, and read."""
     try:
         yield
     except UnreadableError:
         raise
-    except KeyError as error:
-        raise UnreadableError(f"it lacks {error!s:.60}. {kind.remedy}") from None
-    except (ValueError, TypeError, AttributeError, OverflowError) as error:
-        raise UnreadableError(f"it is damaged ({error!s:.100}). {kind.remedy}") from None
+    except (ValueError, msgspec.ValidationError) as error:
+        if missing := _MISSING_FIELD.match(str(error)):
+            raise UnreadableError(f"it lacks {missing[1]!r}. {kind.remedy}") from None
+        raise UnreadableError(f"it is damaged ({error!s:.160}). {kind.remedy}") from None
 
 
 def binary_id(cubin: bytes) -> str:

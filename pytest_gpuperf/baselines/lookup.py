@@ -8,12 +8,14 @@ from pathlib import Path
 from pytest_gpuperf.baselines.format import Baseline, Entry
 from pytest_gpuperf.baselines.recipes import Recipes
 from pytest_gpuperf.baselines.store import Store
-from pytest_gpuperf.workload.hardware import Hardware
-from pytest_gpuperf.workload.program import Program, Role, short_hash
+from pytest_gpuperf.model.buffers import Role
+from pytest_gpuperf.model.hardware import Hardware
+from pytest_gpuperf.model.hashing import short_hash
+from pytest_gpuperf.model.program import Program
 
 
 @dataclass(frozen=True)
-class Found:
+class BaselineMatch:
     entries: dict[str, Entry]
     same_hardware: bool  # so its times mean something here
     notes: tuple[str, ...] = ()
@@ -52,11 +54,11 @@ class Lookup:
         index: dict[tuple[str, str, str], list[Path]] = {}
         for path, orphan in self.orphans.items():
             for call, builds in orphan.calls.items():
-                if "vendor" in builds and not builds["vendor"].program.python:  # nothing tells one from another
+                if "vendor" in builds and builds["vendor"].program.codes:  # only its kernels tell one from another
                     index.setdefault((path.parent.name, call, _identity(builds["vendor"].program)), []).append(path)
         return index
 
-    def find(self, test: str, call: str, program: Program, hardware: Hardware, against: str | None) -> Found:
+    def find(self, test: str, call: str, program: Program, hardware: Hardware, against: str | None) -> BaselineMatch:
         self.looked_up.setdefault(test, set()).add(_identity(program))
         folders, other_calls = [against or hardware.name], set[str]()
         if not hardware.is_gpu and not against:
@@ -68,23 +70,23 @@ class Lookup:
             if baseline is None and (baseline := self._adopt(folder, test, call, program)):
                 notes = (f"adopted the baseline of {baseline.test}, which no longer exists",)
             if baseline and call in baseline.calls:
-                return Found(baseline.calls[call], folder == hardware.name, notes, (folder, baseline.test))
+                return BaselineMatch(baseline.calls[call], folder == hardware.name, notes, (folder, baseline.test))
             other_calls.update(baseline.calls if baseline else ())
         if other_calls:
             names = ", ".join(repr(name or None) for name in sorted(other_calls))
-            return Found({}, True, (f"the baseline has no call with name={call or None!r}, only with {names}",))
-        return Found({}, True, self._elsewhere(test, hardware))
+            return BaselineMatch({}, True, (f"the baseline has no call with name={call or None!r}, only with {names}",))
+        return BaselineMatch({}, True, self._elsewhere(test, hardware))
 
-    def recipes(self, test: str, hardware: Hardware, found: Found) -> Recipes | None:
+    def recipes(self, test: str, hardware: Hardware, match: BaselineMatch) -> Recipes | None:
         """The test's own; else those that the baseline was built with, which may be another card's or a renamed test's.
 
         With no GPU and no card's baseline, they are those of a card of that architecture, so that their code is gated.
         """
         places = [(hardware.name, test)]
-        if found.place:
-            places += [(found.place[0], test), found.place]
-        if not hardware.is_gpu and (not found.place or found.place[0] == hardware.name):
-            tests = {test: None} | ({found.place[1]: None} if found.place else {})
+        if match.place:
+            places += [(match.place[0], test), match.place]
+        if not hardware.is_gpu and (not match.place or match.place[0] == hardware.name):
+            tests = {test: None} | ({match.place[1]: None} if match.place else {})
             places += [(folder, name) for name in tests for folder in self._recipe_folders]
             places += self._former_names(test) if self._recipe_folders else ()
         stored = (self.store.load_recipes(*place) for place in dict.fromkeys(places))

@@ -1,12 +1,14 @@
-"""A test's tuned recipes, and the JSON file that holds them. docs/tuning.md describes the format."""
+"""A test's tuned recipes, and the JSON file that holds them."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
+from pytest_gpuperf.baselines import schema
 from pytest_gpuperf.baselines.document import RECIPES, explained, parse
-from pytest_gpuperf.baselines.format import hardware_from, required
-from pytest_gpuperf.workload.hardware import Hardware
+from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.workload.tunable import Chosen
 
 
@@ -27,46 +29,32 @@ class Recipes:
     calls: dict[str, Recipe]  # by the call's name ("" for none)
 
 
-def _recipe_data(recipe: Recipe) -> dict[str, Any]:
-    return {
-        "build": "vendor" if recipe.is_vendor else "specialize",
-        "settings": dict(sorted(recipe.settings.items())),
-        "measured": recipe.figures,
-        "found_for": {"toolkit": recipe.toolkit, "vendor": recipe.vendor_fingerprint, "optimized": recipe.fingerprint},
-    }
+def _record(recipe: Recipe) -> schema.RecipeRecord:
+    return schema.RecipeRecord(
+        build="vendor" if recipe.is_vendor else "specialize",
+        settings=dict(sorted(recipe.settings.items())),
+        measured=recipe.figures,
+        found_for=schema.FoundForRecord(recipe.toolkit, recipe.vendor_fingerprint, recipe.fingerprint),
+    )
 
 
 def dumps(recipes: Recipes) -> bytes:
-    document = {
-        "format": RECIPES.format,
-        "test": recipes.test,
-        "hardware": asdict(recipes.hardware),
-        "recipes": {call: _recipe_data(recipe) for call, recipe in sorted(recipes.calls.items())},
-    }
-    return json.dumps(document, indent=2).encode() + b"\n"
+    records = {call: _record(recipe) for call, recipe in sorted(recipes.calls.items())}
+    document = schema.RecipeFile(RECIPES.format, recipes.test, schema.HardwareRecord.of(recipes.hardware), records)
+    return json.dumps(msgspec.to_builtins(document), indent=2).encode() + b"\n"
 
 
-def _recipe(data: dict[str, Any]) -> Recipe:
-    build, settings, found = (
-        required(data, "build", str),
-        required(data, "settings", dict),
-        required(data, "found_for", dict),
-    )
-    if build not in ("vendor", "specialize"):
-        raise ValueError(f"build is {build!r:.40}, not vendor or specialize")
-    if build == "vendor" and settings:
+def _read(record: schema.RecipeRecord) -> Recipe:
+    is_vendor, found = record.build == "vendor", record.found_for
+    if is_vendor and record.settings:
         raise ValueError("the vendor's build takes no settings")
-    for name, value in settings.items():
-        if not isinstance(value, int | float | str):
-            raise TypeError(f"{name} is {value!r:.40}")
-    toolkit = found["toolkit"] and required(found, "toolkit", str)
-    fingerprints = required(found, "vendor", str), required(found, "optimized", str)
-    return Recipe(build == "vendor", settings, toolkit, *fingerprints, required(data, "measured", dict))
+    return Recipe(is_vendor, record.settings, found.toolkit, found.vendor, found.optimized, record.measured)
 
 
 def loads(data: bytes) -> Recipes:
     """Raises UnreadableError, saying what is wrong and what to do."""
-    document = parse(data, RECIPES)
+    parsed = parse(data, RECIPES)
     with explained(RECIPES):
-        calls = {call: _recipe(recipe) for call, recipe in required(document, "recipes", dict).items()}
-        return Recipes(required(document, "test", str), hardware_from(document), calls)
+        document = msgspec.convert(parsed, schema.RecipeFile)
+        calls = {call: _read(record) for call, record in document.recipes.items()}
+        return Recipes(document.test, document.hardware.read(), calls)

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from pytest_gpuperf.baselines.format import Entry
-from pytest_gpuperf.workload.program import Buffer, Program, Role
+from pytest_gpuperf.model.buffers import Buffer, Role
+from pytest_gpuperf.model.program import Program
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def plan_replay(entry: Entry, today: Program, cache: str) -> Replay:
     stored = entry.program
     if entry.cache != cache:
         return Replay(entry, incomparable=f"the cache mode changed from {entry.cache} to {cache}")
-    if stored.fingerprint == today.fingerprint and not stored.python:
+    if stored.fingerprint == today.fingerprint and stored.is_replayable:
         return Replay(entry, program=today, same_values=stored.checksums == today.checksums)
     bound, lost, added = _pair_up(
         *([buffer for buffer in program.buffers if buffer.role is not Role.SCRATCH] for program in (stored, today))
@@ -69,7 +70,7 @@ def plan_replay(entry: Entry, today: Program, cache: str) -> Replay:
         if kin:
             return Replay(entry, incomparable=f"`{buffer.name}` changed from {buffer.layout} to {kin[0].layout}")
     same_values = all(b.checksum == bound[b.name].checksum for b in stored.buffers if b.checksum and b.name in bound)
-    if stored.python:
+    if not stored.is_replayable:
         return Replay(entry, unreplayable="it was a Python callable, which leaves no binary", same_values=same_values)
     # An output that is gone was an intermediate result, and only needs somewhere to go.
     if needed := [buffer for buffer in lost if buffer.role is not Role.OUT]:

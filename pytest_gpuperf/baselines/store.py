@@ -13,7 +13,7 @@ from pytest_gpuperf.baselines.format import Baseline, dumps, loads
 from pytest_gpuperf.baselines.recipes import Recipe, Recipes
 from pytest_gpuperf.errors import BaselineError
 from pytest_gpuperf.files import write_atomically
-from pytest_gpuperf.workload.hardware import Hardware
+from pytest_gpuperf.model.hardware import Hardware
 
 _LONGEST_STEM = 100
 _RECIPES = "recipes"

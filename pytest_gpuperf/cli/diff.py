@@ -10,8 +10,8 @@ from pytest_gpuperf.cli.git import Repository
 from pytest_gpuperf.cli.output import say, say_table, with_progress
 from pytest_gpuperf.cli.stored import Place, Selection, Stored, in_order
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.gate.changes import build_changes, code_change
 from pytest_gpuperf.settings import Settings
-from pytest_gpuperf.stages.changes import build_changes, code_change
 
 _FIGURES = ("before", "after", "change")
 
@@ -30,7 +30,7 @@ def _kind(old: Stored | None, new: Stored | None) -> str:
     if old is None or new is None:
         return "added" if new else "removed"
     before, after = old.entry.program, new.entry.program
-    if {step.code.cubin for step in before.steps} == {step.code.cubin for step in after.steps}:
+    if {each.code.cubin for each in before.launches} == {each.code.cubin for each in after.launches}:
         return "recorded again" if before.fingerprint == after.fingerprint else "launch changed"
     # The stored hash is only a claim. It is the binary that will run.
     return "code changed" if before.code_hash != after.code_hash else "binary changed"
@@ -47,9 +47,10 @@ def _explanation(old: Stored, new: Stored, settings: Settings, with_diff: bool) 
         if before.timing.busy_us != after.timing.busy_us:
             work = ("not traced" if t.busy_us is None else f"{t.busy_us:.1f} us" for t in (before.timing, after.timing))
             lines.append(f"the GPU's work: {' -> '.join(work)}")
-    if _kind(old, new) in ("code changed", "binary changed") and not (before.program.python or after.program.python):
+    if _kind(old, new) in ("code changed", "binary changed"):
         code = code_change(before.program, after.program, settings.cache_dir, with_diff=with_diff)
-        lines += [code.mix, *code.diff]
+        if code:
+            lines += [code.mix, *code.diff]
     return lines
 
 

@@ -10,15 +10,16 @@ from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.cli import noise, self_check
 from pytest_gpuperf.cli.output import complain, say, say_table, with_progress
 from pytest_gpuperf.devices import gpu
-from pytest_gpuperf.devices.protocol import Device
+from pytest_gpuperf.devices.protocol import GpuDevice
 from pytest_gpuperf.errors import BaselineError, GpuperfError, LiftError, NoGpuError
+from pytest_gpuperf.model.hardware import Hardware
+from pytest_gpuperf.model.targets import DEFAULT_ARCH
 from pytest_gpuperf.report.table import duration
 from pytest_gpuperf.sass import LIBRARIES, require_lifter
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.toolkits import parts_of, pin
 from pytest_gpuperf.toolchain.tools import NVDISASM, SANITIZER
-from pytest_gpuperf.workload.hardware import DEFAULT_ARCH, Hardware
 
 OK, MISSING, PROBLEM = "ok", "missing", "PROBLEM"
 
@@ -44,7 +45,7 @@ def _compiler_works(checks: _Checklist, compiler: Compiler, hardware: Hardware) 
     return True
 
 
-def _open_gpu(checks: _Checklist, settings: Settings) -> Device | None:
+def _open_gpu(checks: _Checklist, settings: Settings) -> GpuDevice | None:
     try:
         device = gpu.open_gpu(settings, 0, None, complain)
     except NoGpuError as error:
@@ -67,7 +68,7 @@ def _open_gpu(checks: _Checklist, settings: Settings) -> Device | None:
     return device
 
 
-def _kernel_runs(checks: _Checklist, compiler: Compiler, device: Device | None, settings: Settings) -> bool:
+def _kernel_runs(checks: _Checklist, compiler: Compiler, device: GpuDevice | None, settings: Settings) -> bool:
     place = "the GPU" if device else "the CPU"
     try:
         if device:
@@ -114,7 +115,7 @@ def _check_triton(checks: _Checklist) -> dict[str, str]:
     return {"Triton": version}
 
 
-def _check_baselines(checks: _Checklist, store: Store, device: Device | None, installed: Mapping[str, str]) -> None:
+def _check_baselines(checks: _Checklist, store: Store, device: GpuDevice | None, installed: Mapping[str, str]) -> None:
     counts, toolkits = Counter[str](), set[tuple[str, str]]()
     for path in with_progress(store.paths(), "reading baselines"):
         try:
@@ -147,7 +148,7 @@ def _check_recipes(checks: _Checklist, store: Store) -> None:
         checks.add(OK, "recipes", ", ".join(f"{count} for {name}" for name, count in counts.items()))
 
 
-def _measure_card(checks: _Checklist, device: Device, compiler: Compiler, settings: Settings) -> None:
+def _measure_card(checks: _Checklist, device: GpuDevice, compiler: Compiler, settings: Settings) -> None:
     rows, disturbances = [], list[str]()
     for size, cache in with_progress(noise.CASES, "measuring noise"):
         workload, programs = noise.twins(compiler, device.hardware, size)

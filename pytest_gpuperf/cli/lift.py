@@ -8,21 +8,21 @@ import numpy as np
 
 from pytest_gpuperf.cli.output import say
 from pytest_gpuperf.errors import InputError
-from pytest_gpuperf.pipelines.lift import launch_facts
-from pytest_gpuperf.pipelines.tweaks import Tweaks
+from pytest_gpuperf.model.arguments import Argument
+from pytest_gpuperf.model.buffers import Buffer, Role
+from pytest_gpuperf.model.facts import LaunchFacts, facts_of
+from pytest_gpuperf.model.steps import Call
+from pytest_gpuperf.model.targets import DEFAULT_ARCH, target_of
 from pytest_gpuperf.sass import require_lifter
-from pytest_gpuperf.sass.passes.facts import Launch
-from pytest_gpuperf.settings import Settings, is_amd, parse_archs
-from pytest_gpuperf.stages.jobs import with_project
+from pytest_gpuperf.settings import Settings, parse_archs
+from pytest_gpuperf.subjects.jobs import with_project
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.cubin import read_cubin
 from pytest_gpuperf.toolchain.flags import Flags
 from pytest_gpuperf.toolchain.ptx import PtxModule
 from pytest_gpuperf.toolchain.units import PtxUnit, Signature
-from pytest_gpuperf.workload.hardware import DEFAULT_ARCH
 from pytest_gpuperf.workload.kernel import Kernel
 from pytest_gpuperf.workload.parameters import Parameter, pack_value
-from pytest_gpuperf.workload.program import Argument, Buffer, Call, Role
 
 
 def _sizes(text: str, option: str) -> tuple[int, ...]:
@@ -48,10 +48,10 @@ def _argument(parameter: Parameter, text: str) -> Argument:
         return Argument(parameter.name, pack_value(parameter, None if text == "None" else _number(text)))
     if not parameter.may_point:
         raise InputError(f"{parameter} is not a pointer, but was given the array {text}")
-    return Argument(parameter.name, text)
+    return Argument.pointing_at(parameter.name, text)
 
 
-def _launch(arguments: argparse.Namespace, kernel: Kernel, signature: Signature) -> Launch:
+def _launch(arguments: argparse.Namespace, kernel: Kernel, signature: Signature) -> LaunchFacts:
     shape = kernel(_sizes(arguments.grid or "1", "--grid"), _sizes(arguments.block or "1", "--block"), ())
     texts = [text.strip() for text in arguments.args.split(",")] if arguments.args else []
     if texts and len(texts) != len(signature.parameters):
@@ -59,7 +59,7 @@ def _launch(arguments: argparse.Namespace, kernel: Kernel, signature: Signature)
         raise InputError(f"--args gives {len(texts)}, but {kernel.name} takes {len(signature.parameters)}: {listed}")
     call = Call(shape.grid, shape.block, 0, tuple(map(_argument, signature.parameters, texts)))
     buffers = {name: Buffer(name, Role.INOUT, (), "", 0) for name in call.buffer_names}
-    facts = launch_facts([call], buffers, Tweaks())
+    facts = facts_of(call, buffers)
     facts = facts if arguments.block else replace(facts, block=None, max_threads=None)
     return replace(facts, grid=facts.grid if arguments.grid else None, pointers=facts.pointers if texts else None)
 
@@ -74,9 +74,9 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     from pytest_gpuperf.sass.stages import text_at
 
     archs = parse_archs(arguments.arch) if arguments.arch else (*settings.arch, DEFAULT_ARCH)
-    arch, cache_dir = next((arch for arch in archs if not is_amd(arch)), None), settings.cache_dir
+    arch, cache_dir = next((arch for arch in archs if target_of(arch).has_cubins), None), settings.cache_dir
     if arch is None:
-        raise InputError(f"only NVIDIA's machine code is lifted, and {archs[0]} is AMD's")
+        raise InputError(f"only NVIDIA's machine code is lifted, and {archs[0]} is {target_of(archs[0]).maker}'s")
     folders = [folder.absolute() for folder in arguments.include]
     kernel = Kernel(arguments.file.absolute(), arguments.kernel, defines=arguments.define, include_dirs=folders)
     compiler = Compiler(settings.nvcc, cache_dir)

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_gpuperf.devices.protocol import Bench
-from pytest_gpuperf.stages.build import vendor_build
-from pytest_gpuperf.stages.race import Question, run_race
-from pytest_gpuperf.stages.sampling import Sampler
+from pytest_gpuperf.gate.race import Question, run_race
+from pytest_gpuperf.gate.sampling import Sampler
+from pytest_gpuperf.model.hardware import Hardware
+from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.stats import call_alpha
+from pytest_gpuperf.subjects.builds import vendor_build
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.workload.arrays import Out
 from pytest_gpuperf.workload.binding import Workload
-from pytest_gpuperf.workload.hardware import Hardware
 from pytest_gpuperf.workload.kernel import Kernel
-from pytest_gpuperf.workload.program import Program
 
 # Floats to scale, and the cache mode.
 CASES = ((1 << 8, "warm"), (1 << 8, "cold"), (1 << 21, "cold"), (1 << 24, "cold"))

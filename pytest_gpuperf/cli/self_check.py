@@ -8,16 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from pytest_gpuperf.devices.cpu.device import open_cpu
-from pytest_gpuperf.devices.protocol import Device
+from pytest_gpuperf.devices.protocol import GpuDevice
 from pytest_gpuperf.errors import GpuperfError, LiftError
+from pytest_gpuperf.model.hardware import Hardware
+from pytest_gpuperf.model.observation import Observation
+from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.model.targets import DEFAULT_ARCH
 from pytest_gpuperf.settings import Settings
-from pytest_gpuperf.stages.build import vendor_build
+from pytest_gpuperf.subjects.builds import vendor_build
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.workload.arrays import Out
 from pytest_gpuperf.workload.binding import Workload
-from pytest_gpuperf.workload.hardware import DEFAULT_ARCH, Hardware
 from pytest_gpuperf.workload.kernel import Kernel
-from pytest_gpuperf.workload.program import Observation, Program
 
 _BLOCK = 256
 _INPUT = np.arange(4 * _BLOCK, dtype=np.float32)
@@ -46,7 +48,7 @@ def _compare(seen: Observation) -> None:
             raise GpuperfError(f"y[{first}] is {result[first]:g}, but should be {expected[first]:g}")
 
 
-def on_gpu(compiler: Compiler, device: Device, settings: Settings) -> None:
+def on_gpu(compiler: Compiler, device: GpuDevice, settings: Settings) -> None:
     workload, program = _build(compiler, device.hardware)
     with device.bench(workload.contents, settings.timeout_s) as bench:
         _compare(bench.observe(program))

@@ -7,8 +7,8 @@ from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.cli.output import say, say_table, with_progress
 from pytest_gpuperf.cli.stored import Place, Selection, Stored, in_order
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.gate.changes import facts
 from pytest_gpuperf.settings import Settings
-from pytest_gpuperf.stages.changes import facts
 from pytest_gpuperf.toolchain import sass
 
 _FIGURES = ("median", "registers", "spill bytes")
@@ -31,10 +31,10 @@ def _details(stored: Stored) -> dict[str, str]:
         }
         if timing.busy_us is not None:
             timed["the GPU's work"] = f"{timing.busy_us:.1f} us"
-        if yardstick := timing.yardstick:
-            timed["ratio"] = f"{yardstick.ratio:.4g} times as long as {yardstick.build}"
+        if reference := timing.reference_build:
+            timed["ratio"] = f"{reference.ratio:.4g} times as long as {reference.build}"
     arrays = ", ".join(f"{buffer.name} ({buffer.role} {buffer.layout})" for buffer in program.buffers)
-    code = {} if program.python else {"code_hash": program.code_hash}
+    code = {"code_hash": program.code_hash} if program.code_hash else {}
     return {**timed, **code, **facts(program, entry.toolkit, stored.arch), "arrays": arrays}
 
 

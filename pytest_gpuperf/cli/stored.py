@@ -49,9 +49,8 @@ class Stored:
     def resources(self) -> tuple[str, str]:
         """Its registers and spill bytes, as cells of a table."""
         program = self.entry.program
-        if program.python:
-            return "", ""
-        return str(program.registers), "" if program.spill_bytes is None else str(program.spill_bytes)
+        registers, spill_bytes = program.registers, program.spill_bytes
+        return "" if registers is None else str(registers), "" if spill_bytes is None else str(spill_bytes)
 
     def change_from(self, old: "Stored") -> str:
         """Only times of the same work, taken in the same way, are compared."""

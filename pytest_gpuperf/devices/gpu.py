@@ -12,14 +12,16 @@ from numpy.typing import NDArray
 
 from pytest_gpuperf.devices import process
 from pytest_gpuperf.devices.lock import CardLock
-from pytest_gpuperf.devices.protocol import Bench, Conditions, Device, Sampling, Sanitized
+from pytest_gpuperf.devices.protocol import Bench, Conditions, GpuDevice, Sampling, Sanitized
 from pytest_gpuperf.devices.sanitizer import sanitize
 from pytest_gpuperf.devices.transfer import Bytes, Transfer, Worker
 from pytest_gpuperf.errors import DeviceFaultError, InputError, NoGpuError
+from pytest_gpuperf.model.buffers import POISONS
+from pytest_gpuperf.model.hardware import Hardware
+from pytest_gpuperf.model.observation import Observation
+from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.settings import Settings, default_cache_dir
 from pytest_gpuperf.verdicts import Peaks
-from pytest_gpuperf.workload.hardware import Hardware
-from pytest_gpuperf.workload.program import POISONS, Observation, Program
 
 
 def open_gpu(
@@ -27,7 +29,7 @@ def open_gpu(
     slot: int = 0,
     started: process.Worker | None = None,
     tell: Callable[[str], object] = print,
-) -> Device:
+) -> GpuDevice:
     """The visible GPUs are dealt out in turn to slots 0, 1, ... Raises NoGpuError with the reason.
 
     `tell` gets a line for the user if the wait for a turn is long.
@@ -41,11 +43,14 @@ def open_gpu(
 
 
 class Gpu:
+    checks_on = "gpu"
+
     def __init__(
         self, worker: process.Worker, settings: Settings | None, slot: int, tell: Callable[[str], object]
     ) -> None:
         self._worker = worker
         self._local: Worker | None = None
+        self.peaks: Peaks | None = None  # once they have been measured
         card = worker.ask("describe", slot)
         self.opening: tuple[int, Path] = card["index"], settings.cache_dir if settings else default_cache_dir()
         self.hardware = Hardware(card["model"], card["arch"], card["sm_count"])
@@ -55,6 +60,9 @@ class Gpu:
         self.lock = CardLock(self.uuid, settings.lock_dir if settings else None, tell)
         with self.lock.held():
             worker.ask("open", *self.opening)
+
+    def can_run(self, program: Program) -> bool:
+        return True
 
     def worker(self) -> process.Worker:
         """Only while the lock is held."""
@@ -108,7 +116,7 @@ class _GpuBench:
         return self._gpu.local() if self._is_local else self._gpu.worker()
 
     def _placed(self, programs: Sequence[Program]) -> Transfer:
-        self._is_local = any(program.python for program in programs)
+        self._is_local = any(program.host_call for program in programs)
         worker, transfer = self._worker(), self._transfers.get(self._is_local)
         if transfer is None or transfer.worker is not worker:
             if self._is_local:
@@ -144,9 +152,9 @@ class _GpuBench:
                 if (data := self._outputs.get(key)) is None:
                     data = self._outputs[key] = transfer.download(buffer)
                 seen.outputs[buffer.name].append(data)
-        return (
-            replace(seen, waits=self._waits(program, transfer, list(seen.changed_inputs))) if program.python else seen
-        )
+        if program.host_call:
+            return replace(seen, waits=self._waits(program, transfer, list(seen.changed_inputs)))
+        return seen
 
     def _waits(self, program: Program, transfer: Transfer, changed_inputs: Sequence[str]) -> bool:
         """Finding out takes more runs."""
@@ -178,14 +186,14 @@ class _GpuBench:
         return conditions
 
     def peaks(self) -> Peaks:
-        self._make_room()
-        peaks: Peaks = self._ask("peaks")
-        return peaks
+        if self._gpu.peaks is None:
+            self._make_room()
+            self._gpu.peaks = self._ask("peaks")
+        return self._gpu.peaks
 
     def forget(self, programs: Sequence[Program]) -> None:
-        if (
-            transfer := self._transfers.get(self._is_local)
-        ) and transfer.worker.is_alive:  # else they went down with it
+        transfer = self._transfers.get(self._is_local)
+        if transfer and transfer.worker.is_alive:  # else they went down with it
             with suppress(DeviceFaultError):
                 self._ask("unload", [program.key for program in programs])
 

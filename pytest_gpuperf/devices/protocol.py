@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_gpuperf.model.hardware import Hardware
+from pytest_gpuperf.model.observation import Observation
+from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.verdicts import Peaks
-from pytest_gpuperf.workload.hardware import Hardware
-from pytest_gpuperf.workload.program import Observation, Program
 
 
 class Method(StrEnum):
@@ -56,6 +57,7 @@ class Observer(Protocol):
         """Raises DeviceFaultError if the program faults, and UncheckedError if it cannot run here."""
 
 
+@runtime_checkable
 class Bench(Observer, Protocol):
     """One test's arrays on a GPU. Programs share the buffers that they name alike.
 
@@ -70,7 +72,7 @@ class Bench(Observer, Protocol):
         """Microseconds for one run, by round and then program."""
 
     def busy_us(self, program: Program, cache: str) -> float | None:
-        """The GPU's own work in one run of a callable that waits. None if it does not wait, or cannot be traced."""
+        """The GPU's own work in one run of a program that waits for it. None if it cannot be traced."""
 
     def returned(self, program: Program) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
         """The shapes and dtypes of what a callable returns."""
@@ -88,10 +90,34 @@ class Bench(Observer, Protocol):
 
 
 class Device(Protocol):
-    hardware: Hardware
-    uuid: str
-    memory_bytes: int
-    environment: dict[str, str]  # recorded with timings, such as the driver's version
+    """Where the builds for one hardware go: a GPU, the CPU, or nowhere."""
+
+    @property
+    def hardware(self) -> Hardware: ...
+
+    @property
+    def checks_on(self) -> str | None:
+        """As reports say it: "gpu" or "cpu"."""
+
+    @property
+    def uuid(self) -> str | None: ...
+
+    @property
+    def memory_bytes(self) -> int | None: ...
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """Recorded with timings, such as the driver's version."""
+
+    def can_run(self, program: Program) -> bool: ...
+
+    def bench(self, contents: Mapping[str, NDArray[np.uint8]], timeout_s: float) -> AbstractContextManager[Observer]:
+        """It is a `Bench` if the device can also time programs."""
+
+
+class GpuDevice(Device, Protocol):
+    @property
+    def memory_bytes(self) -> int: ...
 
     def bench(self, contents: Mapping[str, NDArray[np.uint8]], timeout_s: float) -> AbstractContextManager[Bench]: ...
 

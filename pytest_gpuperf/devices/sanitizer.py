@@ -10,8 +10,8 @@ from pytest_gpuperf.devices.process import Worker
 from pytest_gpuperf.devices.protocol import Sanitized
 from pytest_gpuperf.devices.transfer import Bytes, Transfer
 from pytest_gpuperf.errors import DeviceFaultError, InputError
+from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.toolchain.tools import SANITIZER
-from pytest_gpuperf.workload.program import Program
 
 # Without padding, an access just past one array could land in the next.
 TOOLS = {"memcheck": ("--padding", "256"), "racecheck": ()}

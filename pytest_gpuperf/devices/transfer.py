@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_gpuperf.devices.channel import WINDOW_BYTES
-from pytest_gpuperf.workload.program import Buffer, Program
+from pytest_gpuperf.model.buffers import Buffer
+from pytest_gpuperf.model.program import Program
 
 Bytes = NDArray[np.uint8]
 

@@ -1,95 +1,71 @@
-"""What holds for every launch of a kernel, and so may be told to the compiler."""
+"""The facts of a job's launches, as far as a kernel's code bears them out and its tweaks allow."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Iterator
+from dataclasses import replace
 
-from pytest_gpuperf.pipelines.protocol import Job
+from pytest_gpuperf.model.arguments import Argument
+from pytest_gpuperf.model.facts import LaunchFacts
+from pytest_gpuperf.pipelines.protocol import Job, Site
 from pytest_gpuperf.pipelines.read_only import may_hand_on, may_write_through
+from pytest_gpuperf.pipelines.tweaks import Tweaks
 from pytest_gpuperf.toolchain.ptx import PtxModule
-from pytest_gpuperf.toolchain.units import CubinUnit, Signature
-from pytest_gpuperf.workload.kernel import Dim3
-from pytest_gpuperf.workload.parameters import Parameter
-from pytest_gpuperf.workload.program import Buffer, Call, Role
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Facts:
-    """Parameters are given by position."""
-
-    grid: Dim3 | None
-    block: Dim3 | None
-    max_threads: int | None
-    constants: frozenset[tuple[int, bytes]]
-    aligned: frozenset[int]
-    unaliased: frozenset[int]
-    read_only: frozenset[int]
-
-
-def the_same(values: Iterable[T]) -> T | None:
-    distinct = set(values)
-    return distinct.pop() if len(distinct) == 1 else None
+from pytest_gpuperf.toolchain.units import PtxUnit, Signature, Unit
 
 
 def reachable_indirectly(job: Job) -> set[str]:
-    """The buffers whose address one launch may leave in memory for another, as in a table of pointers."""
-    found = set()
-    for site in set(job.sites) if len(job.sites) > 1 else ():
-        unit = job.units[site.unit]
-        entry = unit.kernels[site.kernel].entry
-        for position, argument in enumerate(site.call.arguments):
-            if isinstance(argument.value, str) and (
-                isinstance(unit, CubinUnit) or may_hand_on(unit.ptx.code(entry), entry, position)
-            ):
-                found.add(argument.value)
+    """The buffers whose address a kernel may find in memory: in a table, in a variable, or left by another launch."""
+    found: set[str] = set()
+    for site in set(job.sites):
+        sources = [table.source for table in site.launch.tables]
+        sources += [assignment.source for assignment in site.launch.assignments]
+        found.update(name for source in sources if isinstance(source, Argument) for name in source.buffer_names)
+        if len(job.sites) > 1:
+            found.update(_handed_on(site, job.units[site.unit]))
     return found
 
 
-def facts_of(
-    call: Call, signature: Signature, ptx: PtxModule, buffers: Mapping[str, Buffer], indirect: set[str]
-) -> Facts:
-    def only_reads(position: int, parameter: Parameter) -> bool:
-        """`const` can be cast away, so the code must bear it out."""
-        return parameter.points_at_const and not may_write_through(ptx.code(signature.entry), signature.entry, position)
-
-    names, synchronises = call.buffer_names, ptx.synchronises(signature.entry)
-    constants, aligned, unaliased, read_only = set(), set(), set(), set()
-    for position, (argument, parameter) in enumerate(zip(call.arguments, signature.parameters, strict=True)):
-        if isinstance(argument.value, bytes):
-            if parameter.number_dtypes or parameter.may_point:
-                constants.add((position, argument.value))
+def _handed_on(site: Site, unit: Unit) -> Iterator[str]:
+    signature = unit.kernels[site.kernel]
+    for position, argument in enumerate(site.call.arguments):
+        if not argument.pointers:
             continue
-        aligned.add(position)
-        alone = names.count(argument.value) == 1 and argument.value not in indirect
-        if buffers[argument.value].role is Role.INPUT or (alone and only_reads(position, parameter)):
-            read_only.add(position)
+        # Only a pointer parameter is followed through the code, and only through PTX.
+        if isinstance(unit, PtxUnit) and signature.parameters[position].may_point:
+            is_handed_on = may_hand_on(unit.ptx.code(signature.entry), signature.entry, position)
+        else:
+            is_handed_on = True
+        if is_handed_on:
+            yield from argument.buffer_names
+
+
+def as_promised_in_source(facts: LaunchFacts, signature: Signature, ptx: PtxModule) -> LaunchFacts:
+    """What may be written into one kernel's C++, where `is_exclusive` becomes `__restrict__`."""
+    entry = signature.entry
+    code, synchronises = ptx.code(entry), ptx.synchronises(entry)
+    pointers = []
+    for pointer in facts.pointers or ():
+        parameter = signature.parameters[pointer.position]
+        # `const` can be cast away, so the code must bear it out.
+        only_reads = parameter.points_at_const and not may_write_through(code, entry, pointer.position)
+        is_read_only = parameter.may_point and (pointer.is_read_only or (pointer.is_exclusive and only_reads))
         # `__restrict__` promises more than that no other parameter points here: the compiler also
         # takes it that no other thread writes here, and drops a reload after a barrier.
-        if position in read_only or (alone and not synchronises):
-            unaliased.add(position)
-    max_threads = None if ptx.limits_resources(signature.entry) else math.prod(call.block)
-    return Facts(
-        call.grid,
-        call.block,
-        max_threads,
-        frozenset(constants),
-        frozenset(aligned),
-        frozenset(unaliased),
-        frozenset(read_only),
-    )
+        is_exclusive = is_read_only or (parameter.may_point and pointer.is_exclusive and not synchronises)
+        pointers.append(replace(pointer, is_read_only=is_read_only, is_exclusive=is_exclusive))
+    max_threads = None if ptx.limits_resources(entry) else facts.max_threads
+    return replace(facts, max_threads=max_threads, pointers=tuple(pointers))
 
 
-def common_facts(launches: Sequence[Facts]) -> Facts:
-    threads = [facts.max_threads for facts in launches]
-    return Facts(
-        the_same(facts.grid for facts in launches),
-        the_same(facts.block for facts in launches),
-        None if None in threads else max(filter(None, threads)),
-        frozenset.intersection(*(facts.constants for facts in launches)),
-        frozenset.intersection(*(facts.aligned for facts in launches)),
-        frozenset.intersection(*(facts.unaliased for facts in launches)),
-        frozenset.intersection(*(facts.read_only for facts in launches)),
-    )
+def allowed_by(tweaks: Tweaks, facts: LaunchFacts) -> LaunchFacts:
+    if not tweaks.geometry:
+        facts = replace(facts, grid=None, block=None)
+    if not tweaks.launch_bounds:
+        facts = replace(facts, max_threads=None)
+    if not tweaks.scalars:
+        facts = replace(facts, constants=())
+    pointers = facts.pointers or ()
+    if not tweaks.alignment:
+        pointers = tuple(replace(pointer, size_bytes=0, alignment_bytes=1) for pointer in pointers)
+    if not tweaks.no_alias:
+        pointers = tuple(replace(pointer, group=None, is_read_only=False, is_exclusive=False) for pointer in pointers)
+    return replace(facts, pointers=pointers)

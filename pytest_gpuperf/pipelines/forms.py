@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.model.steps import Dim3
+from pytest_gpuperf.model.targets import SM_REGISTERS, block_registers
 from pytest_gpuperf.pipelines.hints import with_cache_policy, with_register_cap, with_resident_blocks
 from pytest_gpuperf.pipelines.merge import Merger, merger_for
 from pytest_gpuperf.pipelines.tweaks import Tweaks
-from pytest_gpuperf.workload.hardware import SM_REGISTERS, block_registers
-from pytest_gpuperf.workload.kernel import Dim3
 
 # Left alone, ptxas squeezes a simple kernel into 32 registers to fit the most threads, and so keeps
 # few loads in flight. Half the threads with twice the registers hide more latency.
@@ -36,10 +36,11 @@ class Draft:
     vendor_registers: int
     sm_count: int
     blocks_per_sm: int | None = None  # to keep to, where there are no `threads`
+    may_merge: bool = True  # a cluster's blocks must stay as they are
 
     @property
     def merger(self) -> Merger | None:
-        return merger_for(self.ptx, self.grid) if self.grid else None
+        return merger_for(self.ptx, self.grid) if self.grid and self.may_merge else None
 
     def _merges(self, tweaks: Tweaks) -> list[Dim3]:
         merger, merges = self.merger, [_UNMERGED]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gpuperf.errors import CompileError, InputError, LiftError
+from pytest_gpuperf.model.targets import SM_REGISTERS, block_registers, target_of
 from pytest_gpuperf.pipelines.forms import MOST_RESIDENT_BLOCKS, Draft
 from pytest_gpuperf.pipelines.hints import has_plain_loads, has_plain_stores
 from pytest_gpuperf.pipelines.lift import Lift
@@ -20,7 +21,7 @@ from pytest_gpuperf.toolchain.bodies import reach_of
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.nvcc import Nvcc
 from pytest_gpuperf.toolchain.units import PtxUnit, SourceUnit, TritonUnit
-from pytest_gpuperf.workload.hardware import SM_LIMITS, SM_REGISTERS, block_registers
+from pytest_gpuperf.workload.kernel import MAX_BLOCK_THREADS
 from pytest_gpuperf.workload.triton_call import CONFIG, NUM_STAGES, NUM_WARPS, TRITON_SETTINGS
 from pytest_gpuperf.workload.tunable import Value
 
@@ -93,11 +94,12 @@ def _ptx_knobs(unit: PtxUnit, draft: Draft, threads: int) -> Iterator[tuple[str,
     if ".maxnreg" not in head and not unit.flags.mentions("maxrregcount"):
         yield "max_registers", (AUTO, *(n for n in _REGISTER_CAPS if block_registers(n, threads) <= SM_REGISTERS))
         if re.search(r"\.(maxntid|reqntid)\b", head):
-            most_threads = SM_LIMITS[arch].threads if arch in SM_LIMITS else SM_LIMITS["sm_75"].threads
+            sm = target_of(arch).sm
+            most_threads = sm.threads if sm else MAX_BLOCK_THREADS
             yield "blocks_per_sm", (AUTO, *(blocks for blocks in _BLOCKS if blocks * threads <= most_threads))
     if has_plain_loads(draft.ptx):
         yield "loads", (AUTO, "evict_first", "evict_last", "no_allocate")
-        yield "prefetch_bytes", (AUTO, 64, 128, 256) if arch != "sm_75" else (AUTO, 64, 128)
+        yield "prefetch_bytes", (AUTO, *target_of(arch).prefetch_sizes_bytes)
     if has_plain_stores(draft.ptx):
         yield "stores", (AUTO, "cg", "cs", "wt")
 

@@ -2,75 +2,45 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pytest_gpuperf.errors import CompileError, InputError, LiftError
-from pytest_gpuperf.pipelines.facts import the_same
-from pytest_gpuperf.pipelines.fitting import Built, first_error, first_that_fit, product_of
+from pytest_gpuperf.model.facts import LaunchFacts, common_facts, facts_of
+from pytest_gpuperf.model.steps import Code
+from pytest_gpuperf.model.targets import SM_REGISTERS, block_registers, target_of
+from pytest_gpuperf.pipelines.facts import allowed_by
+from pytest_gpuperf.pipelines.fitting import BuiltUnit, first_error, first_that_fit, product_of
 from pytest_gpuperf.pipelines.forms import MOST_RESIDENT_BLOCKS, Draft
-from pytest_gpuperf.pipelines.protocol import Job, Product
+from pytest_gpuperf.pipelines.protocol import Job, Product, Site
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
-from pytest_gpuperf.sass.passes.facts import Launch, Pointer
 from pytest_gpuperf.sass.routes import lifted_ptx
 from pytest_gpuperf.toolchain.cubin import MAX_THREADS, REQNTID, read_cubin
 from pytest_gpuperf.toolchain.flags import Flags
 from pytest_gpuperf.toolchain.ptx import PtxModule
 from pytest_gpuperf.toolchain.tools import in_parallel
 from pytest_gpuperf.toolchain.units import PtxUnit
-from pytest_gpuperf.workload.hardware import DEFAULT_ARCH, SM_LIMITS, SM_REGISTERS, block_registers
-from pytest_gpuperf.workload.program import ALIGNMENT_BYTES, Buffer, Call, Code, Role
 
 # Results that may depend on the order in which threads happen to run.
 _UNORDERED = re.compile(r"\b(atom\.|activemask)|\.relaxed\.")
 
 
-def _pointers(calls: Sequence[Call], buffers: Mapping[str, Buffer], tweaks: Tweaks) -> tuple[Pointer, ...]:
-    """Parameters that share a buffer in any launch get one number."""
-    columns = [[argument.value for argument in column] for column in zip(*(c.arguments for c in calls), strict=True)]
-    named = {at: [buffers[v] for v in column if isinstance(v, str)] for at, column in enumerate(columns)}
-    named = {at: column for at, column in named.items() if len(column) == len(calls)}
-    numbers = {at: at for at in named}
-    for at, other in ((a, b) for a in named for b in named if a < b):
-        if any(one == two for one, two in zip(named[at], named[other], strict=True)):
-            numbers = {position: numbers[at] if n == numbers[other] else n for position, n in numbers.items()}
-    return tuple(
-        Pointer(
-            at,
-            numbers[at] if tweaks.no_alias else None,
-            min(buffer.size_bytes for buffer in column) if tweaks.alignment else 0,
-            ALIGNMENT_BYTES if tweaks.alignment else 1,
-            all(
-                buffer.role is Role.INPUT
-                for position in named
-                if numbers[position] == numbers[at]
-                for buffer in named[position]
-            ),
-        )
-        for at, column in named.items()
-    )
-
-
-def launch_facts(calls: Sequence[Call], buffers: Mapping[str, Buffer], tweaks: Tweaks) -> Launch:
-    scalars = ({(at, a.value) for at, a in enumerate(call.arguments) if isinstance(a.value, bytes)} for call in calls)
-    return Launch(
-        the_same(call.grid for call in calls) if tweaks.geometry else None,
-        the_same(call.block for call in calls) if tweaks.geometry else None,
-        _most_threads(calls) if tweaks.launch_bounds else None,
-        tuple(sorted(set.intersection(*scalars))) if tweaks.scalars else (),
-        _pointers(calls, buffers, tweaks),
-    )
-
-
-def _most_threads(calls: Sequence[Call]) -> int:
-    return max(math.prod(call.block) for call in calls)
+def _refuse_what_is_not_lifted(sites: Sequence[Site]) -> None:
+    for site in sites:
+        if site.call.attributes.cluster:
+            raise LiftError(f"{site.kernel} runs in clusters, which lifted code knows nothing of")
+        if site.launch.assignments:
+            raise LiftError(
+                f"the host sets variables for {site.kernel}, and lifted code has their first values built in"
+            )
 
 
 def _vendor_blocks(code: Code, threads: int, arch: str) -> int:
     """As many as its registers let an SM hold. A cubin does not keep the number that its author asked for."""
-    most_threads = SM_LIMITS.get(arch, SM_LIMITS[DEFAULT_ARCH]).threads
+    sm = target_of(arch).sm
+    assert sm, "every architecture that lifts has its limits in the table"
     return max(
-        1, min(SM_REGISTERS // block_registers(code.registers, threads), most_threads // threads, MOST_RESIDENT_BLOCKS)
+        1, min(SM_REGISTERS // block_registers(code.registers, threads), sm.threads // threads, MOST_RESIDENT_BLOCKS)
     )
 
 
@@ -88,7 +58,7 @@ class Lift:
     def _tweaks(self, kernel: str) -> Tweaks:
         return dict(self.tweaks).get(family(kernel), Tweaks())
 
-    def _build_unit(self, job: Job, index: int) -> Built:
+    def _build_unit(self, job: Job, index: int) -> BuiltUnit:
         vendor = job.vendor_codes(index)
         try:
             unit, drafts = self.drafts(job, index)
@@ -101,15 +71,17 @@ class Lift:
             reason = f"the lifted code does not assemble: {first_error(error)}"
         if not self.falls_back:
             raise InputError(reason)
-        return Built(vendor, {}, f"{job.units[index].path.name}: {reason}")
+        return BuiltUnit(vendor, {}, f"{job.units[index].path.name}: {reason}")
 
     def drafts(self, job: Job, index: int) -> tuple[PtxUnit, dict[str, Draft]]:
         """Raises LiftError."""
-        unit, vendor, launches = job.units[index], job.vendor_codes(index), {}
+        unit, vendor, sites = job.units[index], job.vendor_codes(index), job.sites_in(index)
+        _refuse_what_is_not_lifted(sites)
+        launches = {}
         for name, code in vendor.items():
-            calls = [site.call for site in job.sites if site.unit == index and vendor[site.kernel].entry == code.entry]
-            facts = launch_facts(list(dict.fromkeys(calls)), job.buffers, self._tweaks(name))
-            launches[code.entry] = facts if self.optimizes else Launch(max_threads=facts.max_threads)
+            calls = dict.fromkeys(site.call for site in sites if vendor[site.kernel].entry == code.entry)
+            facts = allowed_by(self._tweaks(name), common_facts([facts_of(call, job.buffers) for call in calls]))
+            launches[code.entry] = facts if self.optimizes else LaunchFacts(max_threads=facts.max_threads)
         data = next(iter(vendor.values())).cubin
         cubin, ptx = read_cubin(data), PtxModule(lifted_ptx(data, launches, job.compiler.cache_dir, self.optimizes))
         arch, drafts = f"sm_{cubin.sm}", {}

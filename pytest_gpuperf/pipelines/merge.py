@@ -16,8 +16,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import product
 
+from pytest_gpuperf.model.steps import Dim3
 from pytest_gpuperf.pipelines.statements import AXES, Body, Statement, independent_body
-from pytest_gpuperf.workload.kernel import Dim3
 
 Axes = frozenset[int]
 

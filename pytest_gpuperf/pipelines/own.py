@@ -2,12 +2,14 @@
 
 import tempfile
 import traceback
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_gpuperf.errors import CompileError, InputError, OwnPipelineError
-from pytest_gpuperf.pipelines.fitting import Built, product_of
-from pytest_gpuperf.pipelines.protocol import Job, Product
+from pytest_gpuperf.model.steps import Code
+from pytest_gpuperf.pipelines.fitting import BuiltUnit, product_of
+from pytest_gpuperf.pipelines.protocol import Job, Product, Site
 from pytest_gpuperf.pipelines.public import Pipeline, PipelineJob, PipelineLaunch
 from pytest_gpuperf.settings import PLACEHOLDER, Command
 from pytest_gpuperf.toolchain.compiler import codes_in
@@ -19,7 +21,7 @@ from pytest_gpuperf.toolchain.ptx import PtxModule
 from pytest_gpuperf.toolchain.toolkits import joined, own_toolkit
 from pytest_gpuperf.toolchain.tools import in_parallel
 from pytest_gpuperf.toolchain.units import PtxUnit, Signature, Unit
-from pytest_gpuperf.workload.program import Code
+from pytest_gpuperf.toolchain.variables import declared_in_cubin
 
 _RESULT = Path("its result")
 
@@ -93,6 +95,15 @@ def _check_fit(code: Code, vendor: Code) -> None:
         )
 
 
+def _check_variables(sites: Sequence[Site], codes: Mapping[str, Code], vendor: Mapping[str, Code]) -> None:
+    for site in sites:
+        for assignment in site.launch.assignments:
+            old = declared_in_cubin(vendor[site.kernel].cubin).get(assignment.variable)
+            new = declared_in_cubin(codes[site.kernel].cubin).get(assignment.variable)
+            if old and (new is None or new.size_bytes != old.size_bytes):
+                raise _DeclinedError(f"the pipeline's code lacks `{assignment.variable}`, which symbols= sets")
+
+
 @dataclass(frozen=True, eq=False)
 class Own:
     name: str
@@ -103,7 +114,7 @@ class Own:
         cubins = (code.cubin for unit in built if not unit.fallback for code in unit.codes.values())
         return replace(product_of(job, built), toolkit=joined(map(own_toolkit, cubins)))
 
-    def _build_unit(self, job: Job, index: int) -> Built:
+    def _build_unit(self, job: Job, index: int) -> BuiltUnit:
         unit, vendor = job.units[index], job.vendor_codes(index)
         with tempfile.TemporaryDirectory(prefix="gpuperf-", ignore_cleanup_errors=True) as temporary:
             files = hand_over(unit, next(iter(vendor.values())).cubin, Path(temporary))
@@ -113,12 +124,13 @@ class Own:
                 codes = _codes(job, unit, data, "\n".join(offered._logs), offered.arch)
                 for name, code in codes.items():
                     _check_fit(code, vendor[name])
+                _check_variables(job.sites_in(index), codes, vendor)
             except _DeclinedError as reason:
-                return Built(vendor, {}, f"{unit.path.name}: {reason}")
+                return BuiltUnit(vendor, {}, f"{unit.path.name}: {reason}")
             except (CompileError, InputError) as error:
                 said = files.with_real_paths(str(error))
                 raise OwnPipelineError(self.name, f"the pipeline {self.name} failed on {unit.path}: {said}") from None
-        return Built(codes, {})
+        return BuiltUnit(codes, {})
 
     def _call(self, job: PipelineJob) -> object:
         if isinstance(self.given, Command):
@@ -132,18 +144,16 @@ class Own:
             raise CompileError("\n" + "".join(traceback.format_exception(type(error), error, frames)).strip()) from None
 
 
+def _offered_launch(site: Site, unit: Unit) -> PipelineLaunch:
+    call = site.call
+    arguments = tuple(argument.whole_buffer if argument.pointers else argument.data for argument in call.arguments)
+    symbols = tuple(assignment.variable for assignment in site.launch.assignments)
+    entry = unit.kernels[site.kernel].entry
+    return PipelineLaunch(entry, call.grid, call.block, call.shared_mem, arguments, call.attributes.cluster, symbols)
+
+
 def _offer(job: Job, index: int, files: Handover) -> PipelineJob:
-    launches = tuple(
-        PipelineLaunch(
-            job.units[index].kernels[site.kernel].entry,
-            site.call.grid,
-            site.call.block,
-            site.call.shared_mem,
-            tuple(argument.value for argument in site.call.arguments),
-        )
-        for site in job.sites
-        if site.unit == index
-    )
+    launches = tuple(_offered_launch(site, job.units[index]) for site in job.sites_in(index))
     return PipelineJob(
         files.arch, files.folder, files.source, files.flags, files.options, files.ptx, files.cubin, launches
     )

@@ -4,9 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from pytest_gpuperf.model.buffers import Buffer
+from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.model.steps import Call, Code, Copy, KernelLaunch, Step, Variable
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.units import Unit
-from pytest_gpuperf.workload.program import Buffer, Call, Code, Program, Step
+from pytest_gpuperf.toolchain.variables import declared_in_cubin
+from pytest_gpuperf.workload.binding import Assignment, BoundLaunch
 
 
 @dataclass(frozen=True)
@@ -15,7 +19,11 @@ class Site:
 
     unit: int
     kernel: str
-    call: Call
+    launch: BoundLaunch
+
+    @property
+    def call(self) -> Call:
+        return self.launch.call
 
 
 @dataclass(frozen=True)
@@ -33,9 +41,34 @@ class Job:
             self._assembled[index] = self.compiler.assemble(self.units[index])
         return self._assembled[index]
 
+    def sites_in(self, index: int) -> list[Site]:
+        """The launches of one unit's kernels."""
+        return [site for site in self.sites if site.unit == index]
+
     def program(self, codes: list[dict[str, Code]]) -> Program:
         """The launches, with the given machine code for each unit."""
-        return Program.of((Step(codes[site.unit][site.kernel], site.call) for site in self.sites), self.buffers)
+        steps: list[Step] = []
+        setup = list(dict.fromkeys(table for site in self.sites for table in site.launch.tables))
+        for position, site in enumerate(self.sites):
+            code = codes[site.unit][site.kernel]
+            for assignment in site.launch.assignments:
+                copy = _copy_for(assignment, code, position)
+                if copy and assignment.is_timed:
+                    steps.append(copy)
+                elif copy:
+                    setup.append(copy)
+            steps.append(KernelLaunch(code, site.call))
+        names = dict.fromkeys(name for site in self.sites for name in site.launch.buffer_names)
+        return Program.of(steps, [self.buffers[name] for name in names], setup)
+
+
+def _copy_for(assignment: Assignment, code: Code, position: int) -> Copy | None:
+    """None if this machine code has no such variable, and so cannot depend on it."""
+    declared = declared_in_cubin(code.cubin).get(assignment.variable)
+    if declared is None:
+        return None
+    variable = Variable(position, declared.symbol, declared.is_constant, declared.offset_bytes)
+    return Copy(variable, assignment.source, assignment.size_bytes)
 
 
 @dataclass(frozen=True)

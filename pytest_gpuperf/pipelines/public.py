@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Protocol
 
 from pytest_gpuperf.errors import CompileError
+from pytest_gpuperf.model.steps import Dim3
 from pytest_gpuperf.toolchain.tools import run_tool
-from pytest_gpuperf.workload.kernel import Dim3, StrPath
+from pytest_gpuperf.workload.kernel import StrPath
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,10 @@ class PipelineLaunch:
     grid: Dim3
     block: Dim3
     shared_mem: int
-    arguments: tuple[str | bytes, ...]  # an array's name, or the bytes that are passed
+    # An array's name, or the bytes that are passed. None for one that holds other addresses, which are not known yet.
+    arguments: tuple[str | bytes | None, ...]
+    cluster: Dim3 | None = field(default=None, repr=False)
+    symbols: tuple[str, ...] = field(default=(), repr=False)  # the variables that the host sets ahead of it
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,11 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from pytest_gpuperf.errors import CompileError, InputError
-from pytest_gpuperf.pipelines.facts import Facts, common_facts, facts_of, reachable_indirectly
-from pytest_gpuperf.pipelines.fitting import Built, first_error, first_that_fit, product_of
+from pytest_gpuperf.model.facts import LaunchFacts, common_facts, facts_of
+from pytest_gpuperf.pipelines.facts import allowed_by, as_promised_in_source, reachable_indirectly
+from pytest_gpuperf.pipelines.fitting import BuiltUnit, first_error, first_that_fit, product_of
 from pytest_gpuperf.pipelines.forms import Draft
-from pytest_gpuperf.pipelines.patch import patched
+from pytest_gpuperf.pipelines.patch import Patch, patched
 from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.read_only import with_read_only_loads
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
@@ -42,7 +43,7 @@ class Specialize:
     def _tweaks(self, kernel: str) -> Tweaks:
         return dict(self.tweaks).get(family(kernel), Tweaks())
 
-    def _build_unit(self, job: Job, index: int) -> Built:
+    def _build_unit(self, job: Job, index: int) -> BuiltUnit:
         unit = job.units[index]
         vendor, reason = job.vendor_codes(index), why_not_specializable(unit)
         is_tweaked = replace(self, tweaks=()) != Specialize() or any(self._tweaks(k) != Tweaks() for k in unit.kernels)
@@ -56,7 +57,7 @@ class Specialize:
                 if is_tweaked:
                     raise
                 reason = f"the specialized copy does not compile: {first_error(error)}"
-        return Built(vendor, {}, f"{unit.path.name}: {reason}")
+        return BuiltUnit(vendor, {}, f"{unit.path.name}: {reason}")
 
     def drafts(self, job: Job, index: int, unit: PtxUnit) -> tuple[PtxUnit, dict[str, Draft]]:
         """With no definitions to patch, the kernels stay as they are."""
@@ -64,41 +65,36 @@ class Specialize:
             texts = {name: unit.ptx.text(signature.entry) for name, signature in unit.kernels.items()}
             return unit, {name: Draft(text, None, None, 0, job.sm_count) for name, text in texts.items()}
         known, vendor = _facts(job, index, unit), job.vendor_codes(index)
+        signatures = {
+            definition: signature for signature in unit.kernels.values() for definition in signature.definitions
+        }
         tweaks = {d: self._tweaks(name) for name, signature in unit.kernels.items() for d in signature.definitions}
-        told = {definition: _chosen(facts, tweaks[definition]) for definition, facts in known.items()}
-        rewritten = job.compiler.rewritten(
-            replace(unit, flags=unit.flags.with_options(self.nvcc_options)), patched(unit.source.text, told, tweaks)
-        )
+        told = {definition: allowed_by(tweaks[definition], facts) for definition, facts in known.items()}
+        patches = [Patch(d, signatures[d].parameters, told[d], tweaks[d]) for d in told]
+        with_options = replace(unit, flags=unit.flags.with_options(self.nvcc_options))
+        rewritten = job.compiler.rewritten(with_options, patched(unit.source.text, patches))
+        in_clusters = any(site.call.attributes.cluster for site in job.sites_in(index))
+
         drafts = {}
         for name, signature in rewritten.kernels.items():
             entry, definition = signature.entry, signature.definitions[0]
             pointers = {position for position, parameter in enumerate(signature.parameters) if parameter.may_point}
-            ptx = with_read_only_loads(rewritten.ptx.text(entry), entry, pointers, told[definition].read_only)
+            read_only = {pointer.position for pointer in told[definition].pointers or () if pointer.is_read_only}
+            ptx = with_read_only_loads(rewritten.ptx.text(entry), entry, pointers, read_only)
             facts = known[definition]
-            drafts[name] = Draft(ptx, facts.grid, facts.max_threads, vendor[name].registers, job.sm_count)
+            registers = vendor[name].registers
+            drafts[name] = Draft(ptx, facts.grid, facts.max_threads, registers, job.sm_count, may_merge=not in_clusters)
         return rewritten, drafts
 
 
-def _facts(job: Job, index: int, unit: SourceUnit) -> dict[Definition, Facts]:
+def _facts(job: Job, index: int, unit: SourceUnit) -> dict[Definition, LaunchFacts]:
     """By definition, not by kernel: a template's instantiations share theirs."""
     launches, indirect = defaultdict(list), reachable_indirectly(job)
-    for site in dict.fromkeys(site for site in job.sites if site.unit == index):
+    for site in dict.fromkeys(job.sites_in(index)):
         signature = unit.kernels[site.kernel]
+        facts = as_promised_in_source(facts_of(site.call, job.buffers, indirect), signature, unit.ptx)
+        if unit.flags.mentions("maxrregcount"):  # which launch bounds would override
+            facts = replace(facts, max_threads=None)
         for definition in signature.definitions:
-            launches[definition].append(facts_of(site.call, signature, unit.ptx, job.buffers, indirect))
-    common = {definition: common_facts(facts) for definition, facts in launches.items()}
-    if unit.flags.mentions("maxrregcount"):  # which launch bounds would override
-        return {definition: replace(facts, max_threads=None) for definition, facts in common.items()}
-    return common
-
-
-def _chosen(facts: Facts, tweaks: Tweaks) -> Facts:
-    return Facts(
-        facts.grid if tweaks.geometry else None,
-        facts.block if tweaks.geometry else None,
-        facts.max_threads if tweaks.launch_bounds else None,
-        facts.constants if tweaks.scalars else frozenset(),
-        facts.aligned if tweaks.alignment else frozenset(),
-        facts.unaliased if tweaks.no_alias else frozenset(),
-        facts.read_only if tweaks.no_alias else frozenset(),
-    )
+            launches[definition].append(facts)
+    return {definition: common_facts(facts) for definition, facts in launches.items()}

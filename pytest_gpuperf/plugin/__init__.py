@@ -9,6 +9,7 @@ from pytest_gpuperf.plugin.collection import Collection
 from pytest_gpuperf.plugin.own_pipelines import with_own_pipelines
 from pytest_gpuperf.plugin.reporting import Reporting
 from pytest_gpuperf.plugin.session import Session
+from pytest_gpuperf.plugin.share import is_worker
 
 if TYPE_CHECKING:
     from pytest_gpuperf.plugin.fixture import Gpuperf
@@ -30,7 +31,7 @@ def pytest_configure(config: pytest.Config) -> None:
     session = config.stash[_SESSION] = Session(config, settings, collection)
     config.pluginmanager.register(collection, "gpuperf-collection")
     config.pluginmanager.register(session, "gpuperf-session")
-    if distribution.is_worker(config):
+    if is_worker(config):
         config.pluginmanager.register(distribution.Worker(config, session), "gpuperf-worker")
     else:
         controller = distribution.Controller(config, session)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_gpuperf.plugin.distribution import is_worker
+from pytest_gpuperf.plugin.share import is_worker
 from pytest_gpuperf.stats import Floats
 
 # With none of these, it would only print a second table.

@@ -2,32 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict
+from typing import Any
 
 import pytest
 
-if TYPE_CHECKING:
-    from pytest_gpuperf.plugin.session import Session
-
-_KEY = "gpuperf"
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """A process's part in the run. One that runs alone has the defaults."""
-
-    slot: int = 0  # among the workers of its machine, which share out that machine's GPUs
-    copies: int = 1  # how many times each test runs
-    baselines: tuple[str, dict[str, bytes | str]] | None = None  # the folder's name and files, if it is out of reach
-
-    @classmethod
-    def of(cls, config: pytest.Config) -> "Assignment":
-        return cls(**getattr(config, "workerinput", {}).get(_KEY, {}))
-
-
-def is_worker(config: pytest.Config) -> bool:
-    return hasattr(config, "workerinput")
+from pytest_gpuperf.plugin.session import Session
+from pytest_gpuperf.plugin.share import XDIST_KEY, Share
 
 
 def _machine(spec: Any) -> str:
@@ -40,7 +21,7 @@ def _has_own_copy(spec: Any) -> bool:
 
 
 class Controller:
-    def __init__(self, config: pytest.Config, session: "Session") -> None:
+    def __init__(self, config: pytest.Config, session: Session) -> None:
         self._config, self._session = config, session
         self._workers: Counter[str] = Counter()
         self._files: dict[str, bytes | str] | None = None
@@ -75,12 +56,12 @@ class Controller:
             self._files = self._files or self._session.lookup.store.files()
             baselines = str(settings.baselines), self._files
         copies = node.workerinput["workercount"] if self._config.getoption("dist") == "each" else 1
-        node.workerinput[_KEY] = asdict(Assignment(self._workers[machine], copies, baselines))
+        node.workerinput[XDIST_KEY] = asdict(Share(self._workers[machine], copies, baselines))
         self._workers[machine] += 1
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
-        seen = getattr(node, "workeroutput", {}).get(_KEY)
+        seen = getattr(node, "workeroutput", {}).get(XDIST_KEY)
         self.lost_a_worker |= error is not None
         if seen:
             self._session.collection.add_from_worker(seen["collected"])
@@ -89,7 +70,7 @@ class Controller:
 
 
 class Worker:
-    def __init__(self, config: pytest.Config, session: "Session") -> None:
+    def __init__(self, config: pytest.Config, session: Session) -> None:
         self._config, self._session = config, session
 
     def pytest_sessionfinish(self) -> None:
@@ -97,4 +78,4 @@ class Worker:
         session = self._session
         if session.settings.gating:
             seen = {"collected": session.collection.children, "looked_up": session.lookup.looked_up}
-            vars(self._config)["workeroutput"][_KEY] = seen
+            vars(self._config)["workeroutput"][XDIST_KEY] = seen

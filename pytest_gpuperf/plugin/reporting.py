@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import pytest
 
@@ -20,6 +20,18 @@ if TYPE_CHECKING:
     from pytest_gpuperf.report.summary import RunReport
 
 _RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
+
+
+T = TypeVar("T")
+
+
+def _read(items: Sequence[object], kind: type[T]) -> list[T]:
+    """From the plain data in which reports cross processes."""
+    if not items:
+        return []
+    import msgspec
+
+    return [msgspec.convert(item, kind) for item in items]
 
 
 class Reporting:
@@ -59,10 +71,10 @@ class Reporting:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed and report.when == "setup":
             self._never_started.append(report.nodeid)
-        self._searches += [TuningReport(**search) for search in getattr(report, "gpuperf_tuning", ())]
+        self._searches += _read(getattr(report, "gpuperf_tuning", ()), TuningReport)
         is_stored = self._store(getattr(report, "gpuperf_files", ()))
         if data := getattr(report, "gpuperf", None):
-            calls = list(map(CallReport.from_dict, data["calls"]))
+            calls = _read(data["calls"], CallReport)
             if not is_stored:
                 calls = [call.unrecorded() for call in calls]
             self._arrived += [(data["position"], call) for call in calls]

@@ -6,27 +6,27 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Literal, TextIO
 
 import pytest
 
 from pytest_gpuperf.errors import CompilerMissingError, GpuperfError, InputError, LiftError, NoGpuError
 from pytest_gpuperf.plugin.collection import POSITION, TEST_ID, Collection
-from pytest_gpuperf.plugin.distribution import Assignment, is_worker
 from pytest_gpuperf.plugin.progress import Progress
-from pytest_gpuperf.settings import Settings, is_amd
+from pytest_gpuperf.plugin.share import Share, is_worker
+from pytest_gpuperf.settings import Settings
 
 if TYPE_CHECKING:
     from pytest_gpuperf.baselines.lookup import Lookup
     from pytest_gpuperf.devices.cpu.device import Cpu
     from pytest_gpuperf.devices.process import Worker
-    from pytest_gpuperf.devices.protocol import Device
-    from pytest_gpuperf.gate import Gate
+    from pytest_gpuperf.devices.protocol import Device, GpuDevice
+    from pytest_gpuperf.gate.run import Gate
+    from pytest_gpuperf.plugin.call_log import CallLog
     from pytest_gpuperf.plugin.fixture import Gpuperf
-    from pytest_gpuperf.plugin.ledger import Ledger
     from pytest_gpuperf.plugin.tuning import Tuning
 
-_LEDGER: "pytest.StashKey[Ledger]" = pytest.StashKey()
+_CALL_LOG: "pytest.StashKey[CallLog]" = pytest.StashKey()
 
 
 class Session:
@@ -35,7 +35,9 @@ class Session:
         self._no_gpu_reason = "--gpuperf-device=cpu was given"
         self._no_cpu_reason = ""
         self._has_failed = False  # the running test, as a subtest can without raising
-        self._assignment = Assignment.of(config)
+        self._ending: Literal["complete", "cut short"] | None = None  # of the running test's body, if it held
+        self._gpu: GpuDevice | None = None
+        self._share = Share.of(config)
         self._started: Worker | None = None
         self._was_interrupted = False
         self._usage_error: str | None = None
@@ -48,7 +50,7 @@ class Session:
         from pytest_gpuperf.baselines.lookup import Lookup
         from pytest_gpuperf.baselines.store import Snapshot, Store
 
-        sent = self._assignment.baselines
+        sent = self._share.baselines
         store = Snapshot(Path(sent[0]), sent[1]) if sent else Store(self.settings.baselines)
         return Lookup(store, self.collection.seen, self.collection.is_gone)
 
@@ -91,7 +93,7 @@ class Session:
             # pytest shows only the last frame, but would spend half a second on parsing the source of each.
             excinfo.traceback = excinfo.traceback.filter(excinfo)[-1:]
 
-    def _open_device(self) -> "Device | None":
+    def _open_device(self) -> "GpuDevice | None":
         from pytest_gpuperf.devices import gpu
 
         if self.settings.device == "cpu":
@@ -102,7 +104,7 @@ class Session:
             self._stop_unused_worker()
         started, self._started = self._started, None
         try:
-            device = gpu.open_gpu(self.settings, self._assignment.slot, started, self._tell)
+            device = gpu.open_gpu(self.settings, self._share.slot, started, self._tell)
         except NoGpuError as error:
             if self._needs_gpu:
                 raise pytest.UsageError(f"{self._needs_gpu}, but no GPU can be used: {error}") from None
@@ -124,31 +126,35 @@ class Session:
         self._config.add_cleanup(cpu.close)
         return cpu
 
-    def _without_gpu(self, gate: "Gate") -> str:
-        if is_amd(gate.hardware[0].arch):
-            lines = [f"Code for {gate.hardware[0].arch} was compiled, but nothing was run or timed."]
-        elif gate.cpu:
+    def _without_gpu(self, first: "Device") -> str:
+        if first.hardware.target.why_not_run:
+            lines = [f"Code for {first.hardware.arch} was compiled, but nothing was run or timed."]
+        elif first.checks_on:
             lines = [f"No GPU, so nothing was timed, and numerics were left to the CPU: {self._no_gpu_reason}"]
         else:
             lines = [f"No GPU, so numerics were not checked and nothing was timed: {self._no_gpu_reason}"]
             lines.append(f"The CPU could check them, but {self._no_cpu_reason}")
-        return "\n".join(lines + ["compute-sanitizer did not run either."] * self.settings.sanitize)
+        if self.settings.sanitize:
+            lines.append("compute-sanitizer did not run either.")
+        return "\n".join(lines)
 
     @cached_property
     def gate(self) -> "Gate":
-        from pytest_gpuperf.gate import Gate
+        from pytest_gpuperf.devices.choice import choose_devices
+        from pytest_gpuperf.gate.run import Gate
 
-        device = self._open_device()
-        gate = Gate(self.settings, self.lookup, device, None if device else self._open_cpu())
+        self._gpu = self._open_device()
+        cpu = None if self._gpu else self._open_cpu()
+        stored = self.lookup.hardware if self._gpu is None else {}
         try:
-            gate.check_against()
+            return Gate(self.settings, self.lookup, choose_devices(self.settings, stored, self._gpu, cpu))
         except InputError as error:
             raise pytest.UsageError(f"--gpuperf-against: {error}") from None
-        return gate
 
     def fixture_for(self, request: pytest.FixtureRequest) -> "Gpuperf":
+        from pytest_gpuperf.gate.pending import PendingWrites
+        from pytest_gpuperf.plugin.call_log import CallLog
         from pytest_gpuperf.plugin.fixture import Gpuperf
-        from pytest_gpuperf.plugin.ledger import Ledger
 
         try:
             gate = None if self._usage_error else self.gate
@@ -156,16 +162,19 @@ class Session:
             gate, self._usage_error = None, str(error)
         if gate is None:
             raise InputError(self._usage_error)
-        no_gpu = None if gate.device else self._without_gpu(gate)
-        ledger = request.node.stash[_LEDGER] = Ledger(
-            request.node.stash.get(TEST_ID, request.node.nodeid), gate, no_gpu
-        )
-        if self.settings.tune and gate.device and not self._tuning:
+        settings, store = self.settings, self.lookup.store
+        test = request.node.stash.get(TEST_ID, request.node.nodeid)
+        no_gpu = None if self._gpu else self._without_gpu(gate.devices[0])
+        pending = PendingWrites(test, store, settings.update)
+        log = CallLog(test, pending, no_gpu, is_gating=settings.gating, exports=bool(settings.export))
+        request.node.stash[_CALL_LOG] = log
+        if settings.tune and self._gpu and not self._tuning:
             from pytest_gpuperf.plugin.tuning import Tuning
 
             progress = Progress(self._stderr, is_alone=not is_worker(self._config))
-            self._tuning = Tuning(gate, gate.device, progress, request.session.items)
-        return Gpuperf(request, gate, ledger, max(1, self.collection.selected) * self._assignment.copies, self._tuning)
+            self._tuning = Tuning(gate, self._gpu, store, progress, request.session.items)
+        tests = max(1, self.collection.selected) * self._share.copies
+        return Gpuperf(request, gate, log, tests, self._tuning)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
@@ -173,12 +182,13 @@ class Session:
         if self._config.getoption("collectonly") or is_worker(self._config) or self.runs_elsewhere:
             return
         if (self.collection.selected or self._distributes) and (self._needs_gpu or self.settings.against):
-            device = self.gate.device
-            if device and self._distributes:
-                device.close()
+            self.gate  # noqa: B018 (making it is the check)
+            if self._gpu and self._distributes:
+                self._gpu.close()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        self._has_failed, self._ending = False, None
         try:
             return (yield)
         except GpuperfError as error:
@@ -187,33 +197,41 @@ class Session:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        ledger, self._has_failed = item.stash.get(_LEDGER, None), False
         try:
-            try:
-                yield
-            except pytest.skip.Exception:
-                if ledger and ledger.skipped_for_output and not self._has_failed:
-                    ledger.store(is_complete=False)
-                raise
-            if ledger and not self._has_failed:
-                ledger.store(is_complete=True)
+            yield
+        except pytest.skip.Exception:
+            log = item.stash.get(_CALL_LOG, None)
+            if log and log.skipped_for_output:
+                self._ending = "cut short"
+            raise
         except GpuperfError as error:
             failure = self._plain_failure(item, error)
         else:
-            if ledger and (reason := ledger.why_skipped()):
+            self._ending = "complete"
+            log = item.stash.get(_CALL_LOG, None)
+            if log and (reason := log.why_skipped()):
                 raise pytest.skip.Exception(reason, _use_item_location=True)
             return
         raise failure
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
-        """This also comes for a last parameter that was skipped."""
+        """Past its fixtures' teardown, the whole test has run. This also comes for one that was skipped."""
         yield
         try:
-            return self._tuning.after(item) if self._tuning else None
+            return self._commit(item)
         except GpuperfError as error:
             failure = self._plain_failure(item, error)
         raise failure
+
+    def _commit(self, item: pytest.Item) -> None:
+        log = item.stash.get(_CALL_LOG, None)
+        if log and self._ending and not self._has_failed:
+            log.pending.note_passed(is_complete=self._ending == "complete")
+        own = [log.pending] if log else []
+        tuned = self._tuning.after(item) if self._tuning else []
+        for pending in own + tuned:
+            pending.commit()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._has_failed |= report.failed
@@ -222,8 +240,8 @@ class Session:
         """A user's mistake shows its message, and no traceback of ours."""
         if isinstance(error, CompilerMissingError) and not self.settings.strict:
             return pytest.skip.Exception(str(error), _use_item_location=True)
-        if ledger := item.stash.get(_LEDGER, None):
-            ledger.add_invalid(str(error))
+        if log := item.stash.get(_CALL_LOG, None):
+            log.add_invalid(str(error), self.gate.devices[0].hardware)
         return pytest.fail.Exception(str(error), pytrace=False)
 
     @pytest.hookimpl(wrapper=True)
@@ -235,13 +253,13 @@ class Session:
             vars(report)["gpuperf_tuning"] = list(map(asdict, self._tuning.take_reports()))
         if call.when == "teardown" and self.settings.gating:
             vars(report)["gpuperf_files"] = [data.decode() for data in self.lookup.store.take_written()]
-        if call.when == "teardown" and (ledger := item.stash.get(_LEDGER, None)):
-            del item.stash[_LEDGER]
+        if call.when == "teardown" and (log := item.stash.get(_CALL_LOG, None)):
+            del item.stash[_CALL_LOG]
             # As plain data on the report, so that it also arrives from a pytest-xdist worker.
             vars(report)["gpuperf"] = {
-                "calls": list(map(asdict, ledger.final_reports())),
-                "no_gpu": ledger.no_gpu,
+                "calls": list(map(asdict, log.final_reports())),
+                "no_gpu": log.no_gpu,
                 "position": item.stash.get(POSITION, 0),
-                "to_ship": ledger.to_ship,
+                "to_ship": log.to_ship,
             }
         return report

@@ -2,17 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pytest
 
-from pytest_gpuperf.devices.protocol import Device
-from pytest_gpuperf.gate import Gate
+from pytest_gpuperf.baselines.recipes import Recipe
+from pytest_gpuperf.baselines.store import Store
+from pytest_gpuperf.devices.protocol import GpuDevice
+from pytest_gpuperf.gate.pending import PendingWrites
+from pytest_gpuperf.gate.request import Request
+from pytest_gpuperf.gate.run import Gate
 from pytest_gpuperf.plugin.progress import Progress
-from pytest_gpuperf.stages.jobs import Workshop
-from pytest_gpuperf.stages.request import Request
+from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.tuning.tuner import Tuner
 from pytest_gpuperf.verdicts import TuningReport
-from pytest_gpuperf.workload.binding import MAIN
+
+Waiting = list[tuple[Request, PendingWrites]]
 
 
 def _family(item: pytest.Item) -> object:
@@ -20,35 +25,52 @@ def _family(item: pytest.Item) -> object:
 
 
 class Tuning:
-    def __init__(self, gate: Gate, device: Device, progress: Progress, items: Sequence[pytest.Item]) -> None:
-        workshop = Workshop(gate.settings, gate.compiler, device.hardware)
-        self._tuner, self._progress = Tuner(workshop, device, gate.lookup.store, progress.show), progress
+    def __init__(
+        self, gate: Gate, gpu: GpuDevice, store: Store, progress: Progress, items: Sequence[pytest.Item]
+    ) -> None:
+        context = BuildContext(gate.settings, gate.compiler, gpu.hardware)
+        self._tuner = Tuner(context, gpu, store, progress.show)
+        self._progress, self._is_across = progress, gate.settings.tune_across
         self._last = {_family(item): item for item in items}
-        self._waiting: dict[object, dict[str | None, list[Request]]] = defaultdict(lambda: defaultdict(list))
-        self._is_across, self._reports = gate.settings.tune_across, list[TuningReport]()
+        self._waiting: dict[object, dict[str, Waiting]] = defaultdict(lambda: defaultdict(list))  # by family and call
+        self._reports: list[tuple[TuningReport, PendingWrites]] = []
 
-    def _tune(self, requests: Sequence[Request]) -> None:
+    def _tune(self, waiting: Waiting) -> list[Recipe | None]:
         try:
-            self._reports += self._tuner.tune(requests)
+            results = self._tuner.tune([request for request, _ in waiting])
         finally:
             self._progress.end()
+        for tuned, (_, pending) in zip(results, waiting, strict=True):
+            self._reports.append((tuned.report, pending))
+        return [tuned.recipe for tuned in results]
 
-    def take(self, item: pytest.Item, request: Request) -> None:
-        if MAIN in request.callables:
-            note = "not tuned, as a Python callable has no compiler settings to search"
-            self._reports.append(
-                TuningReport(request.test, request.name, self._tuner.device.hardware.name, notes=(note,))
-            )
-        elif self._is_across:
-            self._waiting[_family(item)][request.name].append(request)
-        else:
-            self._tune([request])
+    def take(self, item: pytest.Item, request: Request, pending: PendingWrites) -> Request:
+        """Returns it with the recipe that was found, unless the search is for later."""
+        if self._is_across and not request.subjects.is_callable:
+            self._waiting[_family(item)][request.call].append((request, pending))
+            return request
+        (recipe,) = self._tune([(request, pending)])
+        return replace(request, recipe=recipe)
 
-    def after(self, item: pytest.Item) -> None:
-        if self._last.get(_family(item)) is item:
-            for requests in self._waiting.pop(_family(item), {}).values():
-                self._tune(requests)
+    def after(self, item: pytest.Item) -> list[PendingWrites]:
+        """Returns those of earlier tests, and of this one, that now hold a recipe."""
+        if self._last.get(_family(item)) is not item:
+            return []
+        added = []
+        for waiting in self._waiting.pop(_family(item), {}).values():
+            for recipe, (request, pending) in zip(self._tune(waiting), waiting, strict=True):
+                if recipe:
+                    pending.add_recipe(self._tuner.device.hardware, request.call, recipe)
+                    added.append(pending)
+        return added
 
     def take_reports(self) -> list[TuningReport]:
-        reports, self._reports = self._reports, []
+        """Once their tests have ended."""
+        reports = []
+        for report, pending in self._reports:
+            if report.recipe and not pending.may_write:
+                note = "no recipe was written, as the test did not pass"
+                report = replace(report, recipe=None, notes=(*report.notes, note))
+            reports.append(report)
+        self._reports = []
         return reports

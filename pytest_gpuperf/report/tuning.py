@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pytest_gpuperf.report.table import Table, speedup_cell
-from pytest_gpuperf.stages.tuned import spelled
+from pytest_gpuperf.subjects.recipes import spelled
 from pytest_gpuperf.verdicts import TuningReport
 
 # A smaller effect is lost in the noise of the short race that measures it.

@@ -9,7 +9,7 @@ from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.builder import Builder, integer_type
 from pytest_gpuperf.sass.dialect import Value
 from pytest_gpuperf.sass.folding import constant_of
-from pytest_gpuperf.sass.image import ADDRESS_BANK, Image
+from pytest_gpuperf.sass.image import ADDRESS_BANK, USER_BANK, Image
 from pytest_gpuperf.sass.instructions import Instruction
 
 _GEOMETRY = ("ntid.x", "ntid.y", "ntid.z", "nctaid.x", "nctaid.y", "nctaid.z")
@@ -49,7 +49,8 @@ class Banks:
             value = self._address_word(known, instruction.address) if known is not None and size_bytes == 4 else None
         elif found := self.image.bank(bank):
             name, contents = found
-            if known is not None and known + size_bytes <= len(contents):
+            is_fixed = bank != USER_BANK or not self.image.host_sets_constants
+            if is_fixed and known is not None and known + size_bytes <= len(contents):
                 return self._b.constant(int.from_bytes(contents[known : known + size_bytes], "little"), kind)
             symbol = self._declare(name, "constant", len(contents), contents)
             value = self._b.many(sass.Load, [offset, *guards], [kind], space="constant", bank=symbol, **settings)[0]

@@ -13,6 +13,7 @@ from pytest_gpuperf.toolchain.sass import disassemble
 # The later sm_8x have sm_80's instructions, and lay out a launch as it does.
 ARCHITECTURES = (80, 86, 87, 89, 90)
 _NO_REGISTER = 0xFFFFFFFF
+USER_BANK = 3  # of `__constant__` variables
 ADDRESS_BANK = 4  # the loader fills it with the addresses of variables and of the driver's functions
 
 
@@ -21,6 +22,7 @@ class Image:
     cubin: elf.Cubin
     entry: str
     instructions: list[Instruction]
+    host_sets_constants: bool = False  # then the cubin does not tell what `USER_BANK` holds
 
     @cached_property
     def parameters(self) -> list[range]:

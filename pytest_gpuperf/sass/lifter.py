@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from xdsl.dialects import cf, func
@@ -122,13 +123,14 @@ def lift_image(image: Image, data: dict[str, sass.Data]) -> func.FuncOp:
     return function
 
 
-def lift(cubin: bytes, entries: Sequence[str], cache_dir: Path) -> ModuleOp:
+def lift(cubin: bytes, entries: Sequence[str], cache_dir: Path, *, host_sets_constants: bool = False) -> ModuleOp:
     """Kernels of one module share its variables. Raises LiftError, naming the instruction that is not understood."""
     data: dict[str, sass.Data] = {}
     functions = []
     for entry in dict.fromkeys(entries):
         try:
-            functions.append(lift_image(read_image(cubin, entry, cache_dir), data))
+            image = replace(read_image(cubin, entry, cache_dir), host_sets_constants=host_sets_constants)
+            functions.append(lift_image(image, data))
         except LiftError as error:
             raise LiftError(f"{entry} cannot be lifted: {error}") from None
     return ModuleOp([*data.values(), *functions])

@@ -3,21 +3,21 @@
 xDSL is imported only when the cache has no answer.
 """
 
-import dataclasses
 import gc
 import hashlib
-import json
 import struct
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
+
 from pytest_gpuperf.errors import LiftError
+from pytest_gpuperf.model.facts import LaunchFacts
 from pytest_gpuperf.sass import lifter_identity, require_lifter
 from pytest_gpuperf.sass.llvm import layout
-from pytest_gpuperf.sass.llvm.layout import NativeKernel, Variable
-from pytest_gpuperf.sass.passes.facts import Launch
+from pytest_gpuperf.sass.llvm.layout import NativeKernel
 from pytest_gpuperf.toolchain.cache import cached
 from pytest_gpuperf.toolchain.cubin import read_cubin
 
@@ -50,7 +50,7 @@ def _remembered(cubin: bytes, cache_dir: Path, inputs: object, make: Callable[[]
     return cached(cache_dir, (lifter_identity(), hashlib.sha256(cubin).hexdigest(), inputs), guarded)
 
 
-def lifted_ptx(cubin: bytes, launches: Mapping[str, Launch], cache_dir: Path, optimizes: bool = True) -> str:
+def lifted_ptx(cubin: bytes, launches: Mapping[str, LaunchFacts], cache_dir: Path, optimizes: bool = True) -> str:
     """`launches` is by the symbol of each kernel that is wanted. Without `optimizes`, they are only written in."""
 
     def make() -> bytes:
@@ -74,14 +74,13 @@ def native_kernel(cubin: bytes, entry: str, cache_dir: Path) -> NativeKernel:
         from pytest_gpuperf.sass.lifter import lift
         from pytest_gpuperf.sass.llvm.cpu import compiled
 
-        return json.dumps(dataclasses.asdict(compiled(lift(cubin, [entry], cache_dir))), default=bytes.hex).encode()
+        module = lift(cubin, [entry], cache_dir, host_sets_constants=True)
+        return msgspec.json.encode(compiled(module))
 
     require_lifter()
     from pytest_gpuperf.sass.llvm.host import host
 
-    fields = json.loads(_remembered(cubin, cache_dir, (entry, host()), make))
-    variables = tuple(Variable(**v | {"contents": bytes.fromhex(v["contents"])}) for v in fields["variables"])
-    return NativeKernel(**fields | {"code": bytes.fromhex(fields["code"]), "variables": variables})
+    return msgspec.json.decode(_remembered(cubin, cache_dir, (entry, host()), make), type=NativeKernel)
 
 
 def scheduler_code(cache_dir: Path) -> bytes:

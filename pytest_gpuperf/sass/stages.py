@@ -2,20 +2,21 @@
 
 from pathlib import Path
 
+from pytest_gpuperf.model.facts import LaunchFacts
 from pytest_gpuperf.sass.lifter import lift
 from pytest_gpuperf.sass.llvm.backend import to_ptx
 from pytest_gpuperf.sass.llvm.cpu import for_cpu
 from pytest_gpuperf.sass.llvm.gpu import for_gpu
-from pytest_gpuperf.sass.passes.facts import Launch
 from pytest_gpuperf.sass.passes.pipeline import PASSES, run_passes
 from pytest_gpuperf.sass.routes import lifting
 from pytest_gpuperf.toolchain.cubin import read_cubin
 
 
-def text_at(stage: str, cubin: bytes, entry: str, launch: Launch, cache_dir: Path) -> str:
+def text_at(stage: str, cubin: bytes, entry: str, launch: LaunchFacts, cache_dir: Path) -> str:
     """`stage` is "mlir", the name of the last pass to run, "optimized", "llvm", "ptx" or "cpu"."""
     with lifting():
-        module, names = lift(cubin, [entry], cache_dir), [kind.name for kind in PASSES]
+        module = lift(cubin, [entry], cache_dir, host_sets_constants=stage == "cpu")
+        names = [kind.name for kind in PASSES]
         if stage in ("mlir", "cpu"):
             return for_cpu(module) if stage == "cpu" else str(module)
         run_passes(module, {entry: launch}, PASSES[: names.index(stage) + 1] if stage in names else PASSES)

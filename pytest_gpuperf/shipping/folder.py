@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 from pytest_gpuperf.baselines.document import binary_id
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.files import decode, write_atomically
@@ -20,10 +22,17 @@ _WRITER = "pytest-gpuperf"
 _CUBIN_NAME = re.compile(r"sm_\d+-[0-9a-f]{16}\.cubin")
 
 
+class _Origin(msgspec.Struct):
+    """All that is read of an earlier manifest."""
+
+    written_by: str
+
+
 def check_replaceable(folder: Path) -> None:
     """An export replaces an earlier one, and nothing else."""
-    with suppress(OSError, ValueError, AttributeError):
-        if json.loads(decode((folder / _MANIFEST).read_bytes())).get("written_by") == _WRITER:
+    with suppress(OSError, msgspec.DecodeError):
+        manifest = msgspec.json.decode(decode((folder / _MANIFEST).read_bytes()), type=_Origin)
+        if manifest.written_by == _WRITER:
             return
     if taken := next((name for name in (_MANIFEST, _LOADER, _HEADER) if (folder / name).exists()), None):
         raise InputError(f"{folder / taken} is not from an earlier export, and would be lost: choose another folder")

@@ -8,24 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from pytest_gpuperf.model.arguments import Argument
+from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES, Buffer, Role
+from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.model.steps import Code, KernelLaunch, Variable
 from pytest_gpuperf.pipelines import OPTIMIZED
 from pytest_gpuperf.pipelines.protocol import Job
-from pytest_gpuperf.stages.build import Build
+from pytest_gpuperf.subjects.builds import Build
 from pytest_gpuperf.toolchain.cubin import read_cubin
 from pytest_gpuperf.toolchain.units import TritonUnit
+from pytest_gpuperf.toolchain.variables import COMPILERS_DATA
 from pytest_gpuperf.verdicts import BuildReport, CallReport
 from pytest_gpuperf.workload.parameters import Parameter
-from pytest_gpuperf.workload.program import ALIGNMENT_BYTES, Argument, Buffer, Code, Program, Role, Step
 
 Data = dict[str, Any]
-
-# The compiler's own constant data: the texts of asserts, and the tables of math functions.
-_CONSTANT_DATA = ("$str", "__unnamed_", "__cudart_")
 
 
 def _has_variables(program: Program) -> bool:
     return any(
-        symbol.size and (symbol.section or "").startswith(".nv.global") and not symbol.name.startswith(_CONSTANT_DATA)
+        symbol.size and (symbol.section or "").startswith(".nv.global") and not symbol.name.startswith(COMPILERS_DATA)
         for code in program.codes
         for symbol in read_cubin(code.cubin).symbols
     )
@@ -41,10 +42,12 @@ def _why_left_out(vendor: Program, build: Build | None, report: BuildReport | No
         return "`optimized` was not timed in this run, and no search has confirmed this very code"
     if report.speedup is not None and (report.speedup_low or 0) <= 1:
         return f"`optimized` was not shown to be faster ({report.speedup:.2f}x)"
+    if lack := _what_loaders_lack(program):  # a recipe's macros can bring that in
+        return f"with the recipe, {lack}"
     if _has_variables(vendor) or _has_variables(program):
         return "it has __device__ variables, which two builds would not share"
     has_macros = recipe and any(name.isidentifier() for name in recipe.settings)
-    is_alike = len(program.steps) == len(vendor.steps) == 1 and set(program.buffers) <= set(vendor.buffers)
+    is_alike = len(program.launches) == len(vendor.launches) == 1 and set(program.buffers) <= set(vendor.buffers)
     if has_macros and not is_alike:
         return (
             "the recipe's macros tie several launches together, or need other working memory, so no launch can fall "
@@ -55,20 +58,20 @@ def _why_left_out(vendor: Program, build: Build | None, report: BuildReport | No
 
 def _types(parameter: Parameter, argument: Argument) -> list[str]:
     """Empty where only the size is known."""
-    return ["pointer"] if isinstance(argument.value, str) or parameter.pointee else list(parameter.number_dtypes)
+    return ["pointer"] if argument.pointers or parameter.pointee else list(parameter.number_dtypes)
 
 
 def _assumed(argument: Argument, types: Sequence[str], buffers: Mapping[str, Buffer]) -> Data:
-    if isinstance(argument.value, str):
-        return {"size_bytes": buffers[argument.value].size_bytes}
+    if argument.whole_buffer is not None:
+        return {"size_bytes": buffers[argument.whole_buffer].size_bytes}
     if types == ["pointer"]:
         return {"size_bytes": None}
     is_number = types and types[0] != "bfloat16"
-    shown = {"value": str(np.frombuffer(argument.value, types[0])[0])} if is_number else {}
-    return {"bytes": argument.value.hex(), **shown}
+    shown = {"value": str(np.frombuffer(argument.data, types[0])[0])} if is_number else {}
+    return {"bytes": argument.data.hex(), **shown}
 
 
-def _geometry(step: Step) -> Data:
+def _geometry(step: KernelLaunch) -> Data:
     return {"grid": list(step.call.grid), "block": list(step.call.block), "shared_mem": step.call.shared_mem}
 
 
@@ -76,15 +79,15 @@ def _code(code: Code) -> Data:
     return {"cubin": code.cubin, "entry": code.entry}
 
 
-def _assumes(vendor: Step, types: list[list[str]], buffers: Mapping[str, Buffer]) -> Data:
+def _assumes(vendor: KernelLaunch, types: list[list[str]], buffers: Mapping[str, Buffer]) -> Data:
     """All of the launch that was tested, whichever facts a build's compiler was told."""
     arguments = vendor.call.arguments
-    arrays = {at: buffers[argument.value] for at, argument in enumerate(arguments) if isinstance(argument.value, str)}
+    arrays = {at: buffers[name] for at, argument in enumerate(arguments) for name in argument.buffer_names}
     pairs = list(combinations(arrays, 2))
     return {
         **_geometry(vendor),
         "arguments": [
-            {"parameter": argument.parameter, **_assumed(argument, kinds, buffers)}
+            {"parameter": argument.name, **_assumed(argument, kinds, buffers)}
             for argument, kinds in zip(arguments, types, strict=True)
         ],
         "alignment_bytes": ALIGNMENT_BYTES,
@@ -95,34 +98,57 @@ def _assumes(vendor: Step, types: list[list[str]], buffers: Mapping[str, Buffer]
     }
 
 
-def _runs(vendor: Step, tuned: Step) -> Data:
-    position = {argument.value: at for at, argument in enumerate(vendor.call.arguments)}
+def _runs(vendor: KernelLaunch, tuned: KernelLaunch) -> Data:
+    position = {argument.whole_buffer: at for at, argument in enumerate(vendor.call.arguments)}
     return {
         **_code(tuned.code),
         "code_hash": tuned.code.code_hash,
         **_geometry(tuned),
         "arguments": [
-            {"argument": position[a.value]} if isinstance(a.value, str) else {"bytes": a.value.hex()}
+            {"argument": position[a.whole_buffer]} if a.pointers else {"bytes": a.data.hex()}
             for a in tuned.call.arguments
         ],
     }
 
 
-def launches_to_ship(report: CallReport, builds: Sequence[Build], job: Job, arch: str) -> list[Data]:
+def _what_loaders_lack(program: Program) -> str | None:
+    attributes = [launch.call.attributes for launch in program.launches]
+    if any(each.cooperative for each in attributes):
+        return "it has a cooperative launch, which the loaders do not make"
+    if any(each.cluster for each in attributes):
+        return "it has a launch in clusters, which the loaders do not make"
+    if any(isinstance(copy.target, Variable) for copy in program.copies):
+        return "it sets variables with symbols=, which the loaders do not"
+    if program.copies:
+        return "it passes a table, which the loaders do not build"
+    if unusual := next((argument for argument in program.arguments if not argument.is_plain), None):
+        return (
+            f"`{unusual.name}` is a struct with pointers, an At or a TensorMap, and the loaders pass only whole arrays"
+        )
+    return None
+
+
+def _why_refused(job: Job, vendor: Program) -> str | None:
     if any(isinstance(unit, TritonUnit) for unit in job.units):
         # Even the vendor's build holds only for such arguments as the test's, so a loader would have no fall-back.
-        return [{"test": report.label, "refused": "it launches a Triton kernel, which Triton's own runtime loads"}]
-    if any(site.call.cooperative for site in job.sites):
-        return [{"test": report.label, "refused": "it has a cooperative launch, which the loaders do not make"}]
+        return "it launches a Triton kernel, which Triton's own runtime loads"
+    return _what_loaders_lack(vendor)
+
+
+def launches_to_ship(report: CallReport, builds: Sequence[Build], job: Job | None, arch: str) -> list[Data]:
+    if job is None:
+        return [{"test": report.label, "refused": "a Python callable has no binary"}]
+    if reason := _why_refused(job, builds[0].program):
+        return [{"test": report.label, "refused": reason}]
     vendor, build = builds[0].program, next((b for b in builds if b.name == OPTIMIZED), None)
     left_out = _why_left_out(vendor, build, next((b for b in report.builds if b.name == OPTIMIZED), None))
     origin = {"test": report.label, "settings": build.recipe.settings if build and build.recipe else {}}
     shipped = {}
-    for at, (site, step) in enumerate(zip(job.sites, vendor.steps, strict=True)):
+    for at, (site, step) in enumerate(zip(job.sites, vendor.launches, strict=True)):
         parameters = job.units[site.unit].kernels[site.kernel].parameters
         types = [_types(*pair) for pair in zip(parameters, step.call.arguments, strict=True)]
         assumes = _assumes(step, types, job.buffers)
-        runs = _runs(step, build.program.steps[at]) if build and not left_out else None
+        runs = _runs(step, build.program.launches[at]) if build and not left_out else None
         shipped[site] = {
             "test": report.label,
             "kernel": site.kernel,

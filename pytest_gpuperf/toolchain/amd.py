@@ -6,7 +6,8 @@ import re
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from pytest_gpuperf.workload.program import Code, short_hash
+from pytest_gpuperf.model.hashing import short_hash
+from pytest_gpuperf.model.steps import Code
 
 _HEAD = b"; amdgcn\n"
 _LINE = re.compile(r"^[ \t]+([a-z][^;\n]*)|^(\.LBB\w+:)", re.MULTILINE)

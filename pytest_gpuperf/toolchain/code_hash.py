@@ -10,9 +10,9 @@ import struct
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from pytest_gpuperf.model.hashing import short_hash
 from pytest_gpuperf.toolchain import cubin as elf
 from pytest_gpuperf.toolchain.cubin import Cubin, Relocation, Symbol
-from pytest_gpuperf.workload.program import short_hash
 
 _LAUNCH_ATTRIBUTES = (
     elf.MAX_THREADS,

@@ -7,9 +7,11 @@ import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from pytest_gpuperf.errors import CompileError, InputError
+from pytest_gpuperf.model.steps import Code
 from pytest_gpuperf.toolchain import probe, units
 from pytest_gpuperf.toolchain.cache import cached
 from pytest_gpuperf.toolchain.code_hash import code_hashes
@@ -21,8 +23,7 @@ from pytest_gpuperf.toolchain.nvcc import Nvcc, find_nvcc
 from pytest_gpuperf.toolchain.nvrtc import read_with_nvrtc
 from pytest_gpuperf.toolchain.preprocess import BYTE_TEXT, Preprocessed, preprocess, real_paths
 from pytest_gpuperf.toolchain.ptx import PtxModule
-from pytest_gpuperf.toolchain.units import CubinUnit, PtxUnit, Signature, SourceUnit, TritonUnit, Unit
-from pytest_gpuperf.workload.program import Code
+from pytest_gpuperf.toolchain.units import CubinUnit, NvrtcUnit, PtxUnit, Signature, SourceUnit, TritonUnit, Unit
 from pytest_gpuperf.workload.source import Source
 
 # Preprocessed files take megabytes each, and a file's tests tend to run together.
@@ -113,6 +114,20 @@ class Compiler:
         }
         return PtxUnit(unit.path, kernels, unit.flags, PtxModule(ptx_text))
 
+    def with_debug_information(self, unit: SourceUnit | NvrtcUnit) -> bytes:
+        """A cubin that is never run. It describes the types of the variables, and of `probe.layout_source`'s."""
+        if isinstance(unit, SourceUnit):
+            probes = probe.layout_source(list(unit.names.values())).encode().decode(BYTE_TEXT)
+            flags = unit.flags.with_options(("-G",))
+            text = replace(unit.source, text=_with_empty_kernels(unit.source.text) + probes)
+            ptx = self._to_ptx(text, [], flags, unit.path)
+        else:
+            probes = probe.layout_source([CppName.parse(name) for name in unit.kernels])
+            source = replace(unit.given, text=f"{unit.given.text}\n{probes}")
+            flags = sort_flags(source, unit.flags.target.rstrip("af")).with_options(("-G",))
+            ptx = read_with_nvrtc(source, list(unit.kernels), flags, self.nvcc, unit.refusal).ptx.reduced_to(())
+        return self._compile(ptx, "ptx", "cubin", Flags(flags.target, (), (), (), ("-G",)).arguments)[1]
+
     def assemble(self, unit: Unit) -> dict[str, Code]:
         """Each kernel's machine code, by the user's name."""
         if isinstance(unit, TritonUnit):
@@ -200,6 +215,13 @@ def codes_in(data: bytes, log: str, kernels: Mapping[str, Signature], path: Path
         )
         for name, signature in kernels.items()
     }
+
+
+def _with_empty_kernels(text: str) -> str:
+    """Each returns at once. So its templates are still instantiated, but no time goes into its code."""
+    starts = [definition.body_at for definition in find_definitions(text)]
+    pieces = [text[start:end] for start, end in pairwise([0, *starts, len(text)])]
+    return " return; ".join(pieces)
 
 
 def _named_files(arguments: list[str]) -> list[tuple[int, int]]:

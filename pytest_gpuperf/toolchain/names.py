@@ -109,7 +109,7 @@ def find_entry(name: str, entries: Iterable[str], path: Path) -> str:
     return matches[0]
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str]) -> str:
     # Library headers bring kernels of their own, which nobody is looking for.
     ordered = sorted(set(names), key=lambda name: (name.startswith(("cub::", "thrust::", "cuda::")), name))
     more = f", and {len(ordered) - _MOST_LISTED} more" if len(ordered) > _MOST_LISTED else ""
@@ -117,8 +117,8 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def unknown_kernel(name: str, path: Path, existing: Iterable[str]) -> InputError:
-    return InputError(f"{path} has no kernel {name!r}. Its kernels are: {_listed(existing)}")
+    return InputError(f"{path} has no kernel {name!r}. Its kernels are: {listed(existing)}")
 
 
 def ambiguous_kernel(name: str, path: Path, candidates: Iterable[str]) -> InputError:
-    return InputError(f"{name!r} fits several kernels in {path}. Name one of: {_listed(candidates)}")
+    return InputError(f"{name!r} fits several kernels in {path}. Name one of: {listed(candidates)}")

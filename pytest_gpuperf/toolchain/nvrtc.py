@@ -78,4 +78,4 @@ def read_with_nvrtc(source: Source, names: Sequence[str], flags: Flags, nvcc: Nv
         for index, name in enumerate(names)
     }
     assembling = Flags(flags.target, (), (), (), tuple(filter(_FOR_PTXAS.match, others)))
-    return NvrtcUnit(source.path, kernels, assembling, ptx, refusal)
+    return NvrtcUnit(source.path, kernels, assembling, ptx, refusal, source)

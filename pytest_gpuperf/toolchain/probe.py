@@ -28,6 +28,15 @@ template <class... A> auto address(void (*kernel)(A...)) -> void (*)(A...);
 template <class L> __attribute__((global)) void signature() {{}}
 }}
 """
+LAYOUT_PREFIX = "__gpuperf_layout_"
+_PARAMETER_LIST = f"""
+template <class... T> struct {LAYOUT_PREFIX}list {{}};
+template <class T, class... Rest> struct {LAYOUT_PREFIX}list<T, Rest...> {{
+  T first;
+  {LAYOUT_PREFIX}list<Rest...> rest;
+}};
+template <class... T> {LAYOUT_PREFIX}list<T...> {LAYOUT_PREFIX}of(void (*)(T...));
+"""
 
 
 def _address(name: CppName) -> str:
@@ -50,6 +59,19 @@ def probe_source(names: Sequence[CppName]) -> str:
             f"(void*)static_cast<__gpuperf_type_{index}>({address}),",
             f"(void*)&__gpuperf::signature<__gpuperf::of<__gpuperf_type_{index}>::type>}};",
         ]
+    return "\n".join(lines) + "\n"
+
+
+def layout_source(names: Sequence[CppName]) -> str:
+    """For each kernel, a variable whose type holds its parameters' types, so that debug information describes them.
+
+    The kernel's own entry there would not do: it leaves out a `__grid_constant__` parameter.
+    """
+    lines = [_PARAMETER_LIST]
+    for index, name in enumerate(names):
+        listed = f"decltype({LAYOUT_PREFIX}of({_address(name)}))"
+        lines.append(f'static_assert(sizeof({listed}) > 0, "");')
+        lines.append(f"__attribute__((device)) {listed}* {LAYOUT_PREFIX}{index};")
     return "\n".join(lines) + "\n"
 
 

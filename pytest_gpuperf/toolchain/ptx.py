@@ -1,8 +1,10 @@
 """The top-level structure of a PTX module: what it declares, and what each kernel reaches."""
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from pytest_gpuperf.files import decode
 from pytest_gpuperf.workload.parameters import Parameter
@@ -12,6 +14,7 @@ _DECLARATION = re.compile(r"(?:\.(?:visible|extern|weak|common)\s+)*\.(entry|fun
 _IDENTIFIER = re.compile(r"(?<![.\w$%])[A-Za-z_$%][\w$]*")
 _PUNCTUATION = re.compile(r"[{};]")
 _PARAMETER = re.compile(r"\.param\b.*?\.([bsuf])(\d+)\b[^\[]*(?:\[(\d+)\])?", re.DOTALL)
+_VARIABLE = re.compile(r"(?:\.v(\d)\s*)?\.[bsuf](\d+)\s+([\w$%]+)\s*((?:\[\d+\]\s*)*)(=)?")
 # Instructions by which one thread can rely on seeing another's writes.
 _SYNCHRONISING = re.compile(
     r"(?<![\w$%.])(bar|barrier|mbarrier|membar|fence|atom|red|griddepcontrol|multimem)\."
@@ -25,6 +28,14 @@ class _Item:
     names: tuple[str, ...]
     start: int
     end: int
+
+
+@dataclass(frozen=True)
+class PtxVariable:
+    symbol: str
+    size_bytes: int
+    is_constant: bool
+    has_initialiser: bool
 
 
 class PtxModule:
@@ -58,6 +69,20 @@ class PtxModule:
     @property
     def entries(self) -> list[str]:
         return list(dict.fromkeys(n for item in self._items if item.kind == "entry" for n in item.names[:1]))
+
+    @cached_property
+    def variables(self) -> list[PtxVariable]:
+        found = []
+        for item in self._items:
+            if item.kind in ("const", "global") and (match := _VARIABLE.search(self._plain, item.start, item.end)):
+                lanes, bits, symbol, bounds, equals = match.groups()
+                count = int(lanes or 1) * math.prod(map(int, re.findall(r"\d+", bounds)))
+                found.append(PtxVariable(symbol, count * int(bits) // 8, item.kind == "const", bool(equals)))
+        return found
+
+    def names_reached(self, entry: str) -> set[str]:
+        """Of the functions and variables that a kernel uses."""
+        return {name for item in self._reached([entry]) for name in item.names}
 
     def _kernel(self, entry: str) -> _Item:
         return next(item for item in reversed(self._items) if item.kind == "entry" and entry in item.names)

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_gpuperf.errors import CompileError
+from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.model.steps import Code
 from pytest_gpuperf.toolchain import amd
 from pytest_gpuperf.toolchain.cache import cached
 from pytest_gpuperf.toolchain.tools import NVDISASM, in_parallel, run_tool
-from pytest_gpuperf.workload.program import Code, Program
 
 _SECTION = re.compile(r"^\s*\.section\s+\.text\.([^,\s]+)")
 _INSTRUCTION = re.compile(r"^\s*/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;")
@@ -46,10 +47,15 @@ def disassemble(cubin: bytes, cache_dir: Path) -> str:
 def _lines(code: Code, cache_dir: Path) -> list[str]:
     if (stored := amd.instructions(code)) is not None:
         return stored
+    return instructions_of(code.cubin, code.entry, cache_dir)
+
+
+def instructions_of(cubin: bytes, entry: str, cache_dir: Path) -> list[str]:
+    """Indented, and their labels not. Raises CompileError with the reason."""
     lines, inside = [], False
-    for line in disassemble(code.cubin, cache_dir).splitlines():
+    for line in disassemble(cubin, cache_dir).splitlines():
         if section := _SECTION.match(line):
-            inside = section[1] == code.entry
+            inside = section[1] == entry
         elif inside and (instruction := _INSTRUCTION.match(line)):
             lines.append(f"  {' '.join(instruction[1].split())}")
         elif inside and _LABEL.fullmatch(line.removesuffix(":")):

@@ -1,9 +1,10 @@
 """A file, read far enough to know its kernels' parameters."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from pytest_gpuperf.model.steps import Code
 from pytest_gpuperf.toolchain import probe
 from pytest_gpuperf.toolchain.cubin import Cubin
 from pytest_gpuperf.toolchain.definitions import Definition
@@ -11,8 +12,8 @@ from pytest_gpuperf.toolchain.flags import Flags
 from pytest_gpuperf.toolchain.names import CppName, ambiguous_kernel, find_entry, unknown_kernel
 from pytest_gpuperf.toolchain.preprocess import Preprocessed
 from pytest_gpuperf.toolchain.ptx import PtxModule
+from pytest_gpuperf.workload.c_types import CType
 from pytest_gpuperf.workload.parameters import Parameter
-from pytest_gpuperf.workload.program import Code
 from pytest_gpuperf.workload.source import Source
 
 
@@ -36,6 +37,8 @@ class PtxUnit:
     kernels: dict[str, Signature]
     flags: Flags
     ptx: PtxModule
+    # By name, and only if a launch needs them.
+    variable_layouts: Mapping[str, CType] = field(default_factory=dict, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class SourceUnit(PtxUnit):
 @dataclass(frozen=True)
 class NvrtcUnit(PtxUnit):
     refusal: str  # nvcc's
+    given: Source
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_gpuperf.errors import CompileError, InputError
+from pytest_gpuperf.model.hashing import short_hash
+from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.pipelines.fitting import first_error
 from pytest_gpuperf.pipelines.knobs import is_of_launches
 from pytest_gpuperf.pipelines.protocol import Job
-from pytest_gpuperf.stages.tuned import Builder
+from pytest_gpuperf.subjects.recipes import Builder
 from pytest_gpuperf.toolchain.tools import CORES, Leash
 from pytest_gpuperf.tuning.subject import Subject
-from pytest_gpuperf.workload.program import Program, short_hash
 from pytest_gpuperf.workload.tunable import Chosen
 
 # Each build takes some 30 ms of Python, so more threads than this would only wait for each other.
@@ -81,9 +82,9 @@ class Compilers:
 def compilers_for(subjects: Sequence[Subject], limit_s: float) -> Iterator[Compilers]:
     """`limit_s` bounds each run of the compiler. The hundreds of losers stay out of the user's cache."""
     with tempfile.TemporaryDirectory(prefix="gpuperf-trials-") as folder, ThreadPoolExecutor(THREADS) as pool:
-        workshop = subjects[0].builder.workshop
-        workshop = replace(workshop, compiler=workshop.compiler.caching_in(Path(folder)))
-        compilers = Compilers(subjects, [replace(s.builder, workshop=workshop) for s in subjects], pool, limit_s)
+        context = subjects[0].builder.context
+        context = replace(context, compiler=context.compiler.caching_in(Path(folder)))
+        compilers = Compilers(subjects, [replace(s.builder, context=context) for s in subjects], pool, limit_s)
         try:
             yield compilers
         finally:

@@ -1,23 +1,23 @@
 """The winner's last race: freshly loaded, on fresh input values, with samples that chose nothing."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pytest_gpuperf.devices.protocol import Device
+from pytest_gpuperf.devices.protocol import GpuDevice
 from pytest_gpuperf.devices.transfer import Bytes
-from pytest_gpuperf.stats import DISPLAY_ALPHA, Floats, compare_to_limit, fewest_rounds, median_interval
+from pytest_gpuperf.gate.stopping import UntilDecided
+from pytest_gpuperf.stats import DISPLAY_ALPHA, Floats, compare_to_limit, median_interval
 from pytest_gpuperf.tuning.compiling import Candidate
+from pytest_gpuperf.tuning.evaluator import BrokenError, Evaluator
 from pytest_gpuperf.tuning.fresh import fresh_values
 from pytest_gpuperf.tuning.search import SMALLEST_GAIN
 from pytest_gpuperf.tuning.subject import Subject
-from pytest_gpuperf.tuning.track import BrokenError, Track
 from pytest_gpuperf.verdicts import Verdict
 
-# The chance of taking for a gain what is none.
+# The chance of reporting a gain that is not real.
 _ALPHA = 1e-3
 _BATCH_ROUNDS = 24
 
@@ -49,31 +49,43 @@ def _answers(ratios: Floats) -> list[str]:
     return [answer.verdict for answer in (overall, *each)]
 
 
-def _race(track: Track, winner: Candidate, plain: Candidate, budget_s: float, *, is_fresh: bool) -> Confirmation:
-    track.check(winner)
-    field = [winner]
+def _is_decided(ratios: Floats) -> bool:
+    """For the winner, which comes first."""
+    answers = _answers(ratios[:, 0])
+    return Verdict.REGRESSED in answers or Verdict.INCONCLUSIVE not in answers
+
+
+def _race(
+    evaluator: Evaluator, winner: Candidate, plain: Candidate, budget_s: float, *, is_fresh: bool
+) -> Confirmation:
+    evaluator.check(winner)
+    candidates = [winner]
     with suppress(BrokenError):
         if not plain.problem:
-            track.check(plain)
-            track.ratios([plain], _BATCH_ROUNDS // 4)
-            field.append(plain)
-    ratios, started = track.ratios(field, _BATCH_ROUNDS), time.monotonic()
-    while Verdict.REGRESSED not in (answers := _answers(ratios[0])) and Verdict.INCONCLUSIVE in answers:
-        if time.monotonic() - started > budget_s and ratios.shape[1] >= 3 * fewest_rounds(_ALPHA):
-            break
-        ratios = np.concatenate([ratios, track.ratios(field, _BATCH_ROUNDS)], axis=1)
-    track.check(winner, again=True)
+            evaluator.check(plain)
+            evaluator.ratios([plain], _BATCH_ROUNDS // 4)
+            candidates.append(plain)
+    ratios = evaluator.race(candidates, UntilDecided(_is_decided, _ALPHA, budget_s, _BATCH_ROUNDS))
+    evaluator.check(winner, again=True)
+
+    own, plains = ratios[:, 0], ratios[:, -1]
+    has_plain = len(candidates) > 1
     return Confirmation(
-        set(answers) == {Verdict.PASSED},
-        [median_interval(1 / column, DISPLAY_ALPHA) for column in ratios[0].T],
-        [float(np.median(1 / column)) if field[1:] else None for column in ratios[-1].T],
-        is_fresh,
-        track.conditions().disturbances,
+        is_faster=set(_answers(own)) == {Verdict.PASSED},
+        speedups=[median_interval(1 / column, DISPLAY_ALPHA) for column in own.T],
+        plain_speedups=[float(np.median(1 / column)) if has_plain else None for column in plains.T],
+        has_fresh_values=is_fresh,
+        disturbances=evaluator.conditions().disturbances,
     )
 
 
 def confirm(
-    device: Device, subjects: Sequence[Subject], winner: Candidate, plain: Candidate, timeout_s: float, budget_s: float
+    device: GpuDevice,
+    subjects: Sequence[Subject],
+    winner: Candidate,
+    plain: Candidate,
+    timeout_s: float,
+    budget_s: float,
 ) -> Confirmation:
     """Raises BrokenError. No reference knows the fresh values, so the vendor build's outputs stand in for it."""
     for values in _value_sets(subjects):
@@ -86,8 +98,8 @@ def confirm(
         ]
         with device.bench(contents, timeout_s) as bench:
             try:
-                track = Track(bench, subjects, expected)
+                evaluator = Evaluator(bench, subjects, expected)
             except BrokenError:
                 continue  # the kernel relies on something that these values lack
-            return _race(track, winner, plain, budget_s, is_fresh=any(values))
+            return _race(evaluator, winner, plain, budget_s, is_fresh=any(values))
     raise BrokenError(Verdict.WRONG, "the vendor's build is no longer right on the test's own values")

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_gpuperf.stats import Floats
+from pytest_gpuperf.gate.stopping import UpTo
 from pytest_gpuperf.tuning.compiling import Candidate, Compilers
+from pytest_gpuperf.tuning.evaluator import BrokenError, Evaluator
 from pytest_gpuperf.tuning.search import score
 from pytest_gpuperf.tuning.space import Space
 from pytest_gpuperf.tuning.study import Result
-from pytest_gpuperf.tuning.track import BrokenError, Track
 from pytest_gpuperf.workload.tunable import Chosen
 
 _FINALISTS = 6
 # Builds within this factor count as equally fast, and the plainer one is taken.
 _TIE = 1.004
-# A slow kernel's race ends after the batch in which this time has passed.
-_BATCH_ROUNDS, _BATCHES, _RACE_S = 5, 4, 0.5
+# Enough to rank builds that differ by more than a tie. A slow kernel's race ends earlier.
+_FINAL = UpTo(most_rounds=20, budget_s=0.5, first_rounds=5)
 # Each candidate costs a compile, so so many ways of leaving settings out are tried at once.
 _MOST_CUTS = 8
 # A setting may only have made up for one that is now left out.
@@ -53,7 +53,7 @@ class Doubts:
 class Finals:
     space: Space
     compilers: Compilers
-    track: Track
+    evaluator: Evaluator
     doubts: Doubts
     deadline: float  # on the monotonic clock
 
@@ -77,33 +77,31 @@ class Finals:
 
     def _race(self, field: Sequence[Chosen]) -> list[tuple[Candidate, float]]:
         """Those that build and are right, in the same order, with their scores."""
-        with self.track.bench.idle():
+        with self.evaluator.bench.idle():
             built = [future.result() for future in list(map(self.compilers.start, field))]
         sound = [candidate for candidate in built if self._is_sound(candidate)]
         if not sound:
             return []
         try:
-            ratios = self._ratios(sound)
+            scores = self._scores(sound)
         except BrokenError:  # a fault does not tell whose it was
             scored = []
             for candidate in sound:
                 with suppress(BrokenError):
-                    scored.append((candidate, score(self._ratios([candidate])[0])))
+                    scored.append((candidate, self._scores([candidate])[0]))
             return scored
-        return list(zip(sound, map(score, ratios), strict=True))
+        return list(zip(sound, scores, strict=True))
 
     def _is_sound(self, candidate: Candidate) -> bool:
         with suppress(BrokenError):
             if not candidate.problem and not self.doubts.cover(candidate):
-                self.track.check(candidate)
+                self.evaluator.check(candidate)
                 return True
         return False
 
-    def _ratios(self, candidates: Sequence[Candidate]) -> Floats:
-        batches, started = list[Floats](), time.monotonic()
-        while not batches or (len(batches) < _BATCHES and time.monotonic() - started < _RACE_S):
-            batches.append(self.track.ratios(candidates, _BATCH_ROUNDS))
-        return np.concatenate(batches, axis=1)
+    def _scores(self, candidates: Sequence[Candidate]) -> list[float]:
+        ratios = self.evaluator.race(candidates, _FINAL)
+        return [score(ratios[:, index]) for index in range(len(candidates))]
 
     def _effects(self, best: Candidate, *, with_facts: bool) -> dict[str, float]:
         others = {name: _without(best.settings, [name]) for name in best.settings}

@@ -8,14 +8,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from pytest_gpuperf.gate.stopping import WhileClose
 from pytest_gpuperf.settings import Budget
 from pytest_gpuperf.stats import Floats
 from pytest_gpuperf.tuning.compiling import THREADS, Candidate, Compilers
+from pytest_gpuperf.tuning.evaluator import BrokenError, Evaluator
 from pytest_gpuperf.tuning.study import Result, Study
-from pytest_gpuperf.tuning.track import BrokenError, Track
 
 # After each batch of rounds, a candidate goes on only if it is within that factor of the best so far.
-_HEATS = ((3, 1.05), (5, 1.01), (8, math.inf))
+_HEATS, _LAST_ROUNDS = ((3, 1.05), (5, 1.01)), 8
 # Of a budget in time, a share within these is left for choosing among the best, and for confirming the winner.
 _FINALS_SHARES = (0.15, 0.5)
 # That takes about as long as so many compiles, one after another, of a build within that factor of the best.
@@ -35,7 +36,7 @@ def score(ratios: Floats, slack: float = 1.0) -> float:
 class Search:
     study: Study
     compilers: Compilers
-    track: Track
+    evaluator: Evaluator
     budget: Budget
     show: Callable[[str], None]
     _builds: list[tuple[float, float]] = field(default_factory=list)  # each trial's ratio, and its seconds to compile
@@ -67,7 +68,7 @@ class Search:
             return has_time and len(results) < budget.trials
 
         while goes_on():
-            with self.track.bench.idle():
+            with self.evaluator.bench.idle():
                 while not is_exhausted and len(building) < min(THREADS, budget.trials - len(results)):
                     if (settings := self.study.propose()) is None:
                         is_exhausted = True
@@ -93,24 +94,26 @@ class Search:
             spent = f"{seconds:.0f} of {budget.seconds:g} s, {trials} trials"
         return spent + (f", best so far {1 / self._best:.2f}x" if self._best < math.inf else "")
 
+    def _is_within(self, ratios: Floats, factor: float) -> bool:
+        return score(ratios[:, 0], factor) <= factor * self._best
+
     def _try(self, candidate: Candidate) -> Result:
         if candidate.problem:
             return Result(candidate.settings, math.inf, None, "unbuilt", candidate.problem)
         code = candidate.code
         if earlier := next((result for result in self.study.results.values() if result.code == code), None):
             return replace(earlier, settings=candidate.settings, outcome="repeated")
-        if code == self.track.vendor.code:
+        if code == self.evaluator.vendor.code:
             return Result(candidate.settings, 1.0, code, "repeated")
         try:
-            self.track.check(candidate)
-            ratios = np.empty((0, len(candidate.programs)))
-            for rounds, within in _HEATS:
-                ratios = np.concatenate([ratios, self.track.ratios([candidate], rounds)[0]])
-                if score(ratios, within) > within * self._best:
-                    return Result(candidate.settings, score(ratios), code, "dropped")
-            self.track.check(candidate, again=True)
+            self.evaluator.check(candidate)
+            rule = WhileClose(_HEATS, _LAST_ROUNDS, self._is_within)
+            ratios = self.evaluator.race([candidate], rule)[:, 0]
+            if len(ratios) < rule.all_rounds:
+                return Result(candidate.settings, score(ratios), code, "dropped")
+            self.evaluator.check(candidate, again=True)
             return Result(candidate.settings, score(ratios), code)
         except BrokenError as error:
             return Result(candidate.settings, math.inf, code, error.verdict.value, str(error))
         finally:
-            self.track.forget(candidate)
+            self.evaluator.forget(candidate)

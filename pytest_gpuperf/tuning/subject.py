@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 
 from pytest_gpuperf.devices.transfer import Bytes
 from pytest_gpuperf.files import decode
+from pytest_gpuperf.gate.expect import Expectation, expectations
+from pytest_gpuperf.gate.request import Request
+from pytest_gpuperf.model.hashing import short_hash
+from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.pipelines import VENDOR, pipeline_named
-from pytest_gpuperf.stages.build import check_launchable
-from pytest_gpuperf.stages.expect import Expectation, expectations
-from pytest_gpuperf.stages.jobs import Workshop
-from pytest_gpuperf.stages.request import Request
-from pytest_gpuperf.stages.tuned import Builder
+from pytest_gpuperf.subjects.jobs import BuildContext
+from pytest_gpuperf.subjects.limits import check_launchable
+from pytest_gpuperf.subjects.recipes import Builder
 from pytest_gpuperf.toolchain.preprocess import users_spans
 from pytest_gpuperf.toolchain.units import SourceUnit, TritonUnit
 from pytest_gpuperf.workload.binding import MAIN
-from pytest_gpuperf.workload.program import Program, short_hash
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,13 @@ class Subject:
     expected: dict[str, Expectation]
 
     @classmethod
-    def of(cls, request: Request, workshop: Workshop, memory_bytes: int, prefix: str) -> "Subject":
-        workload, jobs = workshop.jobs({MAIN: request.variants[MAIN]}, memory_bytes)
+    def of(cls, request: Request, context: BuildContext, memory_bytes: int, prefix: str) -> "Subject":
+        launches = request.subjects.launches[MAIN]
+        workload, jobs = context.jobs({MAIN: launches}, memory_bytes)
         vendor = pipeline_named(VENDOR).build(jobs[MAIN]).program
-        check_launchable(vendor, workshop.hardware)
-        expected = {prefix + name: e for name, e in expectations(request, workload.outputs, will_run=True).items()}
-        builder = Builder(workshop, workload, jobs[MAIN], request.tunable, request.variants[MAIN])
+        check_launchable(vendor, context.hardware)
+        expected = {prefix + name: e for name, e in expectations(request, workload, will_run=True).items()}
+        builder = Builder(context, workload, jobs[MAIN], request.subjects.tunable, launches)
         return cls(request, builder, prefix, _prefixed(vendor, prefix), expected)
 
     def placed(self, program: Program) -> Program:
@@ -51,13 +53,13 @@ class Subject:
             w for u in units for start, end in users_spans(u.source.text) for w in u.source.text[start:end].split()
         ]
         words += [unit.toolkit + unit.identity for unit in self.builder.job.units if isinstance(unit, TritonUnit)]
-        if request.tunable:
+        if tunable := self.builder.tunable:
             words += [word for unit in units for word in (unit.given.text or "").split()]
             for file in (file for unit in units for file in unit.source.users_files):
                 with suppress(OSError):
                     words += decode(file.read_bytes()).split()
             with suppress(OSError, TypeError):
-                words += inspect.getsource(request.tunable.function).split()
+                words += inspect.getsource(tunable.function).split()
         tolerances = [expectation.tolerance for expectation in self.expected.values()]
         return short_hash((self.vendor.fingerprint, self.vendor.checksums, request.cache, tolerances, words))
 

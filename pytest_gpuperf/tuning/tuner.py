@@ -1,4 +1,4 @@
-"""Tunes calls of the fixture: sets up their search, stores its recipe and reports on it."""
+"""Tunes calls of the fixture: sets up their search, and makes a recipe and a report of it."""
 
 import os
 import time
@@ -8,67 +8,77 @@ from dataclasses import dataclass, replace
 
 from pytest_gpuperf.baselines.recipes import Recipe
 from pytest_gpuperf.baselines.store import Store
-from pytest_gpuperf.devices.protocol import Device
+from pytest_gpuperf.devices.protocol import GpuDevice
 from pytest_gpuperf.errors import CompileError
+from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.pipelines.knobs import AUTO, CONTROLS, FAST_MATH, Knob, read_controls, shared
 from pytest_gpuperf.settings import Settings
-from pytest_gpuperf.stages.build import toolkit_of
-from pytest_gpuperf.stages.jobs import Workshop
-from pytest_gpuperf.stages.request import Request
-from pytest_gpuperf.stages.tuned import spelled
-from pytest_gpuperf.tuning.contest import Contest, Ending
+from pytest_gpuperf.subjects.builds import toolkit_of
+from pytest_gpuperf.subjects.jobs import BuildContext
+from pytest_gpuperf.subjects.recipes import spelled
+from pytest_gpuperf.tuning.evaluator import BrokenError
+from pytest_gpuperf.tuning.run import Ending, TuningRun
 from pytest_gpuperf.tuning.space import Space
 from pytest_gpuperf.tuning.study import Result
 from pytest_gpuperf.tuning.subject import Subject
-from pytest_gpuperf.tuning.track import BrokenError
 from pytest_gpuperf.verdicts import TuningReport
 
 
 @dataclass(frozen=True)
+class Tuned:
+    report: TuningReport
+    recipe: Recipe | None = None  # to be stored if the test passes
+
+
+@dataclass(frozen=True)
 class Tuner:
-    workshop: Workshop
-    device: Device
+    context: BuildContext
+    device: GpuDevice
     store: Store
     show: Callable[[str], None]
 
-    def tune(self, requests: Sequence[Request]) -> list[TuningReport]:
+    def tune(self, requests: Sequence[Request]) -> list[Tuned]:
         """One recipe for all of them. A vendor's build that is broken is left for the gate to report."""
         started = time.monotonic()
+        if any(request.subjects.is_callable for request in requests):
+            return self._not_tuned(requests, "a Python callable has no compiler settings to search")
 
         def show(progress: str) -> None:
             self.show(f"{requests[0].label}: {progress}")
 
         try:
             subjects = [
-                Subject.of(request, self.workshop, self.device.memory_bytes, f"{n}:" if requests[1:] else "")
+                Subject.of(request, self.context, self.device.memory_bytes, f"{n}:" if requests[1:] else "")
                 for n, request in enumerate(requests, start=1)
             ]
             stored = [self._stored(request) for request in requests]
-            results, ending = Contest(
-                self.workshop, self.device, show, subjects, self._space(subjects), stored, started
-            ).run()
+            run = TuningRun(self.context, self.device, show, subjects, self._space(subjects), stored, started)
+            results, ending = run.run()
         except (CompileError, BrokenError) as error:
             cause = "does not compile" if isinstance(error, CompileError) else f"is {error.verdict}"
-            notes = (f"not tuned, as the vendor's build {cause}",)
-            return [TuningReport(r.test, r.name, self.device.hardware.name, notes=notes) for r in requests]
+            return self._not_tuned(requests, f"the vendor's build {cause}")
         seconds = time.monotonic() - started
         return [self._conclude(subjects, index, results, ending, seconds) for index in range(len(subjects))]
 
+    def _not_tuned(self, requests: Sequence[Request], reason: str) -> list[Tuned]:
+        hardware, notes = self.device.hardware.name, (f"not tuned, as {reason}",)
+        return [Tuned(TuningReport(request.test, request.name, hardware, notes=notes)) for request in requests]
+
     def _stored(self, request: Request) -> Recipe | None:
         recipes = self.store.load_recipes(self.device.hardware.name, request.test)
-        return recipes.calls.get(request.name or "") if recipes else None
+        return recipes.calls.get(request.call) if recipes else None
 
     def _space(self, subjects: Sequence[Subject]) -> Space:
-        settings = self.workshop.settings
+        settings = self.context.settings
         knobs = shared(subject.builder.knobs(fast_math=settings.tune_fast_math) for subject in subjects)
         if settings.tune_controls:
-            read_controls(settings.tune_controls, self.workshop.compiler.nvcc)
+            read_controls(settings.tune_controls, self.context.compiler.nvcc)
             knobs.append(Knob(CONTROLS, (AUTO, os.path.relpath(settings.tune_controls, settings.root))))
         return Space(knobs, lambda chosen: all(subject.builder.allows(chosen) for subject in subjects))
 
     def _conclude(
         self, subjects: Sequence[Subject], index: int, results: Sequence[Result], ending: Ending, seconds: float
-    ) -> TuningReport:
+    ) -> Tuned:
         subject, hardware, winner = subjects[index], self.device.hardware, ending.winner
         request = subject.request
         report = TuningReport(
@@ -93,7 +103,7 @@ class Tuner:
         # A disturbance adds to both times, and so hides gains.
         if confirmation and confirmation.disturbances and (stored or not winner):
             note = f"no recipe was written, as {confirmation.disturbances[0]}: tune again when the card is quiet"
-            return replace(report, notes=(*report.notes, note))
+            return Tuned(replace(report, notes=(*report.notes, note)))
         figures = {
             "speedup": round(report.speedup or 1, 3),
             "trials": len(results),
@@ -102,9 +112,9 @@ class Tuner:
         program = winner.candidate.programs[index] if winner else subject.vendor
         toolkit = toolkit_of(subject.builder.job, subject.vendor)
         recipe = Recipe(not winner, report.settings, toolkit, subject.vendor.fingerprint, program.fingerprint, figures)
-        path = self.store.save_recipe(hardware, request.test, request.name or "", recipe)
-        notes = (*report.notes, *_replaced(stored, recipe, self.workshop.settings))
-        return replace(report, recipe=os.path.relpath(path, self.workshop.settings.root), notes=notes)
+        path = os.path.relpath(self.store.recipe_path(hardware.name, request.test), self.context.settings.root)
+        notes = (*report.notes, *_replaced(stored, recipe, self.context.settings))
+        return Tuned(replace(report, recipe=path, notes=notes), recipe)
 
 
 def _replaced(old: Recipe | None, new: Recipe, settings: Settings) -> list[str]:

@@ -1,1 +1,1 @@
-"""Launches, arrays and programs as plain data: no CUDA, no pytest."""
+"""Kernels, launches, arrays and callables as a test describes them: no CUDA, no pytest."""

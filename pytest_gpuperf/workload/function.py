@@ -8,7 +8,8 @@ from typing import Any, Literal, TypeGuard, get_args
 import numpy as np
 
 from pytest_gpuperf.errors import InputError
-from pytest_gpuperf.workload.arrays import ArrayArgument, InOut, Out, Scratch
+from pytest_gpuperf.model.steps import HostCall
+from pytest_gpuperf.workload.arrays import ArrayArgument, InOut, Out, Output, Scratch
 from pytest_gpuperf.workload.foreign import HostCopies, is_from
 from pytest_gpuperf.workload.kernel import Kernel
 
@@ -60,6 +61,15 @@ class Invocation:
         for name, value in (*zip(named, self.args, strict=False), *self.kwargs.items()):
             if isinstance(value, np.ndarray | Out | InOut | Scratch):
                 yield name, value
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveCall(HostCall):
+    """A host call with its callable at hand, which a stored one lacks."""
+
+    invocation: Invocation = field(compare=False)
+    names: Mapping[object, str] = field(compare=False)  # of buffers, by their arrays' `id`
+    returned: Mapping[str, Output] = field(compare=False)  # the outputs that it is not given
 
 
 class Function:

@@ -5,21 +5,24 @@ import os
 import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.model.steps import Dim3
+from pytest_gpuperf.model.targets import CUDA, TRITON
 from pytest_gpuperf.settings import parse_defines
 from pytest_gpuperf.workload.arrays import ShapeLike, whole_numbers
 from pytest_gpuperf.workload.foreign import HostCopies, is_from
+from pytest_gpuperf.workload.nesting import is_nested, map_leaves, snapshot
 from pytest_gpuperf.workload.source import Source, is_code, of_cupy
-from pytest_gpuperf.workload.triton_call import GridFunction, TritonCall, jit_function_of, map_leaves
+from pytest_gpuperf.workload.triton_call import GridFunction, TritonCall, jit_function_of
+from pytest_gpuperf.workload.views import View
 
 # What is described at import time fails during collection, where pytest shows frames unless told not to.
 __tracebackhide__ = True
 
-Dim3 = tuple[int, int, int]
 StrPath = str | os.PathLike[str]
 
 # The same on every architecture that CUDA 12 and 13 compile for.
@@ -70,6 +73,14 @@ def _dim3(value: object, what: str, limits: Dim3) -> Dim3:
 
 def grid_of(value: object) -> Dim3:
     return _dim3(value, "grid", _MAX_GRID)
+
+
+def _symbols(given: object) -> dict[str, object]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise InputError(f"`symbols` must be a dict from variables' names to values, not {given!r:.80}")
+    return dict(snapshot(given))
 
 
 class Kernel:
@@ -133,6 +144,8 @@ class Kernel:
         """Describe a launch. Nothing runs until it is given to the `gpuperf` fixture.
 
         With `cooperative=True`, all its blocks run at once, so they may wait for each other.
+        `cluster=` is the size of a thread block cluster, in blocks.
+        `symbols=` gives values to `__constant__` and `__device__` variables, by name.
         A Triton kernel takes `(grid, args, constants=, num_warps=, ...)`, as its compiler chooses block and shared_mem.
         """
         if self.triton_function is not None:
@@ -146,20 +159,31 @@ class Kernel:
         cooperative = options.pop("cooperative", self._is_cooperative)
         if not isinstance(cooperative, bool):
             raise InputError(f"`cooperative` must be True or False, not {cooperative!r}")
+        cluster = options.pop("cluster", None)
+        symbols = _symbols(options.pop("symbols", None))
         if constants is not None or options:
             raise InputError(
-                f"{self.name} takes no `{next(iter(options), 'constants')}`, as it is not a Triton kernel: "
-                "call it as in kernel(grid, block, args, shared_mem=0, cooperative=False)"
+                f"{self.name} takes no `{next(iter(options), 'constants')}`, as it is not a Triton kernel: call it "
+                "as in kernel(grid, block, args, shared_mem=0, cooperative=False, cluster=None, symbols=None)"
             )
         arguments, shared = self._arguments(args), whole_numbers(shared_mem, "shared_mem")
         if len(shared) != 1 or shared[0] < 0:
             raise InputError(f"shared_mem must be a number of bytes, not {shared_mem!r}")
-        return Launch(self, grid_of(grid), _dim3(block, "block", _MAX_BLOCK), arguments, shared[0], None, cooperative)
+        return Launch(
+            self,
+            grid_of(grid),
+            _dim3(block, "block", _MAX_BLOCK),
+            arguments,
+            shared[0],
+            cooperative=cooperative,
+            cluster=None if cluster is None else _dim3(cluster, "cluster", _MAX_GRID),
+            symbols=symbols,
+        )
 
     def _arguments(self, args: object) -> tuple[object, ...]:
         if not isinstance(args, tuple | list):
             raise InputError(f"the arguments of {self.name} must be a tuple, not {type(args).__name__}")
-        return tuple(args)
+        return tuple(snapshot(args))
 
     def _triton_launch(
         self, grid: ShapeLike | GridFunction, args: object, constants: object, options: Mapping[str, object]
@@ -189,13 +213,28 @@ class Launch:
     triton: TritonCall | None = None
     cooperative: bool = False
     in_graph: bool = False
+    cluster: Dim3 | None = None
+    symbols: Mapping[str, object] = field(default_factory=dict)
+
+    @property
+    def language(self) -> str:
+        return TRITON if self.triton else CUDA
+
+    @property
+    def needs_layouts(self) -> bool:
+        """Whether its values can be packed only once the compiler has told how their types are laid out."""
+        return bool(self.symbols) or any(map(is_nested, self.args))
 
     def on_host(self, copies: HostCopies) -> "Launch":
         """With NumPy arrays for other libraries'."""
-        if self.triton is None:
-            return replace(self, args=tuple(map(copies.of, self.args)))
-        keywords = {name: map_leaves(copies.of, value) for name, value in self.triton.keywords.items()}
-        return replace(self, args=map_leaves(copies.of, self.args), triton=replace(self.triton, keywords=keywords))
+
+        def hosted(value: object) -> object:
+            return value.on_host(copies) if isinstance(value, View) else copies.of(value)
+
+        triton = self.triton and replace(self.triton, keywords=map_leaves(hosted, self.triton.keywords))
+        return replace(
+            self, args=map_leaves(hosted, self.args), symbols=map_leaves(hosted, self.symbols), triton=triton
+        )
 
 
 def launch_list(given: object, what: str) -> list[Launch]:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.model.arguments import POINTER_BYTES
 from pytest_gpuperf.workload.arrays import raw_bytes
-
-POINTER_BYTES = 8
+from pytest_gpuperf.workload.c_types import CType
 
 # C++ types, as the demangler spells them, and the dtypes that they hold.
 _SCALARS = {
@@ -49,11 +49,18 @@ class Parameter:
     declared: str | None = None  # the C++ type, where the file tells it
     number_dtypes: tuple[str, ...] = ()  # what a number may become, where the file tells it
     pointee_bytes: int = 0  # 0 where unknown
+    layout: CType | None = None  # only if an argument needs it, as finding it costs a compile
 
     @classmethod
     def of_type(cls, name: str, size_bytes: int, declared: str, pointee_bytes: int = 0) -> "Parameter":
         is_void = re.fullmatch(r"void( const| volatile)*\*", declared)  # which the compiler gives a size of 1
-        return cls(name, size_bytes, declared, _SCALARS.get(declared, ()), 0 if is_void else pointee_bytes)
+        return cls(name, size_bytes, declared, number_dtypes_of(declared), 0 if is_void else pointee_bytes)
+
+    @classmethod
+    def of_layout(cls, name: str, layout: CType) -> "Parameter":
+        """A field, an element or a variable, which takes its value as a parameter does."""
+        pointee_bytes = layout.element.size_bytes if layout.element and layout.is_pointer else 0
+        return cls(name, layout.size_bytes, layout.spelled, layout.number_dtypes, pointee_bytes, layout)
 
     @property
     def pointee(self) -> str | None:
@@ -75,9 +82,13 @@ class Parameter:
         return f"`{self.name}` ({self.declared or f'{self.size_bytes} bytes'})"
 
 
+def number_dtypes_of(declared: str) -> tuple[str, ...]:
+    return _SCALARS.get(declared, ())
+
+
 def _element_dtypes(pointee: str) -> tuple[str, ...]:
     plain = re.sub(r"( const| volatile)+$", "", pointee)
-    if number := re.fullmatch(r"(?:\w+::)+complex<(float|double)>", plain):
+    if number := re.fullmatch(r"(?:\w+::)*complex<(float|double)>", plain):
         plain = f"{number[1]}2"
     if fp8 := re.fullmatch(r"__nv_fp8(?:x[24])?_(e4m3|e5m2)", plain):
         return {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}[fp8[1]], "uint8"
@@ -112,14 +123,18 @@ def pack_value(parameter: Parameter, value: object) -> bytes:
         return bytes(POINTER_BYTES)
     if parameter.pointee is not None:
         raise InputError(
-            f"{parameter} takes a NumPy array, Out, InOut, Scratch or None, but was given {_describe(value)}"
+            f"{parameter} takes a NumPy array, Out, InOut, Scratch or None, but was given {describe_value(value)}"
         )
     if not isinstance(value, int | float | np.generic) or isinstance(value, str | bytes):
-        raise InputError(f"{parameter} takes a number or a NumPy structured scalar, but was given {_describe(value)}")
+        raise InputError(
+            f"{parameter} takes a number or a NumPy structured scalar, but was given {describe_value(value)}"
+        )
     if parameter.number_dtypes:
         return _pack_number(parameter, value)
     if parameter.declared and isinstance(value, int | float | np.integer | np.floating):
-        raise InputError(f"{parameter} takes a NumPy structured scalar, but was given {_describe(value)}")
+        raise InputError(
+            f"{parameter} takes a dict of fields or a NumPy structured scalar, but was given {describe_value(value)}"
+        )
     if not isinstance(value, np.generic):
         bits = 8 * parameter.size_bytes
         example = f"np.int{bits}(...) or np.float{bits}(...)" if bits in (16, 32, 64) else "a structured one"
@@ -140,7 +155,7 @@ def _pack_number(parameter: Parameter, value: int | float | np.generic) -> bytes
     is_float = "float" in parameter.number_dtypes[0]
     if not isinstance(number, int | float if is_float else int):
         wanted = "a real number" if is_float else "a whole number"
-        raise InputError(f"{parameter} takes {wanted}, but was given {_describe(value)}")
+        raise InputError(f"{parameter} takes {wanted}, but was given {describe_value(value)}")
     for name in parameter.number_dtypes:
         try:
             with np.errstate(over="ignore"):
@@ -163,7 +178,7 @@ def _dtype(name: str) -> np.dtype[Any]:
     return dtype
 
 
-def _describe(value: object) -> str:
+def describe_value(value: object) -> str:
     kind = type(value)
     name = kind.__name__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__name__}"
     return f"the {name} {value}" if isinstance(value, int | float | np.number) else f"a {name}"

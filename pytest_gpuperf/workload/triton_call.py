@@ -35,11 +35,3 @@ def jit_function_of(function: Any) -> Any:
     if not hasattr(inner, "params"):
         raise InputError(f"Kernel takes a function under @triton.jit, not Triton's {type(inner).__name__}")
     return inner
-
-
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    """Triton takes tuples of arguments, named ones too, and passes their members one by one."""
-    if not isinstance(value, tuple):
-        return function(value)
-    members = [map_leaves(function, member) for member in value]
-    return type(value)(*members) if hasattr(value, "_fields") else tuple(members)

@@ -32,7 +32,7 @@ DAMAGE = {
         "Keep one side",
     ),
     "pointer": (lambda data: POINTER, "Git LFS pointer", "git lfs pull"),
-    "newer": (lambda data: data.replace(b'"format": 1', b'"format": 3'), "format 3", "Upgrade"),
+    "newer": (lambda data: data.replace(b'"format": 1', b'"format": 4'), "format 4", "Upgrade"),
     "no binary": (lambda data: with_binaries(data, {}), "is missing", "Restore it"),
     "no launches": (lambda data: data.replace(b'"launches"', b'"other"'), "lacks 'launches'", "Restore it"),
     "other JSON": (lambda data: b"[1, 2]", "not a baseline", "Restore it"),

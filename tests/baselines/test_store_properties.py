@@ -12,9 +12,12 @@ from pytest_gpuperf.baselines.document import UnreadableError
 from pytest_gpuperf.baselines.format import Baseline, Entry, Timing, dumps, loads
 from pytest_gpuperf.baselines.replay import plan_replay
 from pytest_gpuperf.baselines.store import Store, file_name
-from pytest_gpuperf.stages.changes import build_changes
-from pytest_gpuperf.workload.hardware import Hardware
-from pytest_gpuperf.workload.program import Argument, Buffer, Call, Code, Program, Role, Step
+from pytest_gpuperf.gate.changes import build_changes
+from pytest_gpuperf.model.arguments import Address, Argument, Pointer, Tiling
+from pytest_gpuperf.model.buffers import Buffer, Role
+from pytest_gpuperf.model.hardware import Hardware
+from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.model.steps import Attributes, Call, Code, Copy, Fill, KernelLaunch, Variable
 
 SAMPLE = (DATA / "baseline-format-1.json").read_bytes()
 TEXT, COUNT = st.text(max_size=12), st.integers(0, 2**40)
@@ -24,6 +27,7 @@ IDS = st.lists(
 DIM3 = st.tuples(*[st.integers(1, 2**31)] * 3)
 CODES = st.builds(Code, TEXT, TEXT, st.binary(), TEXT, COUNT, st.none() | COUNT, st.none() | COUNT, COUNT, COUNT)
 SHAPES = st.lists(COUNT, max_size=3).map(tuple)
+TILINGS = st.builds(Tiling, TEXT, SHAPES, SHAPES, SHAPES, SHAPES, COUNT, COUNT, st.booleans())
 TIMINGS = st.builds(Timing, st.lists(st.floats(1e-3, 1e9), min_size=1).map(tuple), TEXT, st.dictionaries(TEXT, TEXT))
 
 
@@ -33,11 +37,25 @@ def programs(draw):
         Buffer, TEXT, st.sampled_from(Role), SHAPES, TEXT, COUNT, st.none() | st.binary(min_size=1), st.none() | TEXT
     )
     buffers = {buffer.name: buffer for buffer in draw(st.lists(buffer, min_size=1, max_size=3))}
-    arguments = st.lists(st.builds(Argument, TEXT, st.binary() | st.sampled_from(sorted(buffers))), max_size=4).map(
-        tuple
+    whole_arrays = st.builds(Argument.pointing_at, TEXT, st.sampled_from(sorted(buffers)))
+    addresses = st.sampled_from(list(buffers.values())).flatmap(
+        lambda buffer: st.builds(Address, st.just(buffer.name), st.integers(0, buffer.size_bytes))
     )
-    steps = st.builds(Step, CODES, st.builds(Call, DIM3, DIM3, COUNT, arguments))
-    return Program.of(draw(st.lists(steps, min_size=1, max_size=2)), buffers)
+    pointers = st.lists(st.builds(Pointer, st.integers(0, 8), addresses, st.none() | TILINGS), max_size=2).map(tuple)
+    structs = st.builds(Argument, TEXT, st.binary(min_size=136, max_size=140), pointers)
+    arguments = st.lists(st.builds(Argument, TEXT, st.binary()) | whole_arrays | structs, max_size=4).map(tuple)
+    attributes = st.builds(Attributes, st.booleans(), st.booleans(), st.none() | DIM3)
+    launches = st.builds(KernelLaunch, CODES, st.builds(Call, DIM3, DIM3, COUNT, arguments, attributes))
+
+    variables = st.builds(Variable, st.just(0), TEXT, st.booleans(), COUNT)
+    memory_steps = st.lists(
+        st.builds(Fill, addresses, st.binary(min_size=1), st.just(0))
+        | st.builds(Copy, addresses | variables, addresses, st.just(0))
+        | structs.flatmap(lambda value: st.builds(Copy, variables, st.just(value), st.just(len(value.data)))),
+        max_size=2,
+    )
+    steps = draw(st.permutations(draw(st.lists(launches, min_size=1, max_size=2)) + draw(memory_steps)))
+    return Program.of(steps, buffers.values(), draw(memory_steps))
 
 
 ENTRIES = st.builds(Entry, programs(), st.sampled_from(["cold", "warm"]), st.none() | TEXT, st.none() | TIMINGS)

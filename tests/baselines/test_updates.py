@@ -6,7 +6,7 @@ from support import DATA
 from support.project import twice_test
 
 from pytest_gpuperf.baselines.format import dumps, loads
-from pytest_gpuperf.workload.hardware import Hardware
+from pytest_gpuperf.model.hardware import Hardware
 
 TWO_TESTS = twice_test("test_one"), twice_test("test_two", n=2048)
 

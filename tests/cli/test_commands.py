@@ -13,8 +13,8 @@ from support.project import twice_test
 from pytest_gpuperf import cli
 from pytest_gpuperf.cli import noise, output
 from pytest_gpuperf.devices import process
+from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.toolchain import nvcc, sass
-from pytest_gpuperf.workload.hardware import Hardware
 
 VENDOR = "--gpuperf-pipelines=vendor"
 

@@ -9,7 +9,7 @@ from support.project import make_stored_times_shorter, stored_on_a_card_that_tak
 
 from pytest_gpuperf import Function, GpuperfError, Kernel, Out, as_graph, cli
 from pytest_gpuperf.devices.protocol import Conditions
-from pytest_gpuperf.stages.request import sort_out
+from pytest_gpuperf.subjects.given import read_subjects
 
 LAUNCH = 'Kernel("twice.cu", "twice")(16, 256, (x, y, 4096))'
 
@@ -333,7 +333,7 @@ def test_results_that_cannot_be_checked_are_invalid(project, traces, subject, va
 )
 def test_a_call_that_cannot_be_made_is_refused(make, message):
     with pytest.raises(GpuperfError, match=message):
-        sort_out(make(), None)
+        read_subjects(make())
 
 
 @pytest.mark.parametrize("flags", [(), ("--gpuperf", "--gpuperf-strict"), ("--gpuperf-update",)])
@@ -370,5 +370,5 @@ def test_the_reports_and_the_command_read_its_baseline(project, traces, capsys):
     for words in (["show"], ["show", "test_it", "--sass"], ["diff", "HEAD~", "HEAD"], ["history", "test_it"]):
         assert cli.main(words) == 0
     printed = capsys.readouterr().out
-    assert all(text in printed for text in ("Python callable: scale", "as long as other/vendor", "recorded again"))
+    assert all(text in printed for text in ("the callable scale", "as long as other/vendor", "recorded again"))
     assert "gated on its ratio" in (project.path / "report.html").read_text()

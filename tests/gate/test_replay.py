@@ -4,7 +4,7 @@ import pytest
 from support.project import twice_test
 from support.trace_device import twice_source
 
-from pytest_gpuperf.workload.hardware import Hardware
+from pytest_gpuperf.model.hardware import Hardware
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import shutil
 import pytest
 from support.project import twice_test
 
+from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.toolchain import nvcc
-from pytest_gpuperf.workload.hardware import Hardware
 
 SPILLING = """
 __global__ void __launch_bounds__(1024, 2) twice(const volatile float* x, float* y, int n) {

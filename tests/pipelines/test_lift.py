@@ -9,6 +9,7 @@ from support.building import builder_of, builds_of, nvcc_output
 
 from pytest_gpuperf import InOut, Kernel, Out
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.model.facts import Constant, common_facts, facts_of
 from pytest_gpuperf.pipelines import lift
 from pytest_gpuperf.pipelines.knobs import PIPELINE
 from pytest_gpuperf.toolchain.sass import listing
@@ -62,9 +63,10 @@ def test_what_does_not_lift_falls_back_and_names_the_instruction(compiler):
 def test_parameters_that_share_a_buffer_in_any_launch_are_not_apart(compiler):
     a, b, kernel = InOut(np.ones(64, "f4")), InOut(np.ones(64, "f4")), Kernel(DATA / "traps.cu", "overlap")
     job = builder_of(compiler, [kernel(1, 64, (a, b, 64)), kernel(2, 64, (a, a, 64))]).job
-    apart, both = (lift.launch_facts([s.call for s in job.sites[:n]], job.buffers, lift.Tweaks()) for n in (1, 2))
-    assert [[pointer.buffer for pointer in facts.pointers] for facts in (apart, both)] == [[0, 1], [0, 0]]
-    assert (both.grid, both.block, both.constants) == (None, (64, 1, 1), ((2, (64).to_bytes(4, "little")),))
+    each = [facts_of(site.call, job.buffers) for site in job.sites]
+    apart, both = common_facts(each[:1]), common_facts(each)
+    assert [[pointer.group for pointer in facts.pointers] for facts in (apart, both)] == [[0, 1], [0, 0]]
+    assert (both.grid, both.block, both.constants) == (None, (64, 1, 1), (Constant(2, (64).to_bytes(4, "little")),))
 
 
 def test_kernels_of_one_file_still_share_its_variables(project, checked_on):

@@ -18,9 +18,9 @@ VENDOR = "--gpuperf-pipelines=vendor"
 SIGNS = """
 from pathlib import Path
 from pytest_gpuperf.baselines.store import Store
-from pytest_gpuperf.stages import trial
-race, save = trial.run_race, Store.save
-trial.run_race = lambda *args, **kwargs: (Path("racing").touch(), race(*args, **kwargs))[1]
+from pytest_gpuperf.gate import measure
+race, save = measure.run_race, Store.save
+measure.run_race = lambda *args, **kwargs: (Path("racing").touch(), race(*args, **kwargs))[1]
 Store.save = lambda *args: (save(*args), Path("saved").touch())
 """
 

@@ -83,7 +83,7 @@ def test_the_chance_of_a_false_alarm_is_shared_by_the_whole_run(project):
 
 
 SPY = """
-from pytest_gpuperf.gate import Gate
+from pytest_gpuperf.gate.run import Gate
 run = Gate.run
 def spy(self, request, hardware):
     with open("alphas", "a") as file:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import DATA
-from support.building import workshop
+from support.building import build_context
 
 from pytest_gpuperf import Kernel, Out
 from pytest_gpuperf.devices.cpu.device import Cpu
@@ -31,11 +31,11 @@ X = (np.arange(1, 1025, dtype=np.uint64) ** 3 * 2654435761 >> np.uint64(7)).asty
 def jobs(compiler, arch):
     """The file is compiled once. Each job has that cubin, and one launch."""
     y = Out(256, np.uint32)
-    workload, by_variant = workshop(compiler, arch).jobs({"": [Kernel(SOURCE, n)(1, 256, (X, y)) for n in NAMES]})
+    workload, by_variant = build_context(compiler, arch).jobs({"": [Kernel(SOURCE, n)(1, 256, (X, y)) for n in NAMES]})
     whole, found = by_variant[""], {}
     for name, site in zip(NAMES, whole.sites, strict=True):
         unit = CubinUnit(SOURCE, {name: whole.units[0].kernels[name]}, whole.vendor_codes(0)[name].cubin)
-        found[name] = Job(compiler, [unit], [Site(0, name, site.call)], whole.buffers, whole.sm_count)
+        found[name] = Job(compiler, [unit], [Site(0, name, site.launch)], whole.buffers, whole.sm_count)
     return workload.contents, found
 
 

@@ -9,10 +9,10 @@ from xdsl.parser import Parser
 
 from pytest_gpuperf import Kernel
 from pytest_gpuperf.errors import LiftError
+from pytest_gpuperf.model.facts import Constant, LaunchFacts
 from pytest_gpuperf.sass.dialect import context
 from pytest_gpuperf.sass.image import read_image
 from pytest_gpuperf.sass.lifter import lift, lift_image
-from pytest_gpuperf.sass.passes.facts import Launch
 from pytest_gpuperf.sass.passes.pipeline import PASSES, run_passes
 from pytest_gpuperf.sass.routes import lifted_ptx
 
@@ -107,7 +107,7 @@ def test_a_division_becomes_one_operation_and_its_slow_path_goes(compiler, tmp_p
 
 def test_products_and_sums_that_were_apart_are_not_fused(compiler, tmp_path):
     cubin = compiled(compiler, tmp_path, "x[0] = x[1] * x[2] + x[3];", options=["-fmad=false"])
-    ptx = lifted_ptx(cubin, {"k": Launch()}, compiler.cache_dir)
+    ptx = lifted_ptx(cubin, {"k": LaunchFacts()}, compiler.cache_dir)
     assert re.findall(r"\b(?:mul|add|fma)\S*\.f32", ptx) == ["mul.rn.f32", "add.rn.f32"]
 
 
@@ -129,20 +129,20 @@ FOLDED_OPERANDS = {
 
 @pytest.mark.parametrize("body", FOLDED_OPERANDS.values(), ids=FOLDED_OPERANDS)
 def test_a_special_function_of_a_folded_scalar_is_still_left_to_the_hardware(compiler, tmp_path, body):
-    launch = Launch(constants=((1, (768).to_bytes(4, "little")),))
+    launch = LaunchFacts(constants=(Constant(1, (768).to_bytes(4, "little")),))
     instructions = instructions_after_lifting(compiler, tmp_path, body, launch)
     assert "MUFU" in {instruction.opcode for instruction in instructions}
 
 
 def test_a_special_function_of_an_input_costs_nothing_extra(compiler, tmp_path):
     cubin = compiled(compiler, tmp_path, "x[0] = rsqrtf(__ldg(x + 1) * n + 1);")
-    ptx = lifted_ptx(cubin, {"k": Launch()}, compiler.cache_dir)
+    ptx = lifted_ptx(cubin, {"k": LaunchFacts()}, compiler.cache_dir)
     assert ("rsqrt.approx" in ptx, "xor" in ptx) == (True, False)
 
 
 def test_a_negated_comparison_keeps_the_sign_of_its_zero(compiler, tmp_path):
     body = 'float s; asm("set.lt.f32.f32 %0, %1, %2;" : "=f"(s) : "f"(x[1]), "f"(x[2])); x[0] = fmaxf(x[3], -s);'
-    instructions = instructions_after_lifting(compiler, tmp_path, body, Launch())
+    instructions = instructions_after_lifting(compiler, tmp_path, body, LaunchFacts())
     choices = [instruction.text for instruction in instructions if instruction.opcode.endswith("SEL")]
     assert len(choices) == 1
     assert "0x80000000" in choices[0]

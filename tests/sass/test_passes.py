@@ -6,9 +6,9 @@ import pytest
 from xdsl.dialects import arith
 from xdsl.parser import Parser
 
+from pytest_gpuperf.model.facts import Constant, LaunchFacts, PointerFacts
 from pytest_gpuperf.sass.dialect import context
 from pytest_gpuperf.sass.passes.aliasing import MarkAliasing
-from pytest_gpuperf.sass.passes.facts import Launch, Pointer
 from pytest_gpuperf.sass.passes.launch import FoldLaunch
 from pytest_gpuperf.sass.passes.pipeline import run_passes
 from pytest_gpuperf.sass.passes.pointers import RecoverPointers
@@ -61,7 +61,7 @@ def outline(module):
 
 def check(kind, parameters, before, after=None, launch=None, new_parameters=None):
     module = parsed(parameters, before)
-    run_passes(module, {"k": launch or Launch()}, [kind])
+    run_passes(module, {"k": launch or LaunchFacts()}, [kind])
     assert outline(module) == outline(parsed(new_parameters or parameters, after or before)), str(module)
 
 
@@ -152,7 +152,13 @@ def test_scalars_and_geometry_become_constants_and_decide_branches():
         cf.br ^work
     ^work:
         store %wa %x %c192"""
-    check(FoldLaunch, "%wa %n", before, after, Launch(block=(64, 1, 1), constants=((1, (3).to_bytes(4, "little")),)))
+    check(
+        FoldLaunch,
+        "%wa %n",
+        before,
+        after,
+        LaunchFacts(block=(64, 1, 1), constants=(Constant(1, (3).to_bytes(4, "little")),)),
+    )
 
 
 def test_an_address_becomes_a_parameter_and_an_offset():
@@ -164,7 +170,7 @@ def test_an_address_becomes_a_parameter_and_an_offset():
         %pat = offset %pa %wi
         %pother = arith.select %b, %pat, %pa : {P}
         store %pother %c0"""
-    check(RecoverPointers, "%wa %wi %b", before, after, Launch(pointers=(Pointer(0, 0),)), "%pa %wi %b")
+    check(RecoverPointers, "%wa %wi %b", before, after, LaunchFacts(pointers=(PointerFacts(0, 0),)), "%pa %wi %b")
 
 
 def test_a_choice_between_a_pointer_and_a_number_stays_an_integer():
@@ -172,13 +178,16 @@ def test_a_choice_between_a_pointer_and_a_number_stays_an_integer():
         %wat = arith.select %b, %wa, %wi : i64
         store %wat %c0"""
     after = "%wa = to_integer %pa" + before
-    check(RecoverPointers, "%wa %wi %b", before, after, Launch(pointers=(Pointer(0, 0),)), "%pa %wi %b")
+    check(RecoverPointers, "%wa %wi %b", before, after, LaunchFacts(pointers=(PointerFacts(0, 0),)), "%pa %wi %b")
 
 
 COPY = """
     %x = load %pa{}
     store %pb %x{}"""
-APART, SAME = Launch(pointers=(Pointer(0, 0), Pointer(1, 1))), Launch(pointers=(Pointer(0, 0), Pointer(1, 0)))
+APART, SAME = (
+    LaunchFacts(pointers=(PointerFacts(0, 0), PointerFacts(1, 1))),
+    LaunchFacts(pointers=(PointerFacts(0, 0), PointerFacts(1, 0))),
+)
 
 
 @pytest.mark.parametrize(
@@ -186,7 +195,7 @@ APART, SAME = Launch(pointers=(Pointer(0, 0), Pointer(1, 1))), Launch(pointers=(
     [
         (APART, (" {buffer = 0, read_only}", " {buffer = 1}")),
         (SAME, (" {buffer = 0}", " {buffer = 0}")),
-        (Launch(pointers=(Pointer(0, None), Pointer(1, None))), ("", "")),
+        (LaunchFacts(pointers=(PointerFacts(0, None), PointerFacts(1, None))), ("", "")),
     ],
     ids=["apart", "one buffer twice", "not known"],
 )
@@ -196,7 +205,7 @@ def test_a_load_is_read_only_if_nothing_writes_its_buffer(launch, marks):
 
 @pytest.mark.parametrize(("is_input", "marks"), [(False, " {buffer = 0}"), (True, " {buffer = 0, read_only}")])
 def test_a_store_to_an_unknown_address_may_change_anything_but_an_input(is_input, marks):
-    body, launch = "%x = load %pa{}\nstore %wb %x", Launch(pointers=(Pointer(0, 0, is_input=is_input),))
+    body, launch = "%x = load %pa{}\nstore %wb %x", LaunchFacts(pointers=(PointerFacts(0, 0, is_read_only=is_input),))
     check(MarkAliasing, "%pa %wb", body.format(""), body.format(marks), launch)
 
 
@@ -212,7 +221,7 @@ def test_nothing_is_marked_if_one_pointer_may_reach_another_buffer():
     check(MarkAliasing, "%pa %pb", body, launch=APART)
 
 
-ALIGNED = Launch(pointers=(Pointer(0, 0, alignment_bytes=256), Pointer(1, 1)))
+ALIGNED = LaunchFacts(pointers=(PointerFacts(0, 0, alignment_bytes=256), PointerFacts(1, 1)))
 
 
 def test_four_neighbours_become_one_load_where_the_first_stood():

@@ -3,13 +3,12 @@
 from dataclasses import fields
 from pathlib import Path
 
-from pytest_gpuperf import Tunable
+from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.settings import Settings
-from pytest_gpuperf.stages.build import build_all, plan_builds
-from pytest_gpuperf.stages.jobs import Workshop
-from pytest_gpuperf.stages.request import Request, sort_out
-from pytest_gpuperf.stages.tuned import Builder
-from pytest_gpuperf.workload.hardware import Hardware
+from pytest_gpuperf.subjects.builds import build_all, plan_builds
+from pytest_gpuperf.subjects.given import read_subjects
+from pytest_gpuperf.subjects.jobs import BuildContext
+from pytest_gpuperf.subjects.recipes import Builder
 
 
 def settings(pipelines=()):
@@ -19,23 +18,21 @@ def settings(pipelines=()):
     )
 
 
-def workshop(compiler, arch="sm_90"):
-    return Workshop(settings(), compiler, Hardware.without_gpu(arch))
+def build_context(compiler, arch="sm_90"):
+    return BuildContext(settings(), compiler, Hardware.without_gpu(arch))
 
 
 def builds_of(compiler, launches, *, pipelines=("vendor", "specialize"), arch="sm_90"):
-    variants, _ = sort_out(launches, None)
-    request = dict.fromkeys(field.name for field in fields(Request)) | {"variants": variants}
-    _, jobs = workshop(compiler, arch).jobs(request["variants"])
-    plans = plan_builds(Request(**request), settings(pipelines), arch)
+    subjects, context = read_subjects(launches), build_context(compiler, arch)
+    _, jobs = context.jobs(subjects.launches)
+    plans = plan_builds(subjects, settings(pipelines), context.hardware.target)
     return {build.name: build for build in build_all(plans, jobs, settings(pipelines))}
 
 
 def builder_of(compiler, launches, arch="sm_90"):
-    shop = workshop(compiler, arch)
-    variants, _ = sort_out(launches, None)
-    workload, jobs = shop.jobs(variants)
-    return Builder(shop, workload, jobs[""], launches if isinstance(launches, Tunable) else None, variants[""])
+    subjects, context = read_subjects(launches), build_context(compiler, arch)
+    workload, jobs = context.jobs(subjects.launches)
+    return Builder(context, workload, jobs[""], subjects.tunable, subjects.launches[""])
 
 
 def vendor_code(compiler, kernel, arch="sm_90"):

@@ -10,11 +10,12 @@ import numpy as np
 from pytest_gpuperf.devices.protocol import Conditions, Sanitized
 from pytest_gpuperf.devices.returned import read_returned
 from pytest_gpuperf.errors import DeviceFaultError
+from pytest_gpuperf.model.buffers import POISONS, Role
+from pytest_gpuperf.model.hardware import Hardware
+from pytest_gpuperf.model.observation import Observation
 from pytest_gpuperf.pipelines.fitting import first_that_fit
 from pytest_gpuperf.verdicts import Peaks
 from pytest_gpuperf.workload.arrays import raw_bytes
-from pytest_gpuperf.workload.hardware import Hardware
-from pytest_gpuperf.workload.program import POISONS, Observation, Role
 from support import DATA
 
 TAG = 0x5EED5EED
@@ -51,13 +52,15 @@ def fit_and_tag(job, unit, forms, vendor):
 
 
 def _typical_us(program):
-    if program.python:
-        return program.python.invocation.function.us
-    return US_PER_STEP * sum(read_tag(step)[0] for step in program.steps)
+    if program.host_call:
+        return program.host_call.invocation.function.us
+    return US_PER_STEP * sum(read_tag(step)[0] for step in program.launches)
 
 
 class TraceDevice:
     """Runs programs made of `twice_source` kernels, and callables that say how many `us` they take."""
+
+    checks_on = "gpu"
 
     def __init__(self):
         self.hardware = Hardware("NVIDIA Trace 1", "sm_90", 132)
@@ -79,6 +82,9 @@ class TraceDevice:
     def use_no_noise(self):
         self._noise = np.ones(1)
 
+    def can_run(self, program):
+        return True
+
     @contextmanager
     def bench(self, contents, timeout_s):
         self._contents, self.timeout_s = contents, timeout_s
@@ -92,20 +98,20 @@ class TraceDevice:
 
     def _call(self, program):
         """A callable gets its inputs as NumPy arrays, and returns its outputs."""
-        python = program.python
-        result = python.invocation.function(*python.invocation.args, **python.invocation.kwargs)
-        return read_returned(result, python.name, python.returned)
+        call = program.host_call
+        result = call.invocation.function(*call.invocation.args, **call.invocation.kwargs)
+        return read_returned(result, call.name, call.returned)
 
     def returned(self, program):
         return [(array.shape, array.dtype) for array in self._call(program)]
 
     def observe(self, program):
-        if python := program.python:
+        if call := program.host_call:
             runs = [[raw_bytes(array)] * len(POISONS) for array in self._call(program)]
-            waits = getattr(python.invocation.function, "waits", False)
-            return Observation(dict(zip(python.returned, runs, strict=True)), [], {}, waits=waits)
+            waits = getattr(call.invocation.function, "waits", False)
+            return Observation(dict(zip(call.returned, runs, strict=True)), [], {}, waits=waits)
         memory = {b.name: self._contents[b.name].view("f") for b in program.buffers if b.role is Role.INPUT}
-        for step in program.steps:
+        for step in program.launches:
             source, target = step.call.buffer_names[:2]
             if step.code.entry.encode() not in step.code.cubin:
                 raise DeviceFaultError(f"kernel {step.code.kernel}: named symbol not found")
@@ -127,7 +133,7 @@ class TraceDevice:
         return self._noise.take(self._shuffler.permuted(positions, axis=1), mode="wrap") * typical_us
 
     def busy_us(self, program, cache):
-        return getattr(program.python.invocation.function, "busy_us", None)
+        return getattr(program.host_call.invocation.function, "busy_us", None)
 
     def conditions(self):
         return self.state

@@ -46,7 +46,7 @@ def test_the_code_is_what_tritons_own_launcher_compiles(compiler, monkeypatch, t
 
 def test_constants_none_and_ones_are_not_passed(compiler):
     step = vendor_step(compiler, Kernel(scale)(1, (np.zeros(9, "f"), Out(9, "f"), np.int64(9), 1, 0.5, None, 16)))
-    assert [(a.parameter, a.value) for a in step.call.arguments] == [
+    assert [(a.name, a.whole_buffer or a.data) for a in step.call.arguments] == [
         ("x", "x"),
         ("y", "y"),
         ("n", np.int32(9).tobytes()),

@@ -13,7 +13,7 @@ from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError
 from pytest_gpuperf.pipelines import pipeline_named
 from pytest_gpuperf.pipelines.knobs import Knob
 from pytest_gpuperf.settings import Budget
-from pytest_gpuperf.stages.tuned import Builder
+from pytest_gpuperf.subjects.recipes import Builder
 from pytest_gpuperf.tuning.search import Search
 
 # The second is the fastest that is right. Then come one that is wrong, a crash, a stall of 8 s, one that does not
@@ -61,7 +61,7 @@ def test_the_winner_is_stored_and_gates(project, device, only_macros):
 
 def test_identical_candidates_report_no_gain(project, device, only_macros, monkeypatch):
     """Other data makes other code of the same instructions. They are the vendor's, as specializing would gain."""
-    monkeypatch.setattr("pytest_gpuperf.stages.tuned.pipeline_for", lambda *arguments: pipeline_named("vendor"))
+    monkeypatch.setattr("pytest_gpuperf.subjects.recipes.pipeline_for", lambda *arguments: pipeline_named("vendor"))
     project.write("twice.cu", twice_source().replace(", 2};", ", 2, EDITION};"))
     project.tests(tunable_test({"EDITION": list(range(21))}))
     run = project.tune()
@@ -87,9 +87,10 @@ def test_wrong_builds_a_crash_and_a_stall_cost_only_their_trials(project, device
 def test_so_they_do_in_the_whole_space(project, device):
     seed_the_space(project, device)
     run = project.tune("--gpuperf-tune-budget=24trials")
-    # LLVM shortens the kernel's delay loop, so `lift` may win with the macro at its default.
+    # LLVM shortens the kernel's delay loop, so under `lift` any mode that is right may win.
     settings = run.search["settings"]
-    assert settings.get("MODE", 0) == 1 or (settings.get("gpuperf --pipeline"), settings.get("MODE")) == ("lift", None)
+    winning_modes = (0, 1, 7) if settings.get("gpuperf --pipeline") == "lift" else (1,)
+    assert settings.get("MODE", 0) in winning_modes
     assert run.search["trials"]["wrong"] and run.search["trials"]["crashed"]
 
 
@@ -162,7 +163,7 @@ def test_earlier_trials_that_a_constraint_now_refuses_cannot_win(project, traces
 
 def test_a_winner_that_fails_on_fresh_values_takes_only_its_like_with_it(project, traces, monkeypatch):
     knobs = [Knob("twice.stores", ("auto", "cg", "cs")), Knob("twice.prefetch_bytes", ("auto", 64, 128, 256))]
-    monkeypatch.setattr("pytest_gpuperf.stages.tuned.knobs_of", lambda job, **choices: knobs)
+    monkeypatch.setattr("pytest_gpuperf.subjects.recipes.knobs_of", lambda job, **choices: knobs)
     stores, build, sample = {}, Builder.build, traces.sample
 
     def noted(builder, settings, job=None):

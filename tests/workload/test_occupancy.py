@@ -1,10 +1,11 @@
 import itertools
 import subprocess
 
-from pytest_gpuperf.workload.hardware import SM_LIMITS
-from pytest_gpuperf.workload.occupancy import occupancy
-from pytest_gpuperf.workload.program import Call, Code, Step
+from pytest_gpuperf.model.occupancy import occupancy
+from pytest_gpuperf.model.steps import Call, Code, KernelLaunch
+from pytest_gpuperf.model.targets import TARGETS
 
+SM_LIMITS = {arch: target.sm for arch, target in TARGETS.items() if target.sm}
 ORACLE = r"""
 #include <cstdio>
 #include <cuda_occupancy.h>
@@ -43,7 +44,7 @@ def test_occupancy_agrees_with_the_toolkits_calculator(compiler, tmp_path):
         sm, code = SM_LIMITS[arch], Code("k", "k", b"", "", registers, 0, 0, 0, 0)
         card = f"{arch[3:-1]} {arch[-1]} {sm.threads} {sm.shared_kb << 10} {sm.reserved_bytes}"
         lines.append(f"{card} {threads} {registers} {shared}")
-        ours.append(occupancy(Step(code, Call((1, 1, 1), (threads, 1, 1), shared, ())), arch).blocks)
+        ours.append(occupancy(KernelLaunch(code, Call((1, 1, 1), (threads, 1, 1), shared, ())), arch).blocks)
     theirs = subprocess.run(
         [tmp_path / "oracle"], input="\n".join(lines), capture_output=True, text=True, check=True
     ).stdout

@@ -7,8 +7,12 @@ from typing import IO
 import numpy as np
 
 from pytest_gpuperf.devices.transfer import Bytes
-from pytest_gpuperf.sass.llvm.layout import GLOBAL_BASE, Variable
-from pytest_gpuperf.workload.program import ALIGNMENT_BYTES, GUARD_BYTES, Buffer, Role, StrayWrite
+from pytest_gpuperf.model import steps
+from pytest_gpuperf.model.arguments import POINTER_BYTES, Address, Argument, Pointer
+from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES, GUARD_BYTES, Buffer, Role
+from pytest_gpuperf.model.observation import StrayWrite
+from pytest_gpuperf.model.steps import Fill, KernelLaunch, MemoryStep
+from pytest_gpuperf.sass.llvm.layout import CONSTANTS_SYMBOL, GLOBAL_BASE, Variable
 
 VariableKey = tuple[bytes, str]  # the cubin that it belongs to, and its symbol
 _LONGEST_TEXT_BYTES = 500
@@ -54,18 +58,47 @@ class Arena:
 
     def _restore(self, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
-            if buffer.fill:
-                self.view(buffer).reshape(-1, len(buffer.fill))[:] = np.frombuffer(buffer.fill, np.uint8)
-            else:
-                self.view(buffer)[:] = self._contents[buffer.name]
+            self.view(buffer)[:] = self._contents[buffer.name]
 
     def prepare(self, poison: int) -> None:
-        """Restore what has defined contents, and poison the rest."""
+        """Put back what each InOut held, and poison what is undefined."""
         for buffer in self._buffers:
-            is_undefined = buffer.role is not Role.INPUT and not buffer.is_restored
-            for part in (*self._bands(buffer), *[self.view(buffer)] * is_undefined):
-                part.fill(poison)
-        self._restore(buffer for buffer in self._buffers if buffer.is_restored)
+            for band in self._bands(buffer):
+                band.fill(poison)
+            if buffer.is_undefined:
+                self.view(buffer).fill(poison)
+        self._restore(buffer for buffer in self._buffers if buffer.role is Role.INOUT)
+
+    def resolved(self, argument: Argument) -> bytes:
+        def encode(pointer: Pointer) -> bytes:
+            return (GLOBAL_BASE + self._start_of(pointer.address)).to_bytes(POINTER_BYTES, "little")
+
+        return argument.resolved(encode)
+
+    def _start_of(self, address: Address) -> int:
+        return self._starts[address.buffer] + address.offset_bytes
+
+    def _start_of_variable(self, variable: steps.Variable, cubin: bytes) -> int | None:
+        """None if no kernel of the program uses it."""
+        if not variable.is_constant:
+            return self._starts.get((cubin, variable.symbol))
+        bank = self._starts.get((cubin, CONSTANTS_SYMBOL))
+        return None if bank is None else bank + variable.offset_bytes
+
+    def apply(self, step: MemoryStep, launches: Sequence[KernelLaunch]) -> None:
+        if isinstance(step.target, Address):
+            start: int | None = self._start_of(step.target)
+        else:
+            start = self._start_of_variable(step.target, launches[step.target.launch].code.cubin)
+        if start is None:
+            return
+        target = self._data[start:][: step.size_bytes]
+        if isinstance(step, Fill):
+            target.reshape(-1, len(step.pattern))[:] = np.frombuffer(step.pattern, np.uint8)
+        elif isinstance(step.source, Argument):
+            target[:] = np.frombuffer(self.resolved(step.source), np.uint8)
+        else:
+            target[:] = self._data[self._start_of(step.source) :][: step.size_bytes]
 
     def stray_writes(self, poison: int) -> list[StrayWrite]:
         return [

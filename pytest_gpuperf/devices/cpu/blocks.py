@@ -8,9 +8,9 @@ from collections.abc import Callable
 from itertools import count
 
 from pytest_gpuperf.devices.cpu.orders import Crash, Order, Progress
+from pytest_gpuperf.model.targets import WARP
 from pytest_gpuperf.sass.llvm.layout import MAILBOX_BYTES, MOST_WARPS, Context, Fault, Frame, Outcome, State
 from pytest_gpuperf.toolchain.tools import CORES
-from pytest_gpuperf.workload.hardware import WARP
 
 START = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, *[ctypes.c_uint32] * 3)
 RESUME = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)

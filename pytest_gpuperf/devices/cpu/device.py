@@ -1,5 +1,6 @@
 """The CPU, as the test process sees it."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,11 +15,14 @@ from pytest_gpuperf.devices.process import Worker
 from pytest_gpuperf.devices.protocol import Observer
 from pytest_gpuperf.devices.transfer import Bytes
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, LiftError, UncheckedError
+from pytest_gpuperf.model.buffers import POISONS, Role
+from pytest_gpuperf.model.observation import Observation
+from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.model.steps import Code, Copy, Fill, KernelLaunch
 from pytest_gpuperf.sass import lifter_identity, require_lifter
 from pytest_gpuperf.sass.llvm.layout import NativeKernel
 from pytest_gpuperf.sass.routes import native_kernel, scheduler_code
 from pytest_gpuperf.settings import Settings
-from pytest_gpuperf.workload.program import POISONS, Code, Observation, Program, Role, Step
 
 _WORKER_MODULE = "pytest_gpuperf.devices.cpu.worker"
 # A repeat of what fitted the budget once gets this many times the budget, so that a busy moment loses nothing.
@@ -41,6 +45,18 @@ def open_cpu(settings: Settings) -> "Cpu":
     return Cpu(settings.cache_dir, settings.cpu_budget_s, settings.timeout_s)
 
 
+def _why_only_a_gpu(program: Program) -> str | None:
+    if program.host_call:
+        return NEEDS_GPU
+    if any(launch.call.attributes.cooperative for launch in program.launches):
+        return "the blocks of a cooperative launch run all at once, and the CPU takes them in turn"
+    if any(launch.call.attributes.cluster for launch in program.launches):
+        return "the blocks of a cluster run all at once, and the CPU takes them in turn"
+    if program.has_tensor_maps:
+        return "only a GPU's driver can encode a TensorMap"
+    return None
+
+
 class Cpu:
     def __init__(self, cache_dir: Path, budget_s: float, timeout_s: float) -> None:
         self.cache_dir, self.budget_s, self.timeout_s = cache_dir, budget_s, timeout_s
@@ -53,17 +69,15 @@ class Cpu:
 
     def kernels(self, program: Program) -> dict[Code, NativeKernel]:
         """Raises UncheckedError if it does not lift, or does not fit."""
-        if program.python:
-            raise UncheckedError(NEEDS_GPU)
-        if any(step.call.cooperative for step in program.steps):
-            raise UncheckedError("the blocks of a cooperative launch run all at once, and the CPU takes them in turn")
+        if reason := _why_only_a_gpu(program):
+            raise UncheckedError(reason)
         needed_bytes = sum(b.size_bytes * (_COPIES_OF_OUTPUTS if b.is_output else 1) for b in program.buffers)
         if needed_bytes > (room_bytes := _memory_bytes() // 2):
             raise UncheckedError(
                 f"its arrays need {needed_bytes / 1e9:.1f} GB on the CPU, which may take {room_bytes / 1e9:.1f} GB, "
                 "half of this machine's memory. Add a smaller size"
             )
-        codes = list(dict.fromkeys(step.code for step in program.steps))
+        codes = list(dict.fromkeys(launch.code for launch in program.launches))
         try:
             return {code: native_kernel(code.cubin, code.entry, self.cache_dir) for code in codes}
         except LiftError as error:
@@ -103,7 +117,7 @@ class _CpuBench:
         if seen is None:
             seen = _Session(self._cpu, program, kernels, self._contents).observe(self._results)
             self._results.save((inputs, self._cpu.budget_s) if seen.blocks else inputs, seen)
-        seen = replace(seen, poisons_shared=any(s.code.shared_bytes or s.call.shared_mem for s in program.steps))
+        seen = replace(seen, poisons_shared=any(s.code.shared_bytes or s.call.shared_mem for s in program.launches))
         return self._with_reach(program, seen) if seen.blocks else seen
 
     def _with_reach(self, program: Program, seen: Observation) -> Observation:
@@ -153,47 +167,55 @@ class _Session:
                 seen.outputs[buffer.name].append(results.interned(buffer.name, arena.view(buffer)))
         return replace(seen, blocks=self._blocks)
 
-    def _order(self, step: Step, poison: int, allowed_s: float) -> Order:
-        kernel, call, arena, parameters = self._kernels[step.code], step.call, self._arena, b""
+    def _order(self, launch: KernelLaunch, poison: int, allowed_s: float) -> Order:
+        kernel, call, arena = self._kernels[launch.code], launch.call, self._arena
+        parameters = b""
         for offset, argument in zip(kernel.parameter_offsets, call.arguments, strict=True):
-            value = argument.value
-            parameters = parameters.ljust(offset, b"\0")
-            parameters += arena.address(value).to_bytes(8, "little") if isinstance(value, str) else value
-        variables = tuple(arena.address((step.code.cubin, variable.symbol)) for variable in kernel.variables)
-        most_blocks = self._blocks[0] if self._blocks else call.grid[0] * call.grid[1] * call.grid[2]
+            parameters = parameters.ljust(offset, b"\0") + arena.resolved(argument)
+        variables = tuple(arena.address((launch.code.cubin, variable.symbol)) for variable in kernel.variables)
+        most_blocks = self._blocks[0] if self._blocks else math.prod(call.grid)
         sizes = call.grid, call.block, call.shared_mem
         return Order(
             kernel, *sizes, parameters, variables, arena.size_bytes, poison, most_blocks, allowed_s, self._cpu.timeout_s
         )
 
     def _run(self, poison: int, left_s: float, *, may_stop: bool) -> None:
-        cpu, steps = self._cpu, self._program.steps
-        for step in steps:
-            order = self._order(step, poison, left_s)
-            progress: Progress = self._worker.ask(
-                "run", self._scheduler, order, timeout_s=2 * (left_s + cpu.timeout_s) + 60
+        program = self._program
+        for step in (*program.preparation, *program.steps):
+            if isinstance(step, Fill | Copy):
+                self._arena.apply(step, program.launches)
+            elif isinstance(step, KernelLaunch):
+                order = self._order(step, poison, left_s)
+                progress = self._launch(step, order)
+                left_s -= progress.seconds
+                if progress.blocks < order.most_blocks:
+                    self._settle_for_a_sample(order, progress, may_stop=may_stop)
+
+    def _launch(self, launch: KernelLaunch, order: Order) -> Progress:
+        cpu = self._cpu
+        patience_s = 2 * (order.allowed_s + cpu.timeout_s) + 60
+        progress: Progress = self._worker.ask("run", self._scheduler, order, timeout_s=patience_s)
+        if progress.is_abandoned:
+            self._worker.stop()
+        if progress.crash:
+            raise DeviceFaultError(describe(progress.crash, launch, self._arena, cpu.cache_dir))
+        if progress.is_stalled:
+            raise DeviceStallError(
+                f"kernel {launch.code.kernel}: one of its threads alone did not finish on the CPU within the timeout "
+                f"of {cpu.timeout_s:g} s; if it needs longer, raise --gpuperf-timeout"
             )
-            left_s -= progress.seconds
-            if progress.is_abandoned:
-                self._worker.stop()
-            if progress.crash:
-                raise DeviceFaultError(describe(progress.crash, step, self._arena, cpu.cache_dir))
-            if progress.is_stalled:
-                raise DeviceStallError(
-                    f"kernel {step.code.kernel}: one of its threads alone did not finish on the CPU within the timeout "
-                    f"of {cpu.timeout_s:g} s; if it needs longer, raise --gpuperf-timeout"
-                )
-            if progress.blocks == order.most_blocks:
-                continue
-            endless = ", and some may never end" * progress.is_abandoned
-            if steps[1:]:
-                raise UncheckedError(
-                    _over_budget(cpu, "a later launch may read what any block of an earlier one wrote" + endless)
-                )
-            if not order.kernel.is_independent:
-                raise UncheckedError(
-                    _over_budget(cpu, "its blocks may affect each other, so they cannot be sampled" + endless)
-                )
-            if progress.is_abandoned or not may_stop:
-                raise UncheckedError(_over_budget(cpu, "single blocks take too long to be sampled, or never end"))
+        return progress
+
+    def _settle_for_a_sample(self, order: Order, progress: Progress, *, may_stop: bool) -> None:
+        """For a launch that ran out of time. Raises UncheckedError if the blocks that ran cannot stand for all."""
+        endless = ", and some may never end" if progress.is_abandoned else ""
+        if len(self._program.launches) > 1:
+            reason = "a later launch may read what any block of an earlier one wrote" + endless
+        elif not order.kernel.is_independent:
+            reason = "its blocks may affect each other, so they cannot be sampled" + endless
+        elif progress.is_abandoned or not may_stop:
+            reason = "single blocks take too long to be sampled, or never end"
+        else:
             self._blocks = progress.blocks, order.blocks
+            return
+        raise UncheckedError(_over_budget(self._cpu, reason))

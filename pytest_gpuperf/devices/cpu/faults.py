@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pytest_gpuperf.devices.cpu.arena import Arena
 from pytest_gpuperf.devices.cpu.orders import Crash
+from pytest_gpuperf.model.steps import KernelLaunch
 from pytest_gpuperf.sass.image import read_image
 from pytest_gpuperf.sass.instructions import INSTRUCTION_BYTES
 from pytest_gpuperf.sass.llvm.layout import Fault
-from pytest_gpuperf.workload.program import Step
 
 
 def _cause(crash: Crash, fault: Fault, arena: Arena) -> tuple[str, str]:
@@ -25,16 +25,18 @@ def _cause(crash: Crash, fault: Fault, arena: Arena) -> tuple[str, str]:
     return "CUDA_ERROR_ILLEGAL_ADDRESS", f"makes an illegal memory access at {place}, {limits}"
 
 
-def describe(crash: Crash, step: Step, arena: Arena, cache_dir: Path) -> str:
+def describe(crash: Crash, launch: KernelLaunch, arena: Arena, cache_dir: Path) -> str:
     if crash.fault is None:
         return (
-            f"kernel {step.code.kernel}: a deadlock on the CPU. In block {crash.block}, some lanes wait in a "
+            f"kernel {launch.code.kernel}: a deadlock on the CPU. In block {crash.block}, some lanes wait in a "
             "warp-wide instruction for others of its mask, which wait elsewhere"
         )
-    (width, height, _), (name, deed) = step.call.block, _cause(crash, crash.fault, arena)
+    (width, height, _), (name, deed) = launch.call.block, _cause(crash, crash.fault, arena)
     thread = crash.thread % width, crash.thread // width % height, crash.thread // width // height
-    instruction = read_image(step.code.cubin, step.code.entry, cache_dir).instructions[crash.at // INSTRUCTION_BYTES]
+    instruction = read_image(launch.code.cubin, launch.code.entry, cache_dir).instructions[
+        crash.at // INSTRUCTION_BYTES
+    ]
     return (
-        f"kernel {step.code.kernel}: {name}, on the CPU. Thread {thread} of block {crash.block} {deed}, "
+        f"kernel {launch.code.kernel}: {name}, on the CPU. Thread {thread} of block {crash.block} {deed}, "
         f"in `{instruction.text}` at 0x{crash.at:04x}"
     )

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from pytest_gpuperf.model.steps import Dim3
 from pytest_gpuperf.sass.llvm.layout import Fault, NativeKernel
-from pytest_gpuperf.workload.kernel import Dim3
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,31 @@
 """What programs gave on the CPU, on disk. Equal outputs are stored once, and the least recently used go first."""
 
 import hashlib
-import json
 import os
 from contextlib import suppress
-from dataclasses import astuple
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+import msgspec
 import numpy as np
 
 from pytest_gpuperf.devices.transfer import Bytes
 from pytest_gpuperf.files import remove_abandoned, write_atomically
-from pytest_gpuperf.workload.program import Observation, StrayWrite
+from pytest_gpuperf.model.observation import Observation, StrayWrite
 
 MOST_BYTES = 2 << 30
 
 
 def digest(data: Bytes) -> str:
     return hashlib.sha256(data.data).hexdigest()
+
+
+class _Entry(msgspec.Struct):
+    outputs: dict[str, list[str]]  # the digest of each run's bytes
+    stray_writes: list[StrayWrite]
+    changed_inputs: dict[str, int]
+    approximations: tuple[str, ...]
+    blocks: tuple[int, int] | None
 
 
 class Results:
@@ -53,16 +60,11 @@ class Results:
         return data
 
     def load(self, inputs: object) -> Observation | None:
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            outputs, strays, changed, approximations, blocks = json.loads(self._entry(inputs).read_bytes())
+        with suppress(OSError, ValueError, msgspec.DecodeError):
+            entry = msgspec.json.decode(self._entry(inputs).read_bytes(), type=_Entry)
             os.utime(self._entry(inputs))
-            return Observation(
-                {name: [self._read(name, wanted) for wanted in runs] for name, runs in dict(outputs).items()},
-                [StrayWrite(*stray) for stray in strays],
-                dict(changed),
-                tuple(approximations),
-                (blocks[0], blocks[1]) if blocks else None,
-            )
+            outputs = {name: [self._read(name, wanted) for wanted in runs] for name, runs in entry.outputs.items()}
+            return Observation(outputs, entry.stray_writes, entry.changed_inputs, entry.approximations, entry.blocks)
         return None
 
     def save(self, inputs: object, seen: Observation) -> None:
@@ -71,14 +73,14 @@ class Results:
         if sum(data.size for data in arrays.values()) > MOST_BYTES // 2:
             return
         outputs = {name: [self._digests[id(data)] for data in runs] for name, runs in seen.outputs.items()}
-        entry = outputs, list(map(astuple, seen.stray_writes)), seen.changed_inputs, seen.approximations, seen.blocks
+        entry = _Entry(outputs, seen.stray_writes, seen.changed_inputs, seen.approximations, seen.blocks)
         with suppress(OSError):
             for name, data in arrays.items():
                 if (self._folder / name).exists():
                     os.utime(self._folder / name)
                 else:
                     write_atomically(self._folder / name, data.data)
-            write_atomically(self._entry(inputs), json.dumps(entry).encode())
+            write_atomically(self._entry(inputs), msgspec.json.encode(entry))
             self._trim()
 
     def _trim(self) -> None:

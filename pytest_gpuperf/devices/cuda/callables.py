@@ -14,12 +14,13 @@ from cuda.bindings import driver
 
 from pytest_gpuperf.devices.cuda.allocator import checked
 from pytest_gpuperf.devices.cuda.card import Card
+from pytest_gpuperf.devices.cuda.loaded import LoadedProgram
 from pytest_gpuperf.devices.cuda.memory import DeviceBuffer
 from pytest_gpuperf.devices.cuda.trace import tracing
 from pytest_gpuperf.devices.returned import ordered, read_returned
 from pytest_gpuperf.errors import DeviceFaultError, InputError
 from pytest_gpuperf.workload.arrays import Array, device_dtype, raw_bytes
-from pytest_gpuperf.workload.program import Program
+from pytest_gpuperf.workload.function import LiveCall
 
 # A hold that a callable cannot get past lasts this long, so it should be short. One that it can must outlast a pause
 # of the garbage collector, and two calls.
@@ -49,12 +50,10 @@ def _view(held: DeviceBuffer, dtype: np.dtype[Any], library: str) -> Any:
 
 
 class LoadedCallable:
-    def __init__(self, card: Card, program: Program, buffers: Mapping[str, DeviceBuffer]) -> None:
-        call = program.python
-        assert call and call.invocation, "a stored callable cannot run"
+    def __init__(self, card: Card, call: LiveCall, loaded: LoadedProgram, buffers: Mapping[str, DeviceBuffer]) -> None:
+        """`loaded` prepares its buffers."""
         self._card, self._call, self.name = card, call, call.name
-        self.buffers = [buffers[buffer.name] for buffer in program.buffers]
-        self.restored = [buffer for buffer in self.buffers if buffer.buffer.is_restored]
+        self.buffers, self.restore = loaded.buffers, loaded.restore
         self._returned = [buffers[name] for name in call.returned]
         views = {
             id(array): _view(buffers[call.names[id(array)]], device_dtype(array.dtype), call.invocation.library)
@@ -66,10 +65,6 @@ class LoadedCallable:
         self._returns_host_arrays = False
         self.hold_s: float | None = None  # None until it is known that it can be queued behind a hold
         self._is_probed = False
-
-    def restore(self) -> None:
-        for buffer in self.restored:
-            buffer.restore()
 
     def launch(self) -> object:
         """Every stream of the context waits for the card's first, and the card's for them all afterwards."""

@@ -20,7 +20,9 @@ from pytest_gpuperf.devices.cuda.requests import Requests
 from pytest_gpuperf.devices.cuda.timer import BATCH_OPERATIONS, Arm
 from pytest_gpuperf.devices.protocol import Method
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, InputError
-from pytest_gpuperf.workload.program import POISONS, Program
+from pytest_gpuperf.model.buffers import POISONS
+from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.workload.function import LiveCall
 
 # Polling is as quick as CUDA's own wait for this long. After that, it lets other threads run.
 _BUSY_WAIT_S, _POLL_S = 0.01, 0.001
@@ -66,17 +68,16 @@ class _LocalRequests(Requests):
         self.doing, self.card.launches = working.what, max(1, working.launches)
 
     def _callable(self, program: Program) -> LoadedCallable:
-        assert program.python
-        self._note(Working(program.python.name))
+        call = program.host_call
+        assert isinstance(call, LiveCall), "a stored callable cannot run"
         if program.key not in self._callables:
-            self._callables[program.key] = LoadedCallable(self.card, program, self._buffers)
+            self._callables[program.key] = LoadedCallable(self.card, call, self._load(program), self._buffers)
+        self._note(Working(call.name))
         return self._callables[program.key]
 
     def _prepared(self, program: Program, poison: int) -> LoadedCallable:
-        loaded = self._callable(program)
-        for buffer in loaded.buffers:
-            buffer.prepare(poison)
-        return loaded
+        self._load(program).prepare(poison)
+        return self._callable(program)
 
     def run_once(self, program: Program, poison: int = POISONS[0]) -> None:
         self._prepared(program, poison).run_into_buffers()
@@ -88,11 +89,10 @@ class _LocalRequests(Requests):
         return self._prepared(program, POISONS[0]).waits()
 
     def busy_us(self, program: Program, cache: str) -> float | None:
-        loaded = self._callable(program)
-        return loaded.busy_us(cache) if loaded.waits() else None
+        return self._callable(program).busy_us(cache)
 
     def _arm(self, program: Program, runs: int, method: Method) -> Arm:
-        if not program.python:
+        if not program.host_call:
             return super()._arm(program, runs, method)
         loaded = self._callable(program)
         loaded.waits()

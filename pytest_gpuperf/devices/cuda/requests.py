@@ -11,15 +11,17 @@ from numpy.typing import NDArray
 
 from pytest_gpuperf.devices.channel import WINDOW_BYTES, Working
 from pytest_gpuperf.devices.cuda.card import Card, describe_card
-from pytest_gpuperf.devices.cuda.launcher import LoadedProgram
+from pytest_gpuperf.devices.cuda.loaded import LoadedProgram
 from pytest_gpuperf.devices.cuda.memory import DeviceBuffer, allocate_all
 from pytest_gpuperf.devices.cuda.nvml import Monitor
 from pytest_gpuperf.devices.cuda.peaks import measure_peaks
 from pytest_gpuperf.devices.cuda.timer import Arm, Timer
 from pytest_gpuperf.devices.cuda.watch import Watch
 from pytest_gpuperf.devices.protocol import Conditions, Method, Sampling
+from pytest_gpuperf.model.buffers import POISONS, Buffer
+from pytest_gpuperf.model.observation import StrayWrite
+from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.verdicts import Peaks
-from pytest_gpuperf.workload.program import POISONS, Buffer, Program, StrayWrite
 
 
 class Requests:
@@ -77,11 +79,11 @@ class Requests:
 
     def run_once(self, program: Program, poison: int = POISONS[0]) -> None:
         loaded = self._load(program)
-        for buffer in loaded.buffers:
-            buffer.prepare(poison)
-        for launcher in loaded.launchers:
-            self._announce(Working(f"kernel {launcher.kernel}", launches=1))
-            launcher(self._card.stream)
+        loaded.prepare(poison)
+        for launch in loaded.launches:
+            self._announce(Working(f"kernel {launch.kernel}", launches=1))
+            for operation in launch.operations:
+                operation(self._card.stream)
             self._card.stream.synchronize()
 
     def run_poisoned(self, program: Program, poison: int) -> tuple[dict[str, int], list[StrayWrite], list[str]]:
@@ -112,7 +114,7 @@ class Requests:
 
     def _arm(self, program: Program, runs: int, method: Method) -> Arm:
         loaded = self._load(program)
-        launches, restores = len(loaded.launchers), len(loaded.restored)
+        launches, restores = len(loaded.launches), loaded.restore_operations
         if method in (Method.GRAPH, Method.REPEATED):
             return Arm(loaded.name, launches, restores + 1, loaded.restore, partial(loaded.launch_graph, runs))
-        return Arm(loaded.name, launches, restores + launches, loaded.restore, loaded.launch, runs)
+        return Arm(loaded.name, launches, restores + loaded.run_operations, loaded.restore, loaded.launch, runs)

@@ -16,24 +16,24 @@ from pytest_gpuperf.sass.llvm.layout import Context, Fault, Frame, NativeKernel,
 from pytest_gpuperf.sass.llvm.numbers import Numbers
 from pytest_gpuperf.sass.llvm.suspension import add_yields
 from pytest_gpuperf.sass.llvm.thread import CONTEXT, FRAME, ThreadWriter
-from pytest_gpuperf.sass.llvm.writer import Typed, initializer, integers, result_type, result_types, size_of, word
+from pytest_gpuperf.sass.llvm.writer import Typed, integers, result_type, result_types, size_of, word
 
 _UPDATES = {"exch": "xchg", "inc": "uinc_wrap", "dec": "udec_wrap"}
 _FALSE = Typed("i1", "false")
 
 
-def _data(module: ModuleOp, space: str) -> list[Operation]:
-    return [op for op in module.ops if isinstance(op, sass.Data) and text(op, "space") == space]
+def _variables(module: ModuleOp) -> tuple[Variable, ...]:
+    """The constant banks are among them, so that the host can write there as well."""
+    return tuple(
+        Variable(text(op, "symbol"), number(op, "size"), bytes.fromhex(text(op, "contents")))
+        for op in module.ops
+        if isinstance(op, sass.Data)
+    )
 
 
 class _CpuWriter(ThreadWriter):
     def __init__(self, module: ModuleOp, function: func.FuncOp) -> None:
-        banks = {text(op, "symbol"): op for op in _data(module, "constant")}
-        declarations = {
-            name: f'@"{name}" = internal constant {initializer(op)}, align 16' for name, op in banks.items()
-        }
-        super().__init__(function, declarations, {name: number(op, "size") for name, op in banks.items()})
-        self._variables = [text(op, "symbol") for op in _data(module, "global")]
+        super().__init__(function, _variables(module))
         self._numbers = numbers = Numbers(self)
         self.lowerings |= Exchanges(self).lowerings | {
             arith.BitcastOp: self._bitcast,
@@ -90,8 +90,7 @@ class _CpuWriter(ThreadWriter):
     def _address_of(self, op: Operation) -> Typed:
         if flag(op, "space"):
             return Typed("i64", str(self.starts[text(op, "space")]))
-        table = self.get("ptr", CONTEXT, Context.variables.offset)
-        return self.get("i64", table, 8 * self._variables.index(text(op, "variable")))
+        return self.address_of_variable(text(op, "variable"))
 
     def _is_in(self, op: Operation, address: Typed) -> Typed:
         inside = {space: self.compare("eq", self.high(address), base >> 32) for space, base in self.starts.items()}
@@ -183,16 +182,12 @@ def compiled(module: ModuleOp) -> NativeKernel:
     (function,) = kernels(module)
     code, frame_bytes = _written(module)
     ops = operations(function)
-    variables = tuple(
-        Variable(text(op, "symbol"), number(op, "size"), bytes.fromhex(text(op, "contents")))
-        for op in _data(module, "global")
-    )
     return NativeKernel(
         to_object(code),
         frame_bytes,
         number(function, "shared_bytes"),
         integers(function, "parameter_offsets"),
-        variables,
+        _variables(module),
         _is_independent(ops),
         _approximations(ops),
     )

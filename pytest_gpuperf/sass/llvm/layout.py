@@ -13,6 +13,7 @@ GLOBAL_BASE, SHARED_BASE, LOCAL_BASE = 0x7000 << 32, 0x7E00 << 32, 0x7F00 << 32
 MAILBOX_WORDS = 8
 MAILBOX_BYTES = 4 * MAILBOX_WORDS
 MOST_WARPS = 32
+CONSTANTS_SYMBOL = "constant3"  # the variable that holds all of a module's `__constant__` ones
 
 
 class State(IntEnum):

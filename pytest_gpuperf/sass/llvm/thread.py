@@ -17,6 +17,7 @@ from pytest_gpuperf.sass.llvm.layout import (
     Fault,
     Frame,
     State,
+    Variable,
 )
 from pytest_gpuperf.sass.llvm.suspension import kept_values
 from pytest_gpuperf.sass.llvm.writer import Typed, Writer, integers, llvm_type, word
@@ -28,9 +29,10 @@ _SLOT_BYTES = 8
 class ThreadWriter(Writer):
     """A value that outlives a suspension is stored in the frame where it is made, and loaded where it is used."""
 
-    def __init__(self, function: func.FuncOp, declarations: dict[str, str], banks: dict[str, int]) -> None:
-        super().__init__(function, declarations)
-        self._bank_bytes, self.local_bytes = banks, number(function, "local_bytes")
+    def __init__(self, function: func.FuncOp, variables: Sequence[Variable]) -> None:
+        super().__init__(function, {})
+        self._variable_bytes = {variable.symbol: variable.size_bytes for variable in variables}
+        self.local_bytes = number(function, "local_bytes")
         first, kept = ctypes.sizeof(Frame) + self.local_bytes, kept_values(function)
         self._slots = {value: first + _SLOT_BYTES * index for index, value in enumerate(kept)}
         self.frame_bytes = -(-(first + _SLOT_BYTES * len(kept)) // 16) * 16
@@ -66,6 +68,10 @@ class ThreadWriter(Writer):
 
     def put(self, value: Typed, base: Typed, offset: int) -> None:
         self.emit("void", f"store {value}, {self.offset(base, offset)}, align 1")
+
+    def address_of_variable(self, symbol: str) -> Typed:
+        table = self.get("ptr", CONTEXT, Context.variables.offset)
+        return self.get("i64", table, 8 * list(self._variable_bytes).index(symbol))
 
     def use(self, value: Value) -> Typed:
         return (
@@ -116,7 +122,9 @@ class ThreadWriter(Writer):
         elif aggregate:
             start, limit = aggregate, word(self._aggregate_bytes[aggregate.name])
         elif space == "constant":
-            start, limit = Typed("ptr", f'@"{text(op, "bank")}"'), word(self._bank_bytes[text(op, "bank")])
+            bank = text(op, "bank")
+            start = self.offset(self._memory, self.binary("sub", self.address_of_variable(bank), GLOBAL_BASE))
+            limit = word(self._variable_bytes[bank])
         else:
             start, limit = self.offset(FRAME, ctypes.sizeof(Frame)), word(self.local_bytes)
         # Rotated, a misaligned offset is a huge one.

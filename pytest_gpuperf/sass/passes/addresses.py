@@ -9,11 +9,11 @@ from xdsl.dialects import arith
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument
 
+from pytest_gpuperf.model.facts import LaunchFacts
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import Value, width
 from pytest_gpuperf.sass.folding import constant_of, signed
 from pytest_gpuperf.sass.graph import blocks_of, entry_of, followers, sources
-from pytest_gpuperf.sass.passes.facts import Launch
 
 _MOST_BITS = 16  # knowing more is of no use
 _MOST_TERMS = 8
@@ -76,12 +76,13 @@ def _low_bits(value: Value, given: Sequence[LowBits | None]) -> LowBits | None:
 
 
 class Addresses:
-    def __init__(self, function: FuncOp, launch: Launch) -> None:
+    def __init__(self, function: FuncOp, launch: LaunchFacts) -> None:
         blocks, parameters = blocks_of(function), entry_of(function).args
         values = [v for block in blocks for v in (*block.args, *(r for op in block.ops for r in op.results))]
         self._bits: dict[Value, LowBits] = dict.fromkeys(parameters, _NOTHING)
         for pointer in launch.pointers or ():
-            self._bits[parameters[pointer.position]] = LowBits(pointer.alignment_bytes.bit_length() - 1, 0)
+            if parameters[pointer.position].type != sass.AGGREGATE:
+                self._bits[parameters[pointer.position]] = LowBits(pointer.alignment_bytes.bit_length() - 1, 0)
         pending = values[len(parameters) :][::-1]
         while pending:
             value = pending.pop()

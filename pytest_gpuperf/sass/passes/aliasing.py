@@ -6,12 +6,12 @@ from xdsl.dialects import arith
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
+from pytest_gpuperf.model.facts import LaunchFacts
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.builder import Builder
 from pytest_gpuperf.sass.dialect import Value, flag
 from pytest_gpuperf.sass.graph import closure, entry_of, followers, operations
 from pytest_gpuperf.sass.passes.base import KernelPass
-from pytest_gpuperf.sass.passes.facts import Launch
 from pytest_gpuperf.sass.passes.pointers import address_position
 
 
@@ -30,19 +30,21 @@ def _may_cross_buffers(ops: list[Operation]) -> bool:
 class MarkAliasing(KernelPass):
     name = "mark-aliasing"
 
-    def rewrite(self, function: FuncOp, builder: Builder, launch: Launch) -> bool:
+    def rewrite(self, function: FuncOp, builder: Builder, launch: LaunchFacts) -> bool:
         ops, pointers = operations(function), launch.pointers or ()
-        if any(pointer.buffer is None for pointer in pointers) or _may_cross_buffers(ops):
+        if any(pointer.group is None for pointer in pointers) or _may_cross_buffers(ops):
             return False
         buffers: dict[Value, set[int | None]] = {}
         for pointer in pointers:
             root: Value = entry_of(function).args[pointer.position]
             for value in closure([root], lambda v: (w for w in followers(v) if w.type == sass.POINTER)):
-                buffers.setdefault(value, set()).add(pointer.buffer)
+                buffers.setdefault(value, set()).add(pointer.group)
         accesses = {op: buffers.get(op.operands[at], {None}) for op in ops if (at := address_position(op)) is not None}
         written = {b for op, reached in accesses.items() if isinstance(op, sass.Store | sass.Atomic) for b in reached}
         # A store through an address of unknown origin may land anywhere but in an input.
-        unwritten = {p.buffer for p in pointers if p.is_input or None not in written} - written
+        if None in written:
+            written |= {pointer.group for pointer in pointers if not pointer.is_read_only}
+        unwritten = {pointer.group for pointer in pointers} - written
         for op, reached in accesses.items():
             if isinstance(op, sass.Load | sass.Store) and not flag(op, "scope"):
                 op.attributes |= sass.attributes(

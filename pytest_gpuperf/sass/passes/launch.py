@@ -6,27 +6,26 @@ from xdsl.dialects.builtin import DenseArrayBase, i32
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
+from pytest_gpuperf.model.facts import Constant, LaunchFacts
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.builder import Builder
 from pytest_gpuperf.sass.dialect import Value, flag, text, width
 from pytest_gpuperf.sass.folding import constant_of
 from pytest_gpuperf.sass.graph import entry_of, operations
 from pytest_gpuperf.sass.passes.base import KernelPass
-from pytest_gpuperf.sass.passes.facts import Launch
 
 
-def _fold_parameter(builder: Builder, argument: Value, data: bytes) -> None:
+def _fold_parameter(builder: Builder, argument: Value, constant: Constant) -> None:
     if argument.type != sass.AGGREGATE:
-        argument.replace_all_uses_with(builder.constant(int.from_bytes(data, "little"), argument.type))
+        argument.replace_all_uses_with(builder.constant(int.from_bytes(constant.data, "little"), argument.type))
         return
     for load in [use.operation for use in argument.uses]:
-        result = load.results[0]
-        if (start := constant_of(load.operands[1])) is not None:
-            field = data[start : start + width(result.type) // 8]
+        result, start = load.results[0], constant_of(load.operands[1])
+        if start is not None and (field := constant.bytes_at(start, width(result.type) // 8)):
             result.replace_all_uses_with(builder.constant(int.from_bytes(field, "little"), result.type))
 
 
-def _fold_geometry(builder: Builder, op: Operation, launch: Launch) -> None:
+def _fold_geometry(builder: Builder, op: Operation, launch: LaunchFacts) -> None:
     name, _, axis = text(op, "register").partition(".")
     sizes = launch.block if name in ("tid", "ntid") else launch.grid if name in ("ctaid", "nctaid") else None
     if sizes is None:
@@ -42,9 +41,9 @@ def _fold_geometry(builder: Builder, op: Operation, launch: Launch) -> None:
 class FoldLaunch(KernelPass):
     name = "fold-launch"
 
-    def rewrite(self, function: FuncOp, builder: Builder, launch: Launch) -> bool:
-        for position, data in launch.constants:
-            _fold_parameter(builder, entry_of(function).args[position], data)
+    def rewrite(self, function: FuncOp, builder: Builder, launch: LaunchFacts) -> bool:
+        for constant in launch.constants:
+            _fold_parameter(builder, entry_of(function).args[constant.position], constant)
         for op in operations(function):
             if isinstance(op, sass.Special):
                 _fold_geometry(builder, op, launch)

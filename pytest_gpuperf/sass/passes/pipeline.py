@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
+from pytest_gpuperf.model.facts import LaunchFacts
 from pytest_gpuperf.sass.passes.aliasing import MarkAliasing
 from pytest_gpuperf.sass.passes.base import KernelPass
-from pytest_gpuperf.sass.passes.facts import Launch
 from pytest_gpuperf.sass.passes.launch import FoldLaunch
 from pytest_gpuperf.sass.passes.pointers import RecoverPointers
 from pytest_gpuperf.sass.passes.wide import RecoverWide
@@ -16,6 +16,8 @@ from pytest_gpuperf.sass.passes.widen import WidenLoads
 PASSES: tuple[type[KernelPass], ...] = (RecoverWide, FoldLaunch, RecoverPointers, MarkAliasing, WidenLoads)
 
 
-def run_passes(module: ModuleOp, launches: Mapping[str, Launch], passes: Iterable[type[KernelPass]] = PASSES) -> None:
+def run_passes(
+    module: ModuleOp, launches: Mapping[str, LaunchFacts], passes: Iterable[type[KernelPass]] = PASSES
+) -> None:
     for kind in passes:
         kind(tuple(launches.items())).apply(Context(), module)

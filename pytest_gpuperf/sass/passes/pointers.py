@@ -9,12 +9,12 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, Operation
 from xdsl.rewriter import Rewriter
 
+from pytest_gpuperf.model.facts import LaunchFacts, PointerFacts
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.builder import Builder
 from pytest_gpuperf.sass.dialect import Value, text
 from pytest_gpuperf.sass.graph import blocks_of, closure, edges_into, entry_of, followers, operations, sources
 from pytest_gpuperf.sass.passes.base import KernelPass
-from pytest_gpuperf.sass.passes.facts import Launch, Pointer
 
 
 def address_position(op: Operation) -> int | None:
@@ -50,13 +50,13 @@ def _derived(roots: set[Value]) -> set[Value]:
     return found
 
 
-def _likely_pointers(function: FuncOp, addresses: Sequence[Value]) -> list[Pointer]:
+def _likely_pointers(function: FuncOp, addresses: Sequence[Value]) -> list[PointerFacts]:
     """With no launch to ask: the long parameters that are added into an address as they are."""
     kinds = arith.AddiOp | arith.SelectOp
     terms = closure(
         addresses, lambda v: sources(v) if isinstance(v, BlockArgument) or isinstance(v.owner, kinds) else ()
     )
-    return [Pointer(a.index, None) for a in entry_of(function).args if a in terms and a.type == i64]
+    return [PointerFacts(a.index, None) for a in entry_of(function).args if a in terms and a.type == i64]
 
 
 def _as_pointer(b: Builder, op: Operation, twins: dict[Value, Value]) -> Value:
@@ -72,7 +72,7 @@ def _as_pointer(b: Builder, op: Operation, twins: dict[Value, Value]) -> Value:
 class RecoverPointers(KernelPass):
     name = "recover-pointers"
 
-    def rewrite(self, function: FuncOp, builder: Builder, launch: Launch) -> bool:
+    def rewrite(self, function: FuncOp, builder: Builder, launch: LaunchFacts) -> bool:
         accesses = [(op, at) for op in operations(function) if (at := address_position(op)) is not None]
         pointers = launch.pointers
         if pointers is None:
@@ -100,7 +100,7 @@ class RecoverPointers(KernelPass):
         return True
 
     def _retyped_parameters(
-        self, function: FuncOp, builder: Builder, pointers: Sequence[Pointer]
+        self, function: FuncOp, builder: Builder, pointers: Sequence[PointerFacts]
     ) -> dict[Value, Value]:
         """Each one as an integer, and as the pointer that it now is."""
         entry, twins = entry_of(function), {}

@@ -8,13 +8,13 @@ from xdsl.dialects.builtin import i1, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, Operation
 
+from pytest_gpuperf.model.facts import LaunchFacts
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.builder import Builder
 from pytest_gpuperf.sass.dialect import Value, flag
 from pytest_gpuperf.sass.folding import constant_of, made_by
 from pytest_gpuperf.sass.graph import edges_into, incoming, operations
 from pytest_gpuperf.sass.passes.base import KernelPass
-from pytest_gpuperf.sass.passes.facts import Launch
 
 _DEEPEST_LOOK = 3
 
@@ -158,7 +158,7 @@ class _Recovery:
 class RecoverWide(KernelPass):
     name = "recover-wide"
 
-    def rewrite(self, function: FuncOp, builder: Builder, launch: Launch) -> bool:
+    def rewrite(self, function: FuncOp, builder: Builder, launch: LaunchFacts) -> bool:
         recovery = _Recovery(builder, [op for op in reversed(operations(function)) if isinstance(op, sass.Pack)])
         while recovery.pending:
             recovery.rewrite(recovery.pending.pop())

@@ -8,13 +8,13 @@ from xdsl.dialects.builtin import i32, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
 
+from pytest_gpuperf.model.facts import LaunchFacts
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.builder import Builder
 from pytest_gpuperf.sass.dialect import flag, guard_of, number, text, width
 from pytest_gpuperf.sass.graph import blocks_of, erase
 from pytest_gpuperf.sass.passes.addresses import Addresses
 from pytest_gpuperf.sass.passes.base import KernelPass
-from pytest_gpuperf.sass.passes.facts import Launch
 
 _WIDEST_BYTES = 16
 
@@ -79,7 +79,7 @@ def _join(builder: Builder, loads: list[Operation], addresses: Addresses) -> Non
 class WidenLoads(KernelPass):
     name = "widen-loads"
 
-    def rewrite(self, function: FuncOp, builder: Builder, launch: Launch) -> bool:
+    def rewrite(self, function: FuncOp, builder: Builder, launch: LaunchFacts) -> bool:
         addresses, blocks = Addresses(function, launch), blocks_of(function)
         for op in (op for block in blocks for op in block.ops if _is_plain(op)):
             moved = op.results or sass.inputs_of(op)[1:]

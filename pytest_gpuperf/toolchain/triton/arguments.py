@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.model.arguments import POINTER_BYTES
+from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES
 from pytest_gpuperf.workload.arrays import ArrayArgument, InOut, Out, Scratch, device_dtype
 from pytest_gpuperf.workload.foreign import is_from, numpy_dtype
-from pytest_gpuperf.workload.parameters import POINTER_BYTES, Parameter
-from pytest_gpuperf.workload.program import ALIGNMENT_BYTES
+from pytest_gpuperf.workload.parameters import Parameter
+from pytest_gpuperf.workload.views import At, TensorMap
 
 # Triton's types: as C++ spells them, and their sizes.
 _TYPES = {
@@ -60,6 +62,7 @@ class Tensor:
     """An array as it will lie on the device, with as much of a PyTorch tensor as grids and heuristics tend to use."""
 
     array: ArrayArgument
+    start: At | None = None  # if it is not passed from its first element
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -93,7 +96,7 @@ class Tensor:
         return self.dtype.itemsize
 
     def data_ptr(self) -> int:
-        return ALIGNMENT_BYTES
+        return ALIGNMENT_BYTES + (self.start.offset_bytes if self.start else 0)
 
     def ptr_range(self) -> int:
         return self.numel() * self.element_size()
@@ -102,6 +105,10 @@ class Tensor:
 def for_triton(value: object) -> object:
     if isinstance(value, np.ndarray | Out | InOut | Scratch):
         return Tensor(value)
+    if isinstance(value, At):
+        return Tensor(value.array, value)
+    if isinstance(value, TensorMap):
+        raise InputError("a Triton kernel takes no TensorMap: pass the array, and use tl.make_tensor_descriptor")
     if is_from(value, "triton") and type(value).__name__ == "TensorDescriptor":
         raise InputError(
             "a TensorDescriptor holds a device's address: pass the array, and use tl.make_tensor_descriptor"
@@ -124,7 +131,9 @@ def _passed(name: str, kind: object, value: Any) -> Iterator[tuple[Parameter, ob
 
 
 def _given(value: object) -> object:
-    return value.array if isinstance(value, Tensor) else value
+    if isinstance(value, Tensor):
+        return value.start or value.array
+    return value
 
 
 def passed(types: Mapping[str, object], values: Mapping[str, object]) -> list[tuple[Parameter, object]]:

@@ -16,10 +16,9 @@ from triton.runtime.cache import get_cache_key
 from triton.runtime.jit import create_function_from_signature
 
 from pytest_gpuperf.errors import CompileError, InputError
-from pytest_gpuperf.settings import AMD_ARCH, is_amd
+from pytest_gpuperf.model.targets import TARGETS, Target
 from pytest_gpuperf.toolchain.cache import cached
 from pytest_gpuperf.toolchain.forks import run_forked
-from pytest_gpuperf.workload.hardware import AMD_WAVE, WARP
 
 # Triton hashes and imports lazily, under locks that a fork must not find taken.
 _TRITON = threading.Lock()
@@ -46,8 +45,13 @@ class Compiled:
     log: str
 
 
-def _target(arch: str) -> Any:
-    return GPUTarget("hip", arch, AMD_WAVE) if is_amd(arch) else GPUTarget("cuda", int(arch[3:]), WARP)
+def _gpu_target(target: Target) -> Any:
+    arch = int(target.arch.removeprefix("sm_")) if target.triton_backend == "cuda" else target.arch
+    return GPUTarget(target.triton_backend, arch, target.warp_threads)
+
+
+def _options_of(target: Target) -> set[str]:
+    return set(vars(make_backend(_gpu_target(target)).parse_options({})))
 
 
 def _without_torch(backend: Any) -> Any:
@@ -62,11 +66,11 @@ def _without_torch(backend: Any) -> Any:
     return Backend(backend.target)
 
 
-def _check_keywords(jit: Any, keywords: Mapping[str, object], arch: str) -> dict[str, object]:
-    """One launch serves both makers' cards, so each compiler ignores the other's options."""
-    own, other = (
-        vars(make_backend(_target(a)).parse_options({})) for a in (arch, "sm_90" if is_amd(arch) else AMD_ARCH)
-    )
+def _check_keywords(jit: Any, keywords: Mapping[str, object], target: Target) -> dict[str, object]:
+    """One launch serves every maker's cards, so each compiler ignores the others' options."""
+    own = _options_of(target)
+    one_of_each = {known.triton_backend: known for known in TARGETS.values() if known.maker != target.maker}
+    other = set().union(*map(_options_of, one_of_each.values()))
     for name, value in keywords.items():
         if name not in (*jit.arg_names, *own, *other):
             raise InputError(
@@ -88,11 +92,13 @@ def _check_globals(function: Any) -> None:
             )
 
 
-def specialize(jit: Any, arguments: Sequence[object], keywords: Mapping[str, object], arch: str) -> Specialized:
+def specialize(jit: Any, arguments: Sequence[object], keywords: Mapping[str, object], target: Target) -> Specialized:
     """The steps of JITFunction.run, which asks the driver for its target and so cannot be called."""
     with _TRITON:
-        target, keywords = _target(arch), _check_keywords(jit, keywords, arch)
-        backend = _without_torch(make_backend(target)) if is_amd(arch) else make_backend(target)
+        keywords = _check_keywords(jit, keywords, target)
+        backend = make_backend(_gpu_target(target))
+        if target.triton_backend == "hip":
+            backend = _without_torch(backend)
         keywords["debug"] = keywords.get("debug", jit.debug) or knobs.runtime.debug
         binder = create_function_from_signature(jit.signature, jit.params, backend)
         values, specialization, others = binder(*arguments, **keywords)
@@ -105,7 +111,7 @@ def specialize(jit: Any, arguments: Sequence[object], keywords: Mapping[str, obj
         key = get_cache_key(source, backend, options, env_vars=get_cache_invalidating_env_vars())
         for function in (jit, *values.values()):
             _check_globals(function)
-        return Specialized(types, values, jit.cache_key, key, source, target, dict(vars(options)))
+        return Specialized(types, values, jit.cache_key, key, source, backend.target, dict(vars(options)))
 
 
 def _compile_here(kernel: Specialized, folder: Path) -> None:

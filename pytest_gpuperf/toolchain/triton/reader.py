@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from pytest_gpuperf.errors import CompileError, GpuperfError, InputError
-from pytest_gpuperf.settings import is_amd
+from pytest_gpuperf.model.arguments import POINTER_BYTES
+from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.toolchain import amd
 from pytest_gpuperf.toolchain.compiler import codes_in
 from pytest_gpuperf.toolchain.cubin import read_cubin
@@ -20,10 +21,10 @@ from pytest_gpuperf.toolchain.triton.arguments import for_triton, passed
 from pytest_gpuperf.toolchain.triton.decorators import apply_decorators
 from pytest_gpuperf.toolchain.units import Signature, TritonUnit
 from pytest_gpuperf.workload.arrays import Scratch
-from pytest_gpuperf.workload.hardware import AMD_WAVE, WARP, Hardware
 from pytest_gpuperf.workload.kernel import Launch, grid_of
-from pytest_gpuperf.workload.parameters import POINTER_BYTES, Parameter
-from pytest_gpuperf.workload.triton_call import CONFIG, TritonCall, jit_function_of, map_leaves
+from pytest_gpuperf.workload.nesting import map_leaves
+from pytest_gpuperf.workload.parameters import Parameter
+from pytest_gpuperf.workload.triton_call import CONFIG, TritonCall, jit_function_of
 
 _OLDEST = (3, 6)
 _HIDDEN = ("global_scratch", "profile_scratch")  # the pointers that Triton adds to every kernel's parameters
@@ -87,13 +88,13 @@ def _read(launch: Launch, call: TritonCall, hardware: Hardware, cache_dir: Path)
     from pytest_gpuperf.toolchain.triton.backend import compile_kernel, specialize
 
     name, function, arch = launch.kernel.name, launch.kernel.triton_function, hardware.arch
-    jit = jit_function_of(function)
+    target, jit = hardware.target, jit_function_of(function)
     path = Path(inspect.getfile(jit.fn))
     with _blaming(name):
         arguments = map_leaves(for_triton, launch.args)
         given = {keyword: map_leaves(for_triton, value) for keyword, value in call.keywords.items()}
         keywords, configs = apply_decorators(function, arguments, given, call)
-        kernel = specialize(jit, arguments, keywords, arch)
+        kernel = specialize(jit, arguments, keywords, target)
         grid = grid_of(call.grid(dict(kernel.values))) if call.grid else launch.grid
         pairs = passed(kernel.types, kernel.values)
     try:
@@ -103,20 +104,20 @@ def _read(launch: Launch, call: TritonCall, hardware: Hardware, cache_dir: Path)
         is_unfit = any(f"{kind}:" in str(error) for kind in _SKIPPED_BY_AUTOTUNE)
         raise (_UnfitError(refusal, configs) if is_unfit else refusal) from None
     entry, shared_bytes = compiled.metadata["name"], compiled.metadata["shared"]
-    if hardware.max_shared_bytes and shared_bytes > hardware.max_shared_bytes:
-        needs = f"{name} needs {shared_bytes} bytes of shared memory, where {arch} has {hardware.max_shared_bytes}"
+    if target.block_shared_bytes and shared_bytes > target.block_shared_bytes:
+        needs = f"{name} needs {shared_bytes} bytes of shared memory, where {arch} has {target.block_shared_bytes}"
         raise _UnfitError(InputError(f"{needs} a block: use smaller blocks or fewer num_stages"), configs)
     for hidden in _HIDDEN:
         size_bytes = compiled.metadata[f"{hidden}_size"] * math.prod(grid)
         memory = Scratch(size_bytes, np.uint8) if size_bytes else None
         pairs.append((Parameter.of_type(hidden, POINTER_BYTES, "void*"), memory))
     kernels = {name: Signature(entry, tuple(parameter for parameter, _ in pairs))}
-    if is_amd(arch):
-        code, ptx = amd.code_of(name, entry, compiled.binary, compiled.assembly), None
-    else:
+    if target.has_cubins:
         code, ptx = codes_in(compiled.binary, compiled.log, kernels, path)[name], compiled.assembly
         _check_layout(name, kernels[name], compiled.binary, toolkit)
-    block = compiled.metadata["num_warps"] * (AMD_WAVE if is_amd(arch) else WARP), 1, 1
+    else:
+        code, ptx = amd.code_of(name, entry, compiled.binary, compiled.assembly), None
+    block = compiled.metadata["num_warps"] * target.warp_threads, 1, 1
     unit = TritonUnit(path, kernels, code.cubin, code, ptx, toolkit, kernel.identity, tuple(configs))
     values, cooperative = tuple(value for _, value in pairs), bool(kernel.options.get("launch_cooperative_grid"))
     return Launch(launch.kernel, grid, block, values, shared_bytes, None, cooperative, launch.in_graph), unit

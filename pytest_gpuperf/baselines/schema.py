@@ -1,0 +1,160 @@
+"""The JSON of baseline and recipe files, field by field. The manual's page on file formats describes it.
+
+A field with a default is left out where it has that value, so a file holds only what its format knows.
+"""
+
+import sys
+from typing import Annotated, Any, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from pytest_gpuperf.model.arguments import Tiling
+from pytest_gpuperf.model.buffers import Role
+from pytest_gpuperf.model.hardware import Hardware
+from pytest_gpuperf.model.targets import is_arch
+
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Size = Annotated[int, Meta(ge=1, le=2**63 - 1)]
+Sizes = tuple[Size, Size, Size]
+Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+Duration = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
+Hex = str
+
+
+class Record(Struct, omit_defaults=True):
+    pass
+
+
+class HardwareRecord(Record):
+    model: str
+    arch: str
+    sm_count: Count
+
+    @classmethod
+    def of(cls, hardware: Hardware) -> "HardwareRecord":
+        return cls(hardware.model, hardware.arch, hardware.sm_count)
+
+    def read(self) -> Hardware:
+        if not is_arch(self.arch):
+            raise ValueError(f"arch is {self.arch!r:.40}")
+        return Hardware(self.model, self.arch, self.sm_count)
+
+
+class ArrayRecord(Record):
+    name: str
+    role: Role
+    shape: tuple[Count, ...]
+    dtype: str
+    size_bytes: Count
+    fill: Hex | None
+    checksum: str | None
+
+
+class AddressRecord(Record):
+    array: str
+    offset_bytes: Count
+
+
+class PointerRecord(Record):
+    at: Count
+    to: AddressRecord
+    tensor_map: Tiling | None = None
+
+
+class ArgumentRecord(Record):
+    """It has either `array`, for a pointer to a whole one, or `bytes`."""
+
+    parameter: str
+    array: str | None = None
+    bytes: Hex | None = None
+    pointers: tuple[PointerRecord, ...] = ()  # format 3
+
+
+class LaunchRecord(Record):
+    binary: str
+    kernel: str
+    entry: str
+    code_hash: str
+    registers: Count
+    spill_store_bytes: Count | None
+    spill_load_bytes: Count | None
+    local_bytes: Count
+    shared_bytes: Count
+    grid: Sizes
+    block: Sizes
+    shared_mem: Count
+    arguments: list[ArgumentRecord]
+    cooperative: bool = False  # format 2
+    in_graph: bool = False  # format 2
+    cluster: Sizes | None = None  # format 3
+
+
+class VariableRecord(Record):
+    launch: Count
+    symbol: str
+    is_constant: bool
+    offset_bytes: Count
+
+
+class MemoryStepRecord(Record):
+    """It has one of `to` and `to_variable`, and one of `fill`, `source` and `value`."""
+
+    size_bytes: Count
+    after_launches: Count | None  # None for one that comes before the run, outside its time
+    to: AddressRecord | None = None
+    to_variable: VariableRecord | None = None
+    fill: Hex | None = None
+    source: AddressRecord | None = None
+    value: ArgumentRecord | None = None
+
+
+class ReferenceBuildRecord(Record):
+    build: str
+    fingerprint: str
+    ratio: Positive
+
+
+class TimingRecord(Record):
+    samples_us: Annotated[tuple[Positive, ...], Meta(min_length=1)]
+    method: str
+    environment: dict[str, str]
+    yardstick: ReferenceBuildRecord | UnsetType = UNSET  # format 2
+    busy_us: Duration | UnsetType = UNSET  # format 2
+
+
+class BuildRecord(Record):
+    arrays: list[ArrayRecord]
+    launches: list[LaunchRecord]
+    cache: str
+    toolkit: str | None
+    timing: TimingRecord | None
+    callable: str | None = None  # format 2
+    memory_steps: tuple[MemoryStepRecord, ...] = ()  # format 3
+
+
+class BaselineFile(Record):
+    format: int
+    test: str
+    hardware: HardwareRecord
+    calls: dict[str, dict[str, BuildRecord]]
+    binaries: dict[str, str]
+
+
+class FoundForRecord(Record):
+    toolkit: str | None
+    vendor: str
+    optimized: str
+
+
+class RecipeRecord(Record):
+    build: Literal["vendor", "specialize"]
+    settings: dict[str, bool | int | float | str]
+    measured: dict[str, Any]
+    found_for: FoundForRecord
+
+
+class RecipeFile(Record):
+    format: int
+    test: str
+    hardware: HardwareRecord
+    recipes: dict[str, RecipeRecord]

@@ -1,0 +1,79 @@
+"""Fills and copies, as operations that can be queued on a stream."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+from cupy.cuda import runtime
+
+from pytest_gpuperf.devices.cuda.allocator import checked
+from pytest_gpuperf.devices.cuda.card import Card
+from pytest_gpuperf.devices.cuda.memory import DeviceBuffer
+from pytest_gpuperf.devices.cuda.pointers import address_of, resolved
+from pytest_gpuperf.model.arguments import Argument
+from pytest_gpuperf.model.steps import Copy, Fill, MemoryStep, Variable
+
+Operation = Callable[[Any], None]  # given the stream
+
+_MEMSETS = {1: driver.cuMemsetD8Async, 2: driver.cuMemsetD16Async, 4: driver.cuMemsetD32Async}
+
+
+def copying(target: int, source: int, size_bytes: int) -> Operation:
+    return lambda stream: runtime.memcpyAsync(target, source, size_bytes, runtime.memcpyDefault, stream.ptr)
+
+
+def _setting(target: int, word: bytes, size_bytes: int) -> Operation:
+    memset, value = _MEMSETS[len(word)], int.from_bytes(word, "little")
+    return lambda stream: checked(memset(target, value, size_bytes // len(word), stream.ptr))
+
+
+class MemorySteps:
+    """The host's bytes are put on the card once, so that no run waits for the host."""
+
+    def __init__(self, card: Card, buffers: Mapping[str, DeviceBuffer], modules: Sequence[int]) -> None:
+        """`modules` has that of each launch."""
+        self._card, self._buffers, self._modules = card, buffers, modules
+        self._staged: list[int] = []
+
+    def operations(self, step: MemoryStep) -> list[Operation]:
+        if not step.size_bytes:
+            return []
+        return self._fill(step) if isinstance(step, Fill) else [self._copy(step)]
+
+    def free(self) -> None:
+        while self._staged:
+            runtime.free(self._staged.pop())
+
+    def _stage(self, data: bytes) -> int:
+        self._staged.append(runtime.malloc(len(data)))
+        self._card.upload(self._staged[-1], np.frombuffer(data, np.uint8))
+        return self._staged[-1]
+
+    def _copy(self, copy: Copy) -> Operation:
+        if isinstance(copy.source, Argument):
+            source = self._stage(resolved(copy.source, self._buffers))
+        else:
+            source = address_of(copy.source, self._buffers)
+        if isinstance(copy.target, Variable):
+            target = self._address_of_variable(copy.target)
+        else:
+            target = address_of(copy.target, self._buffers)
+        return copying(target, source, copy.size_bytes)
+
+    def _address_of_variable(self, variable: Variable) -> int:
+        return int(checked(driver.cuModuleGetGlobal(self._modules[variable.launch], variable.symbol.encode())))
+
+    def _fill(self, fill: Fill) -> list[Operation]:
+        target, pattern = address_of(fill.target, self._buffers), fill.pattern
+        for width in _MEMSETS:
+            word = pattern[:width]
+            if pattern == word * (len(pattern) // width) and target % width == 0:
+                return [_setting(target, word, fill.size_bytes)]
+        # CUDA sets no wider word. So one copy of the pattern is written, and what is filled is doubled.
+        filled = min(len(pattern), fill.size_bytes)
+        operations = [copying(target, self._stage(pattern), filled)]
+        while filled < fill.size_bytes:
+            operations.append(copying(target + filled, target, min(filled, fill.size_bytes - filled)))
+            filled *= 2
+        return operations

@@ -1,0 +1,69 @@
+"""What a run's builds are judged against: each hardware's own baselines, or those that --gpuperf-against names."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pytest_gpuperf.baselines.format import Entry
+from pytest_gpuperf.baselines.lookup import BaselineMatch, Lookup
+from pytest_gpuperf.baselines.recipes import Recipe
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.gate.request import Request
+from pytest_gpuperf.model.hardware import Hardware
+from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.settings import Settings
+
+
+@dataclass(frozen=True)
+class RecipeMatch:
+    recipe: Recipe | None  # None if the file has none for this call
+    path: str  # from the root directory
+    is_to_store: bool = False  # under this test's name, if the test passes
+
+
+class Baselines:
+    def __init__(self, settings: Settings, lookup: Lookup, hardware: Sequence[Hardware]) -> None:
+        self._settings, self._lookup = settings, lookup
+        self._facing_others = self._hardware_facing(settings.against, hardware) if settings.against else []
+
+    def _hardware_facing(self, name: str, hardware: Sequence[Hardware]) -> Sequence[Hardware]:
+        """--gpuperf-against leaves another maker's hardware with its own baselines."""
+        known = self._lookup.hardware
+        if name not in known:
+            root = self._lookup.store.root
+            raise InputError(f"{root} has no baselines for {name!r}. It has: {', '.join(known) or 'none'}")
+        other = known[name]
+        facing = [each for each in hardware if each.target.maker == other.target.maker] or hardware
+        for each in facing:
+            if each.arch != other.arch:
+                raise InputError(
+                    f"the binaries stored for {name} are for {other.arch}, but this run is for {each.arch}"
+                )
+        return facing
+
+    def find(self, request: Request, vendor: Program, hardware: Hardware) -> BaselineMatch:
+        if not self._settings.gating:
+            return BaselineMatch({}, same_hardware=True)
+        against = self._settings.against if hardware in self._facing_others else None
+        return self._lookup.find(request.test, request.call, vendor, hardware, against)
+
+    def own_entries(self, request: Request, hardware: Hardware, match: BaselineMatch) -> dict[str, Entry]:
+        """What an update starts from. Another hardware's entries only serve to judge."""
+        if match.same_hardware or not self._settings.update:
+            return match.entries
+        own = self._lookup.store.load(hardware.name, request.test)
+        return own.calls.get(request.call, {}) if own else {}
+
+    def recipe(self, request: Request, hardware: Hardware, match: BaselineMatch) -> RecipeMatch | None:
+        if request.recipe and hardware.is_gpu:
+            return RecipeMatch(request.recipe, self._recipe_path(hardware, request.test), is_to_store=True)
+        recipes = self._lookup.recipes(request.test, hardware, match)
+        if recipes is None:
+            return None
+        # A renamed test takes its recipes along, as it does its baseline.
+        was_renamed = recipes.test != request.test and recipes.hardware == hardware
+        path = self._recipe_path(recipes.hardware, recipes.test)
+        return RecipeMatch(recipes.calls.get(request.call), path, was_renamed and bool(self._settings.update))
+
+    def _recipe_path(self, hardware: Hardware, test: str) -> str:
+        return os.path.relpath(self._lookup.store.recipe_path(hardware.name, test), self._settings.root)

@@ -1,0 +1,163 @@
+"""Runs a program, and finds out whether it gives the right outputs and harms nothing else."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from pytest_gpuperf.devices.protocol import Observer
+from pytest_gpuperf.equivalence import loosened
+from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, InputError, UncheckedError
+from pytest_gpuperf.gate.diagnose import Diagnosis, diagnose
+from pytest_gpuperf.gate.expect import Expectation
+from pytest_gpuperf.model.observation import Observation
+from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.verdicts import Verdict
+from pytest_gpuperf.workload.arrays import Array
+
+# Outputs other than the vendor build's are kept for comparison up to this size in all.
+_KEPT_BYTES = 64 << 20
+_POISONED_SHARED = "on the CPU, shared memory starts out poisoned too: a missing barrier or store there shows like this"
+
+
+@dataclass(frozen=True)
+class Finding:
+    failure: Verdict | None
+    problems: tuple[str, ...] = ()
+    repeatable: bool | None = None
+    ulps_from_vendor: int | None = None
+    stalled: bool = False
+    sanitized: tuple[str, ...] = ()  # the tools that ran
+    notes: tuple[str, ...] = ()
+    blocks: tuple[int, int] | None = None  # how many ran, and of how many, if only some did
+    waits: bool = False  # whether the host waits for the GPU in the course of a run
+
+    @classmethod
+    def crashed(cls, problem: str) -> "Finding":
+        return cls(Verdict.CRASHED, (problem,))
+
+
+class Checker:
+    """The first program examined is the vendor's, with which the others are compared.
+
+    With `spare_copies`, so many more sets of outputs are kept, however large, to save fetching them again.
+    """
+
+    def __init__(self, bench: Observer, expectations: Mapping[str, Expectation], spare_copies: int = 0) -> None:
+        self.bench, self._expectations, self._spare_copies = bench, expectations, spare_copies
+        self.vendor_outputs: dict[str, Array] = {}  # empty unless they are right
+        self._vendor_reached: dict[str, Array] = {}  # if only some of its blocks ran
+        self._has_met_vendor = False
+        self._is_vendor_unchecked = False
+        # Builds mostly give the same bytes, which then need only one look.
+        self._arrays: dict[int, tuple[Array, Array]] = {}
+        self._diagnoses: dict[tuple[str, tuple[int, ...], bool], Diagnosis] = {}
+
+    def examine(self, program: Program) -> Finding:
+        """Raises UncheckedError if the device cannot run it."""
+        is_vendor = not self._has_met_vendor
+        self._has_met_vendor = True
+        try:
+            return self._examine(program, is_vendor=is_vendor)
+        except UncheckedError:
+            self._is_vendor_unchecked |= is_vendor
+            raise
+
+    def examine_newcomer(self, program: Program) -> Finding:
+        """A stored or a proposed build. If its working memory does not fit, that is not the test's fault."""
+        try:
+            return self.examine(program)
+        except InputError as error:
+            return Finding.crashed(str(error))
+
+    def examine_again(self, program: Program, before: Finding) -> Finding:
+        """After the many launches of a race."""
+        now = self.examine(program)
+        if now.failure:
+            problems = tuple(f"right at first, but not after timing: {problem}" for problem in now.problems)
+            return replace(before, failure=now.failure, problems=problems)
+        if before.repeatable and (not now.repeatable or now.ulps_from_vendor != before.ulps_from_vendor):
+            return replace(before, repeatable=False)
+        return before
+
+    def _forget_large_outputs(self) -> None:
+        """Results that differ in each run would pile up."""
+        kept = set(map(id, self.vendor_outputs.values()))
+        most_bytes = max(_KEPT_BYTES, self._spare_copies * sum(a.nbytes for a in self.vendor_outputs.values()))
+        if sum(raw.size for raw, typed in self._arrays.values() if id(typed) not in kept) > most_bytes:
+            self._arrays = {key: pair for key, pair in self._arrays.items() if id(pair[1]) in kept}
+            self._diagnoses = {key: found for key, found in self._diagnoses.items() if kept.issuperset(key[1])}
+
+    def _examine(self, program: Program, *, is_vendor: bool) -> Finding:
+        self._forget_large_outputs()
+        try:
+            observation = self.bench.observe(program)
+        except DeviceFaultError as fault:
+            return Finding(Verdict.CRASHED, (str(fault),), stalled=isinstance(fault, DeviceStallError))
+        runs = {name: [self._typed(name, raw) for raw in raws] for name, raws in observation.outputs.items()}
+        reached = {name: self._shaped(name, marks) for name, marks in observation.reached.items()}
+        is_emulated = bool(observation.approximations)
+        diagnoses = [self._diagnose(name, arrays, reached.get(name), is_emulated) for name, arrays in runs.items()]
+        problems = (*_damage(observation), *(problem for d in diagnoses for problem in d.problems))
+        notes = tuple(self._reservations(observation))
+        if problems:
+            depends_on_poison = any(arrays[0] is not arrays[1] for arrays in runs.values())
+            if observation.poisons_shared and depends_on_poison and not reached:
+                notes += (_POISONED_SHARED,)
+            return Finding(Verdict.WRONG, problems, notes=notes, blocks=observation.blocks)
+        self._require_comparison(dict(zip(runs, diagnoses, strict=True)))
+        repeatable = all(diagnosis.repeatable for diagnosis in diagnoses)
+        if is_vendor:
+            self.vendor_outputs = {name: arrays[0] for name, arrays in runs.items()}
+            self._vendor_reached = reached
+        ulps = max((d.ulps_from_vendor or 0 for d in diagnoses), default=0) if self.vendor_outputs else None
+        return Finding(None, (), repeatable, ulps, notes=notes, blocks=observation.blocks, waits=observation.waits)
+
+    def _require_comparison(self, diagnoses: Mapping[str, Diagnosis]) -> None:
+        for name, diagnosis in diagnoses.items():
+            if diagnosis.is_missed:
+                raise UncheckedError(
+                    f"it needs more than the CPU's budget, and the blocks that were sampled wrote nothing of `{name}` "
+                    "that could be compared. Add a smaller size, or raise --gpuperf-cpu-budget"
+                )
+            if self._is_vendor_unchecked and self._expectations[name].reference is None:
+                raise UncheckedError(f"`{name}` has no reference, and the vendor build gave nothing to compare it with")
+
+    def _reservations(self, observation: Observation) -> Iterator[str]:
+        if observation.waits:
+            yield "it waits for the GPU, or queues more than a stream holds, so its time includes the host's work"
+        if observation.blocks:
+            yield (
+                f"only {observation.blocks[0]} of its {observation.blocks[1]} blocks were checked, as all would exceed "
+                "--gpuperf-cpu-budget. An element that no block writes goes unnoticed"
+            )
+        for name in observation.outputs if observation.approximations else ():
+            expectation = self._expectations[name]
+            if least := loosened(expectation.tolerance, expectation.output.dtype):
+                yield (
+                    f"`{name}` was allowed an rtol of {least:.2g}, as the CPU only comes near a GPU's "
+                    f"results for {', '.join(observation.approximations)}"
+                )
+
+    def _shaped(self, name: str, raw: Array) -> Array:
+        output = self._expectations[name].output
+        return raw.view(output.dtype).reshape(output.shape)
+
+    def _typed(self, name: str, raw: Array) -> Array:
+        # `raw` is kept too, so that its id is never reused.
+        return self._arrays.setdefault(id(raw), (raw, self._shaped(name, raw)))[1]
+
+    def _diagnose(self, name: str, runs: list[Array], reached: Array | None, is_emulated: bool) -> Diagnosis:
+        key = name, tuple(map(id, runs)), is_emulated
+        if key not in self._diagnoses:
+            expectation, vendor = self._expectations[name], self.vendor_outputs.get(name)
+            expectation = replace(expectation, tolerance=replace(expectation.tolerance, is_emulated=is_emulated))
+            self._diagnoses[key] = diagnose(name, runs, expectation, vendor, reached, self._vendor_reached.get(name))
+        return self._diagnoses[key]
+
+
+def _damage(observation: Observation) -> list[str]:
+    farthest_first = sorted(observation.stray_writes, key=lambda write: -write.distance_bytes)
+    nearest = {(write.buffer, write.before_start): write for write in farthest_first}
+    problems = [str(write) for write in nearest.values()]
+    for name, first in observation.changed_inputs.items():
+        problems.append(f"the input `{name}` changed, first at byte {first}; use InOut if that is meant")
+    return problems

@@ -1,0 +1,124 @@
+"""The last stage: what an update is to store. Nothing is written until the whole test has passed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pytest_gpuperf.baselines.format import Entry, Timing
+from pytest_gpuperf.baselines.recipes import Recipe
+from pytest_gpuperf.gate.build import Built
+from pytest_gpuperf.gate.compare import Compared
+from pytest_gpuperf.gate.comparisons import BuildUnderTest, StoredRatio, StoredSamples
+from pytest_gpuperf.gate.measure import Measured
+from pytest_gpuperf.gate.race import thinned
+from pytest_gpuperf.gate.reference_build import choose_reference_build
+from pytest_gpuperf.verdicts import BROKEN, SLOWER, Verdict
+from pytest_gpuperf.workload.binding import MAIN
+
+# Stored times only serve a 10% margin, for which this many are plenty.
+_STORED_SAMPLES = 16
+
+
+@dataclass(frozen=True)
+class Recorded:
+    entries: Mapping[str, Entry] = field(default_factory=dict)  # all that the call's baseline is to hold, by build
+    fresh: frozenset[str] = frozenset()  # the builds whose entry is today's
+    withheld: frozenset[str] = frozenset()  # those whose entry would have been, had the card been quiet
+    recipe: Recipe | None = None
+
+
+def record(built: Built, measured: Measured, compared: Compared, mode: str | None) -> Recorded:
+    """`mode` is the update's: "all", "new" or None."""
+    recipe = built.recipe.recipe if built.recipe and built.recipe.is_to_store else None
+    if mode is None:
+        return Recorded(recipe=recipe)
+    entries = _still_wanted(built) if mode == "all" else dict(built.own_entries)
+    fresh, withheld = set(), set()
+    # A ratio is stored to a binary that stays stored, so the binaries are settled first.
+    for plan in sorted(measured.plans, key=lambda plan: not plan.program.is_replayable):
+        today = Entry(plan.program, built.request.cache, plan.build.toolkit, _timing(plan, built, measured, entries))
+        verdict = compared.judgements[plan.name].verdict
+        was_judged = built.baseline.same_hardware
+        if not should_record(mode, plan, verdict, entries.get(plan.name), today, was_judged=was_judged):
+            continue
+        if measured.disturbances:
+            withheld.add(plan.name)
+        else:
+            entries[plan.name] = today
+            fresh.add(plan.name)
+    return Recorded(entries, frozenset(fresh), frozenset(withheld), recipe)
+
+
+def should_record(
+    mode: str, plan: BuildUnderTest, verdict: Verdict, stored: Entry | None, today: Entry, *, was_judged: bool
+) -> bool:
+    """An entry that still holds is never rewritten, so that a second update changes no byte.
+
+    `was_judged` is false if the verdict is against other hardware's baseline, and so not against `stored`.
+    """
+    if verdict in BROKEN or not today.can_gate:
+        return False
+    if stored is None:
+        return mode == "all" or verdict not in SLOWER
+    if was_judged and isinstance(plan.comparison, StoredRatio | StoredSamples):
+        if verdict is Verdict.IMPROVED and plan.waits and _is_traced(stored) and not _is_traced(today):
+            verdict = Verdict.PASSED  # a faster host is not worth the stored trace
+        if _times_are_outdated(mode, plan.comparison, verdict, stored, today):
+            return True
+    if mode == "new":
+        return was_judged and verdict in (Verdict.NEW, Verdict.IMPROVED)
+    return verdict is Verdict.DRIFTED or _circumstances(stored) != _circumstances(today)
+
+
+def _times_are_outdated(
+    mode: str, comparison: StoredRatio | StoredSamples, verdict: Verdict, stored: Entry, today: Entry
+) -> bool:
+    """With no code to compare, only its times show whether an entry holds."""
+    gains_trace = _is_traced(today) and not _is_traced(stored)
+    if mode == "all" and (gains_trace or verdict is not Verdict.PASSED):
+        return True
+    # Had only samples passed it, a new entry could accept a slowdown within their margin.
+    if verdict is not Verdict.PASSED or not isinstance(comparison, StoredRatio):
+        return False
+    question, reference = comparison.question, today.timing and today.timing.reference_build
+    if reference and not question.improved_below <= reference.ratio <= question.limit:
+        return True
+    return _reference_of(stored) != _reference_of(today)
+
+
+def _still_wanted(built: Built) -> dict[str, Entry]:
+    """Other pipelines' entries stay. Those of a variant that was removed, or that we no longer compile, go."""
+    names = {build.name for build in built.builds}
+    entries = {}
+    for name, entry in built.own_entries.items():
+        variant = name.rpartition("/")[0] or MAIN
+        if name in names or variant in built.compiled_variants:
+            entries[name] = entry
+    return entries
+
+
+def _timing(plan: BuildUnderTest, built: Built, measured: Measured, entries: Mapping[str, Entry]) -> Timing | None:
+    race, times_us = measured.race, measured.times_us(plan.program)
+    if race is None or times_us is None:
+        return None
+    mhz = measured.conditions.sm_clock_mhz if measured.conditions else None
+    environment = {**built.device.environment, "sm_clock_mhz": str(mhz or "unknown")}
+    reference = choose_reference_build(plan, measured.plans, race, entries)
+    busy_us = race.busy_us.get(plan.program.key)
+    samples_us = thinned(times_us, _STORED_SAMPLES)
+    return Timing(samples_us, race.method, environment, reference, busy_us and round(busy_us, 4))
+
+
+def _reference_of(entry: Entry) -> tuple[str, str] | None:
+    reference = entry.timing and entry.timing.reference_build
+    return (reference.build, reference.fingerprint) if reference else None
+
+
+def _is_traced(entry: Entry) -> bool:
+    return entry.timing is not None and entry.timing.busy_us is not None
+
+
+def _circumstances(entry: Entry) -> object:
+    """All that an entry says but its times."""
+    program = entry.program
+    code = program.fingerprint, program.host_call and program.host_call.name
+    return code, program.checksums, entry.cache, entry.toolkit, entry.timing is None, _reference_of(entry)

@@ -1,0 +1,39 @@
+"""The gate: build, check, measure, compare, record. Each stage returns a frozen value, and none writes a baseline."""
+
+from collections.abc import Sequence
+
+from pytest_gpuperf.baselines.lookup import Lookup
+from pytest_gpuperf.devices.protocol import Device
+from pytest_gpuperf.gate.baselines import Baselines
+from pytest_gpuperf.gate.build import NotBuiltError, build
+from pytest_gpuperf.gate.check import check
+from pytest_gpuperf.gate.checker import Checker
+from pytest_gpuperf.gate.compare import compare
+from pytest_gpuperf.gate.measure import measure
+from pytest_gpuperf.gate.record import record
+from pytest_gpuperf.gate.request import Request
+from pytest_gpuperf.gate.summarize import Outcome, summarize
+from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.toolchain.compiler import Compiler
+
+
+class Gate:
+    def __init__(self, settings: Settings, lookup: Lookup, devices: Sequence[Device]) -> None:
+        """Raises InputError if --gpuperf-against names hardware whose binaries cannot run here."""
+        self.settings, self.devices = settings, devices
+        self.compiler = Compiler(settings.nvcc, settings.cache_dir)
+        self.baselines = Baselines(settings, lookup, [device.hardware for device in devices])
+
+    def run(self, request: Request, device: Device) -> Outcome:
+        settings = self.settings
+        try:
+            built = build(request, device, self.compiler, self.baselines, settings)
+        except NotBuiltError as error:
+            return Outcome(error.report)
+        with device.bench(built.workload.contents, settings.timeout_s) as bench:
+            checker = Checker(bench, built.expectations)
+            checked = check(built, checker, settings)
+            measured = measure(built, checked, checker, settings)
+        compared = compare(measured, request)
+        recorded = record(built, measured, compared, settings.update)
+        return summarize(built, checked, measured, compared, recorded, settings)

@@ -1,0 +1,193 @@
+"""What the five stages found, as the test and the reports take it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from pytest_gpuperf.devices.protocol import Device
+from pytest_gpuperf.gate.build import Built
+from pytest_gpuperf.gate.changes import build_changes, code_change
+from pytest_gpuperf.gate.check import Checked
+from pytest_gpuperf.gate.compare import Compared
+from pytest_gpuperf.gate.comparisons import BuildUnderTest, NoBaseline, SameBinary, StoredBinary, StoredRatio
+from pytest_gpuperf.gate.drift import disturbed_by
+from pytest_gpuperf.gate.measure import Measured
+from pytest_gpuperf.gate.race import Race, thinned
+from pytest_gpuperf.gate.record import Recorded
+from pytest_gpuperf.gate.request import Request
+from pytest_gpuperf.gate.rules import Judgement
+from pytest_gpuperf.pipelines.protocol import Job
+from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.stats import DISPLAY_ALPHA, Floats, median_interval
+from pytest_gpuperf.subjects.builds import Build
+from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, BuildReport, CallReport, KernelReport, Verdict, worst
+from pytest_gpuperf.workload.arrays import Array, Output
+
+# Enough to show a distribution.
+_REPORTED_SAMPLES = 200
+
+
+@dataclass(frozen=True)
+class Outcome:
+    report: CallReport
+    outputs: Mapping[Output, Array | None] = field(default_factory=dict)  # None if nothing could run
+    vendor_times_us: Floats | None = None
+    recorded: Recorded = field(default_factory=Recorded)
+    builds: Sequence[Build] = ()  # as they were judged
+    job: Job | None = None  # of the main subject, if we compiled it
+
+    @property
+    def has_failed(self) -> bool:
+        return any(build.failed for build in self.report.builds)
+
+
+def summarize(
+    built: Built, checked: Checked, measured: Measured, compared: Compared, recorded: Recorded, settings: Settings
+) -> Outcome:
+    request, device, vendor = built.request, built.device, built.builds[0].program
+    rows = []
+    for plan in measured.plans:
+        judgement = compared.judgements[plan.name]
+        if plan.name in recorded.withheld:
+            judgement = _withheld(judgement, plan, measured)
+        row = _verdict_row(plan, judgement, recorded, is_strict=settings.strict)
+        row = _with_code(row, plan)
+        row = _with_finding(row, plan, checked, device)
+        row = _with_times(row, plan, measured, request)
+        rows.append(_with_changes(row, plan, device.hardware.arch, settings))
+
+    notes = built.baseline.notes
+    if built.recipe and not built.recipe.recipe:
+        notes += (f"{built.recipe.path} has no recipe for the call with name={request.name!r}",)
+    report = CallReport(
+        request.test,
+        request.name,
+        device.hardware.name,
+        worst(row.verdict for row in rows if row.gating).value,
+        tuple(rows),
+        notes,
+        gpu=device.uuid,
+        timed_at=measured.timed_at,
+        disturbances=measured.disturbances,
+        flops=request.flops,
+        bytes_moved=request.bytes_moved,
+        array_bytes=vendor.array_bytes,
+        peaks=measured.peaks,
+    )
+    outputs = {output: checked.outputs.get(name) for name, output in built.workload.outputs.items()}
+    builds = [plan.build for plan in measured.plans]
+    return Outcome(report, outputs, measured.times_us(vendor), recorded, builds, built.job)
+
+
+def _withheld(judgement: Judgement, plan: BuildUnderTest, measured: Measured) -> Judgement:
+    """A race against the stored binary stands, as the disturbance hit both sides."""
+    at_least = Verdict.UNCHANGED if isinstance(plan.comparison, StoredBinary) else Verdict.INCONCLUSIVE
+    return judgement.noting(f"not recorded, as {disturbed_by(measured.disturbances)}", at_least)
+
+
+def _verdict_row(plan: BuildUnderTest, judgement: Judgement, recorded: Recorded, *, is_strict: bool) -> BuildReport:
+    build, is_recorded = plan.build, plan.name in recorded.fresh
+    # Recording accepts how a build compares with its old baseline, and nothing else.
+    standing = judgement.lasting if is_recorded else judgement.verdict
+    has_lasting_warning = bool(build.warnings or (build.recipe and not build.recipe.is_applied))
+    warns = standing in WARNING or has_lasting_warning
+    fails = standing in BROKEN | SLOWER or (is_strict and warns)
+    return BuildReport(
+        name=build.name,
+        verdict=judgement.verdict.value,
+        gating=build.gating,
+        failed=build.gating and fails,
+        recorded=is_recorded,
+        withheld=plan.name in recorded.withheld,
+        acceptable=judgement.lasting is Verdict.UNCHANGED and not (is_strict and has_lasting_warning),
+        notes=judgement.notes + build.warnings,
+    )
+
+
+def _with_code(row: BuildReport, plan: BuildUnderTest) -> BuildReport:
+    program = plan.program
+    codes = [launch.code for launch in program.launches]
+    return replace(
+        row,
+        code_hash=program.code_hash,
+        registers=program.registers,
+        spill_bytes=program.spill_bytes,
+        spill_store_bytes=program.spill_store_bytes,
+        spill_load_bytes=program.spill_load_bytes,
+        local_bytes=program.local_bytes,
+        kernels=tuple(KernelReport(code.kernel, code.code_hash, code.registers, code.spill_bytes) for code in codes),
+        toolkit=plan.build.toolkit,
+        baseline_toolkit=plan.replay.entry.toolkit if plan.replay else None,
+        fallback=plan.build.fallback,
+        recipe=plan.build.recipe,
+    )
+
+
+def _with_finding(row: BuildReport, plan: BuildUnderTest, checked: Checked, device: Device) -> BuildReport:
+    finding = plan.finding
+    if finding is None:
+        return replace(row, unchecked=checked.unchecked.get(plan.program.key) or None)
+    return replace(
+        row,
+        checked_on=device.checks_on,
+        checked_blocks=finding.blocks,
+        repeatable=finding.repeatable,
+        ulps_from_vendor=finding.ulps_from_vendor,
+        notes=row.notes + finding.notes,
+        sanitized=finding.sanitized,
+    )
+
+
+def _bound(value: float) -> float | None:
+    return value if 0 < value < math.inf else None
+
+
+def _with_times(row: BuildReport, plan: BuildUnderTest, measured: Measured, request: Request) -> BuildReport:
+    race, times_us = measured.race, measured.times_us(plan.program)
+    if race is None or times_us is None:
+        return row
+    median_us = race.median_us(plan.program.key)
+    row = replace(
+        row,
+        median_us=median_us,
+        rounds=len(times_us),
+        method=race.method,
+        samples_us=thinned(times_us, _REPORTED_SAMPLES),
+        gb_per_s=request.bytes_moved and request.bytes_moved / median_us / 1e3,
+        tflop_per_s=request.flops and request.flops / median_us / 1e6,
+    )
+    vendor_us = measured.times_us(measured.plans[0].program)
+    if vendor_us is not None:
+        speedup, low, high = median_interval(vendor_us / times_us, DISPLAY_ALPHA)
+        row = replace(row, speedup=speedup, speedup_low=_bound(low), speedup_high=_bound(high))
+    return _with_baseline_times(row, plan, race)
+
+
+def _with_baseline_times(row: BuildReport, plan: BuildUnderTest, race: Race) -> BuildReport:
+    comparison, stored = plan.comparison, plan.stored_timing
+    if isinstance(comparison, StoredBinary):
+        row = replace(row, baseline_samples_us=thinned(race.times_us[comparison.question.baseline], _REPORTED_SAMPLES))
+    elif stored and stored.method == race.method:
+        row = replace(row, baseline_samples_us=stored.samples_us[:_REPORTED_SAMPLES])
+    if not isinstance(comparison, StoredBinary | StoredRatio):
+        return row
+    answer = race.answers[comparison.question]
+    then = comparison.reference_build.ratio if isinstance(comparison, StoredRatio) else 1.0
+    return replace(
+        row, ratio=answer.ratio / then, ratio_low=_bound(answer.low / then), ratio_high=_bound(answer.high / then)
+    )
+
+
+def _with_changes(row: BuildReport, plan: BuildUnderTest, arch: str, settings: Settings) -> BuildReport:
+    """How it differs from its baseline: at length if it is slower, or if the machine code was asked for."""
+    if plan.replay is None or plan.is_broken or isinstance(plan.comparison, NoBaseline | SameBinary):
+        return row
+    old, new = plan.replay.entry, plan.build
+    is_slower, with_diff = row.verdict in SLOWER, settings.sass or bool(settings.html)
+    notes = build_changes(old.program, new.program, (old.toolkit, new.toolkit), arch, in_full=is_slower)
+    if is_slower or with_diff:
+        code = code_change(old.program, new.program, settings.cache_dir, with_diff=with_diff)
+        if code:
+            row = replace(row, sass_diff=code.diff)
+            notes.append(code.mix)
+    return replace(row, notes=(*row.notes, *notes))

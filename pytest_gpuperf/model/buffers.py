@@ -1,0 +1,60 @@
+"""The device memory that programs work on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from pytest_gpuperf.errors import InputError
+
+# Memory that a kernel should not depend on is filled with one of these bytes, a run each. The first
+# reads as NaN in every float type and the second as an ordinary number, so a stale value shows
+# either way. The first comes again to tell such dependence from results that merely vary.
+POISONS = (0xFF, 0x42, 0xFF)
+# Every buffer starts at a multiple of this, as one from cudaMalloc does.
+ALIGNMENT_BYTES = 256
+# On each side of a buffer. Wide enough for an index that is off by a whole row of most matrices.
+GUARD_BYTES = 256 * ALIGNMENT_BYTES
+
+
+def does_not_fit(sizes: Mapping[str, int], needed_bytes: int, room: str) -> InputError:
+    largest = max(sizes, key=sizes.__getitem__)
+    return InputError(
+        f"the test's arrays need {needed_bytes / 1e9:.2f} GB on the GPU, which has {room}. "
+        f"The largest is `{largest}`, of {sizes[largest] / 1e9:.2f} GB, and an InOut is held twice: use smaller arrays"
+    )
+
+
+class Role(StrEnum):
+    INPUT = "input"
+    OUT = "out"
+    INOUT = "inout"
+    SCRATCH = "scratch"
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    role: Role
+    shape: tuple[int, ...]
+    dtype: str
+    size_bytes: int
+    fill: bytes | None = None  # one element, for a Scratch that is refilled
+    checksum: str | None = None  # of an input's values
+
+    @property
+    def is_output(self) -> bool:
+        return self.role in (Role.OUT, Role.INOUT)
+
+    @property
+    def is_restored(self) -> bool:
+        """Before every run."""
+        return self.role is Role.INOUT or bool(self.fill)
+
+    @property
+    def is_undefined(self) -> bool:
+        """Whether a run must not depend on what it holds at the start."""
+        return self.role is not Role.INPUT and not self.is_restored
+
+    @property
+    def layout(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"

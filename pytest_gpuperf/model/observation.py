@@ -1,0 +1,31 @@
+"""What a device saw when it ran a program."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class StrayWrite:
+    buffer: str
+    before_start: bool
+    distance_bytes: int
+
+    def __str__(self) -> str:
+        side = "before the start" if self.before_start else "past the end"
+        return f"a write {self.distance_bytes} bytes {side} of `{self.buffer}`"
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One run of a program for each of `POISONS`."""
+
+    outputs: dict[str, list[NDArray[np.uint8]]]  # equal bytes are one object
+    stray_writes: list[StrayWrite]
+    changed_inputs: dict[str, int]  # the first byte that changed
+    approximations: tuple[str, ...] = ()  # the instructions whose results the device only came near
+    blocks: tuple[int, int] | None = None  # how many ran, and of how many, if only some did
+    reached: dict[str, NDArray[np.bool_]] = field(default_factory=dict)  # then, the bytes that those wrote
+    poisons_shared: bool = False  # whether it has shared memory, and that started out poisoned too
+    waits: bool = False  # whether a callable waits for the GPU before it returns

@@ -1,0 +1,169 @@
+"""What a program is made of: kernel launches, fills, copies, and calls of Python on the host.
+
+Each kind of step names its buffers, can be moved to other buffers, and has an identity that is free of names.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from pytest_gpuperf.model.arguments import Address, Argument
+
+Dim3 = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Attributes:
+    """How a kernel is launched, besides its sizes."""
+
+    cooperative: bool = False
+    in_graph: bool = False  # with its neighbours that are too
+    cluster: Dim3 | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """Of those that set it apart from an ordinary launch. Stored recipes hold digests of these words."""
+        names = []
+        if self.cooperative:
+            names.append("cooperative")
+        if self.in_graph:
+            names.append("in_graph")
+        if self.cluster:
+            names.append(f"in clusters of {self.cluster}")
+        return names
+
+
+@dataclass(frozen=True)
+class Call:
+    """All of a launch but its code."""
+
+    grid: Dim3
+    block: Dim3
+    shared_mem: int
+    arguments: tuple[Argument, ...]
+    attributes: Attributes = Attributes()
+
+    @property
+    def buffer_names(self) -> list[str]:
+        return [name for argument in self.arguments for name in argument.buffer_names]
+
+    @property
+    def threads(self) -> int:
+        """In a block."""
+        return math.prod(self.block)
+
+
+@dataclass(frozen=True)
+class Code:
+    """One kernel's machine code, and the resources it takes."""
+
+    kernel: str
+    entry: str
+    cubin: bytes = field(repr=False)
+    code_hash: str
+    registers: int
+    spill_store_bytes: int | None  # unknown for a cubin that was built elsewhere
+    spill_load_bytes: int | None
+    local_bytes: int
+    shared_bytes: int
+
+    @property
+    def spill_bytes(self) -> int | None:
+        return known_total([self.spill_store_bytes, self.spill_load_bytes])
+
+
+def known_total(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
+
+
+@dataclass(frozen=True)
+class KernelLaunch:
+    code: Code
+    call: Call
+
+    @property
+    def buffer_names(self) -> list[str]:
+        return self.call.buffer_names
+
+    def renamed(self, names: Mapping[str, str]) -> "KernelLaunch":
+        arguments = tuple(argument.renamed(names) for argument in self.call.arguments)
+        return replace(self, call=replace(self.call, arguments=arguments))
+
+    def identity(self, numbers: Mapping[str, int]) -> object:
+        call = self.call
+        arguments = [argument.identity(numbers) for argument in call.arguments]
+        return self.code.code_hash, call.grid, call.block, call.shared_mem, arguments, *call.attributes.names
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A `__constant__` or `__device__` variable."""
+
+    launch: int  # the position, among the program's launches, of one whose module has it
+    symbol: str
+    is_constant: bool
+    offset_bytes: int  # in its section of the cubin
+
+    @property
+    def buffer_names(self) -> list[str]:
+        return []
+
+    def renamed(self, names: Mapping[str, str]) -> "Variable":
+        return self
+
+    def identity(self, numbers: Mapping[str, int]) -> object:
+        return self.launch, self.is_constant, self.offset_bytes
+
+
+@dataclass(frozen=True)
+class Fill:
+    target: Address
+    pattern: bytes  # which is repeated
+    size_bytes: int
+
+    @property
+    def buffer_names(self) -> list[str]:
+        return self.target.buffer_names
+
+    def renamed(self, names: Mapping[str, str]) -> "Fill":
+        return replace(self, target=self.target.renamed(names))
+
+    def identity(self, numbers: Mapping[str, int]) -> object:
+        return "fill", self.target.identity(numbers), self.pattern, self.size_bytes
+
+
+@dataclass(frozen=True)
+class Copy:
+    target: Address | Variable
+    source: Address | Argument  # the device's memory, or the host's bytes
+    size_bytes: int
+
+    @property
+    def buffer_names(self) -> list[str]:
+        return self.target.buffer_names + self.source.buffer_names
+
+    def renamed(self, names: Mapping[str, str]) -> "Copy":
+        return replace(self, target=self.target.renamed(names), source=self.source.renamed(names))
+
+    def identity(self, numbers: Mapping[str, int]) -> object:
+        return "copy", self.target.identity(numbers), self.source.identity(numbers), self.size_bytes
+
+
+@dataclass(frozen=True)
+class HostCall:
+    """Python code that queues work which we cannot see. A baseline keeps only its name."""
+
+    name: str
+    variant: str = field(default="", compare=False)
+
+    @property
+    def buffer_names(self) -> list[str]:
+        return []
+
+    def renamed(self, names: Mapping[str, str]) -> "HostCall":
+        return self
+
+
+MemoryStep = Fill | Copy
+Step = KernelLaunch | MemoryStep | HostCall

@@ -1,1 +1,0 @@
-"""The steps that the gate takes a test through."""

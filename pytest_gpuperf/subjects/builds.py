@@ -1,0 +1,93 @@
+"""Compiles launches under each pipeline."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pytest_gpuperf.model.hardware import Hardware
+from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.model.targets import Target
+from pytest_gpuperf.pipelines import OPTIMIZED, VENDOR, pipeline_named
+from pytest_gpuperf.pipelines.protocol import Job, Site
+from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.subjects.given import Subjects
+from pytest_gpuperf.subjects.jobs import typed
+from pytest_gpuperf.subjects.symbols import unset_constants
+from pytest_gpuperf.toolchain.compiler import Compiler
+from pytest_gpuperf.toolchain.toolkits import joined
+from pytest_gpuperf.toolchain.tools import in_parallel
+from pytest_gpuperf.toolchain.units import CubinUnit, TritonUnit
+from pytest_gpuperf.verdicts import RecipeReport
+from pytest_gpuperf.workload.binding import MAIN, Workload, bind
+from pytest_gpuperf.workload.kernel import Launch
+
+
+@dataclass(frozen=True)
+class Plan:
+    variant: str
+    pipeline: str
+    gating: bool
+
+    @property
+    def name(self) -> str:
+        return self.pipeline if self.variant == MAIN else f"{self.variant}/{self.pipeline}"
+
+
+@dataclass(frozen=True)
+class Build(Plan):
+    program: Program
+    fallback: str | None
+    toolkit: str | None  # None if all its cubins were built elsewhere
+    recipe: RecipeReport | None = None
+    is_exact: bool = False  # whether it must give the vendor build's very bits
+    warnings: tuple[str, ...] = ()
+
+
+def plan_builds(subjects: Subjects, settings: Settings, target: Target, *, gates_optimized: bool = False) -> list[Plan]:
+    """The main launches under `vendor` come first. `gates_optimized` is for those alone."""
+    if not target.has_cubins:
+        return [Plan(variant, VENDOR, True) for variant in subjects.launches]
+    plans = []
+    for variant in subjects.launches:
+        gating = [VENDOR, *settings.pipelines]
+        if gates_optimized and variant == MAIN:
+            gating.append(OPTIMIZED)
+        advisory = [] if settings.pipelines else [OPTIMIZED]
+        plans += [Plan(variant, pipeline, pipeline in gating) for pipeline in dict.fromkeys(gating + advisory)]
+    return plans
+
+
+def toolkit_of(job: Job, program: Program) -> str | None:
+    given = {unit.cubin for unit in job.units if isinstance(unit, CubinUnit)}
+    cuda = None if given.issuperset(code.cubin for code in program.codes) else job.compiler.nvcc.version
+    return joined([cuda, *(unit.toolkit for unit in job.units if isinstance(unit, TritonUnit))])
+
+
+def build_all(plans: list[Plan], jobs: Mapping[str, Job], settings: Settings) -> list[Build]:
+    pipelines = {plan.pipeline: pipeline_named(plan.pipeline, settings.own_pipelines) for plan in plans}
+    tasks = list(dict.fromkeys((plan.variant, pipelines[plan.pipeline]) for plan in plans))
+    products = dict(zip(tasks, in_parallel(lambda task: task[1].build(jobs[task[0]]), tasks), strict=True))
+    builds = []
+    for plan in plans:
+        job, product = jobs[plan.variant], products[plan.variant, pipelines[plan.pipeline]]
+        build = Build(
+            plan.variant,
+            plan.pipeline,
+            plan.gating,
+            product.program,
+            product.fallback,
+            toolkit=product.toolkit or toolkit_of(job, product.program),
+            is_exact=product.is_exact,
+            warnings=tuple(unset_constants(job)) if plan.pipeline == VENDOR else (),
+        )
+        builds.append(build)
+    return builds
+
+
+def vendor_build(launch: Launch, compiler: Compiler, hardware: Hardware) -> tuple[Workload, Program]:
+    """One plain launch, outside any test."""
+    kernel = launch.kernel
+    unit = compiler.read(kernel.source, [kernel.name], hardware.arch)
+    workload = bind({MAIN: [typed(launch, unit)]})
+    site = Site(0, kernel.name, *workload.launches[MAIN])
+    job = Job(compiler, [unit], [site], workload.buffers, hardware.sm_count)
+    return workload, pipeline_named(VENDOR).build(job).program

@@ -1,0 +1,38 @@
+"""From subjects of any kind to their builds."""
+
+from dataclasses import dataclass
+
+from pytest_gpuperf.devices.protocol import Device
+from pytest_gpuperf.pipelines import VENDOR
+from pytest_gpuperf.subjects.builds import Build, Plan, build_all
+from pytest_gpuperf.subjects.callables import callable_builds, returned_outputs
+from pytest_gpuperf.subjects.given import Subjects
+from pytest_gpuperf.subjects.jobs import BuildContext
+from pytest_gpuperf.subjects.limits import check_launchable
+from pytest_gpuperf.subjects.recipes import Builder
+from pytest_gpuperf.workload.binding import MAIN, Workload
+
+
+@dataclass(frozen=True)
+class Programs:
+    workload: Workload
+    builds: list[Build]  # in the order of the variants, and so with the main subject's vendor build first
+    compiled_variants: frozenset[str]  # those that other pipelines could build too
+    builder: Builder | None  # of the main subject with other settings, if it has any
+
+
+def programs_of(subjects: Subjects, plans: list[Plan], context: BuildContext, device: Device) -> Programs:
+    """Raises CompileError, or DeviceFaultError from the run that was to show a callable's outputs."""
+    settings = context.settings
+    returned = returned_outputs(subjects, device, settings.timeout_s)
+    workload, jobs = context.jobs(subjects.launches, device.memory_bytes, subjects.callables, returned)
+    builds = build_all(plans, jobs, settings)
+    for build in builds:
+        if build.pipeline == VENDOR or build.pipeline in settings.own_pipelines:
+            check_launchable(build.program, context.hardware)
+    builds += callable_builds(subjects, workload)
+    builds.sort(key=lambda build: subjects.variants.index(build.variant))
+    builder = None
+    if MAIN in jobs:
+        builder = Builder(context, workload, jobs[MAIN], subjects.tunable, subjects.launches[MAIN])
+    return Programs(workload, builds, frozenset(jobs), builder)

@@ -1,0 +1,120 @@
+"""Builds a call's main launches with chosen settings: those of a trial, or of a stored recipe."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from pytest_gpuperf.baselines.recipes import Recipe
+from pytest_gpuperf.errors import CompileError, InputError
+from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.pipelines import OPTIMIZED
+from pytest_gpuperf.pipelines.fitting import first_error
+from pytest_gpuperf.pipelines.knobs import CONTROLS, PIPELINE, Knob, is_of_launches, knobs_of, pipeline_for
+from pytest_gpuperf.pipelines.protocol import Job, Product
+from pytest_gpuperf.pipelines.tweaks import family
+from pytest_gpuperf.subjects.builds import Build, toolkit_of
+from pytest_gpuperf.subjects.jobs import BuildContext
+from pytest_gpuperf.subjects.limits import check_launchable
+from pytest_gpuperf.toolchain.toolkits import spelled_toolkit
+from pytest_gpuperf.toolchain.units import TritonUnit
+from pytest_gpuperf.verdicts import RecipeReport
+from pytest_gpuperf.workload.binding import MAIN, Workload
+from pytest_gpuperf.workload.kernel import Launch
+from pytest_gpuperf.workload.triton_call import TRITON_SETTINGS
+from pytest_gpuperf.workload.tunable import Chosen, Tunable, Value
+
+
+def spelled(settings: Mapping[str, Value]) -> str:
+    return ", ".join(f"{name} = {str(v).lower() if isinstance(v, bool) else v}" for name, v in settings.items())
+
+
+def _configured(launch: Launch, settings: Chosen) -> Launch:
+    if launch.triton is None:
+        return launch
+    names = {f"{family(launch.kernel.name)}.{name}": name for name in TRITON_SETTINGS}
+    chosen = {names[setting]: value for setting, value in settings.items() if setting in names}
+    return replace(launch, triton=replace(launch.triton, chosen=chosen))
+
+
+@dataclass(frozen=True)
+class Builder:
+    context: BuildContext
+    workload: Workload
+    job: Job  # with each macro at its default
+    tunable: Tunable | None
+    launches: Sequence[Launch]  # of `job`
+
+    @property
+    def macros(self) -> dict[str, tuple[Value, ...]]:
+        return self.tunable.macros if self.tunable else {}
+
+    def knobs(self, *, fast_math: bool, lifting: bool = True) -> list[Knob]:
+        macros = [Knob(name, values) for name, values in self.macros.items() if values[1:]]
+        return [*macros, *knobs_of(self.job, fast_math=fast_math, lifting=lifting)]
+
+    def allows(self, settings: Chosen) -> bool:
+        return self.tunable is None or self.tunable.allows(settings)
+
+    def job_for(self, settings: Chosen) -> Job:
+        if any(map(is_of_launches, settings)):
+            launches = self.tunable.launches(settings) if self.tunable else self.launches
+            return self.context.job_on(self.workload, [_configured(launch, settings) for launch in launches])
+        return replace(self.job, compiler=self.context.compiler)
+
+    def build(self, settings: Chosen, job: Job | None = None) -> Product:
+        """Raises CompileError or InputError."""
+        job = job or self.job_for(settings)
+        product = pipeline_for(settings, job.compiler, self.context.settings.root).build(job)
+        check_launchable(product.program, self.context.hardware)
+        is_configured = any(map(is_of_launches, settings)) and all(isinstance(u, TritonUnit) for u in job.units)
+        return replace(product, fallback=None) if is_configured else product
+
+    def applicable(self, settings: Chosen) -> Chosen:
+        """Those that are not at their default. Raises InputError if any has no meaning today."""
+        knobs = self.knobs(fast_math=True, lifting=PIPELINE in settings)
+        offered = {knob.name: knob.choices for knob in knobs} | self.macros
+        for name, value in settings.items():
+            if name == CONTROLS:
+                continue
+            if name == PIPELINE and name not in offered:
+                raise InputError(f"it sets {spelled({name: value})}, and the kernels do not lift")
+            if name not in offered:
+                owner = "this toolkit or your own options" if " " in name else "today's code and launch"
+                raise InputError(f"it sets {spelled({name: value})}, and there is no such setting with {owner}")
+            if value not in offered[name]:
+                choices = ", ".join(map(str, offered[name]))
+                raise InputError(f"it sets {spelled({name: value})}, and the choices are now {choices}")
+        # A value is taken from the choices, since a file may say 4.0 for 4.
+        own = {n: v if n == CONTROLS else offered[n][offered[n].index(v)] for n, v in settings.items()}
+        if not self.allows(own):
+            raise InputError("`where` now refuses its macros")
+        return {name: value for name, value in own.items() if name == CONTROLS or value != offered[name][0]}
+
+
+def _outdated(recipe: Recipe, vendor: Build, program: Program) -> str | None:
+    if recipe.toolkit != vendor.toolkit:
+        return f"with {spelled_toolkit(recipe.toolkit)}"
+    if (recipe.vendor_fingerprint, recipe.fingerprint) != (vendor.program.fingerprint, program.fingerprint):
+        return "for other code or another launch"
+    return None
+
+
+def with_recipe(builds: list[Build], recipe: Recipe, path: str, test: str, builder: Builder) -> list[Build]:
+    """The main launches' `optimized` is then that recipe, and gates."""
+    vendor = builds[0]
+    again = f"To search again: {shlex.join(['pytest', '--gpuperf-tune', test])}"
+    try:
+        settings = {} if recipe.is_vendor else builder.applicable(recipe.settings)
+        product = Product(vendor.program) if recipe.is_vendor else builder.build(settings)
+    except (CompileError, InputError) as error:
+        product = Product(vendor.program, f"the recipe {path} no longer applies: {first_error(error)}\n{again}")
+        report = RecipeReport(path, recipe.settings, is_applied=False)
+    else:
+        outdated = _outdated(recipe, vendor, product.program)
+        note = outdated and f"the recipe {path} still applies, but was found {outdated}. {again}"
+        report = RecipeReport(path, settings, is_applied=True, outdated=note)
+    toolkit = toolkit_of(builder.job, product.program)
+    tuned = Build(MAIN, OPTIMIZED, True, product.program, product.fallback, toolkit, report)
+    if all(build.name != tuned.name for build in builds):
+        return [vendor, tuned, *builds[1:]]
+    return [tuned if build.name == tuned.name else build for build in builds]
