@@ -3,13 +3,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: gpuperf test lint lock
+# More workers than these would only wait for the one GPU.
+WORKERS := -n auto --maxprocesses 8 --dist worksteal
+
+# The tests start hundreds of Python processes, and without bytecode each would compile the plugin again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: gpuperf test nightly lint lock
 
 gpuperf: $(READY)
 	$(BIN)/pytest --gpuperf kernels $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest -rsfE $(ARGS)
+	$(BIN)/pytest -rsfE $(WORKERS) $(ARGS)
+
+nightly: $(READY)
+	$(BIN)/pytest -rsfE -m nightly $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,4 +1,9 @@
+import gc
+import pkgutil
+import shutil
 import sys
+from functools import lru_cache
+from importlib import import_module
 
 import hypothesis
 
@@ -7,37 +12,78 @@ import ml_dtypes  # noqa: F401
 import numpy.random
 import numpy.testing  # noqa: F401
 import pytest
+from support.caches import KEPT, link_compiled_code, preprocessing_once
 from support.project import Project, twice_test
 from support.trace_device import TraceDevice, fit_and_tag
 from support.trace_worker import CONFTEST
+from support.turns import turn
 
-import pytest_gpuperf.plugin.export
-import pytest_gpuperf.plugin.fixture
-import pytest_gpuperf.plugin.tuning
-import pytest_gpuperf.report.formats
-import pytest_gpuperf.report.html
-import pytest_gpuperf.sass.stages  # noqa: F401
+import pytest_gpuperf
 from pytest_gpuperf.devices import gpu as gpu_module
 from pytest_gpuperf.devices import process
 from pytest_gpuperf.devices.cpu import device as cpu_module
 from pytest_gpuperf.errors import LiftError, NoGpuError
 from pytest_gpuperf.sass import require_lifter
+from pytest_gpuperf.toolchain import compiler as compiler_module
 from pytest_gpuperf.toolchain.compiler import Compiler
-from pytest_gpuperf.toolchain.nvcc import find_nvcc
+from pytest_gpuperf.toolchain.nvcc import Nvcc, find_nvcc
 
+# These run a command, or need CuPy or Triton.
+NOT_PRELOADED = ("pytest_gpuperf.__main__", "pytest_gpuperf.devices.cuda.", "pytest_gpuperf.toolchain.triton.")
+RUN_NVCC_OR_RECALL = preprocessing_once(Nvcc.run)
+FIND_DEFINITIONS_OR_RECALL = lru_cache(maxsize=64)(compiler_module.find_definitions)
+
+
+def preload_the_plugin():
+    """Each run inside this process would import it again, with Optuna and xDSL."""
+    for module in pkgutil.walk_packages(pytest_gpuperf.__path__, "pytest_gpuperf."):
+        if not module.name.startswith(NOT_PRELOADED):
+            import_module(module.name)
+
+
+preload_the_plugin()
 find_nvcc(None)
 # The same examples in every run.
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 hypothesis.settings.load_profile("seeded")
 
 
+def is_alone(item):
+    return item.get_closest_marker("alone") is not None
+
+
+def pytest_collection_modifyitems(items):
+    """At the end, the tests that run alone have few others to wait for."""
+    items.sort(key=is_alone)
+
+
+def pytest_collection_finish():
+    """The collector would go through all the imported modules again and again."""
+    gc.freeze()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    with turn(KEPT, is_alone=is_alone(item)):
+        return (yield)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def cache_home(tmp_path_factory):
-    """One compile cache for all tests, apart from the user's."""
+    """One cache for all tests, apart from the user's. Its compiled code is kept for the next run."""
     with pytest.MonkeyPatch.context() as patch:
         folder = tmp_path_factory.mktemp("cache")
+        link_compiled_code(folder / "pytest-gpuperf")
         patch.setenv("XDG_CACHE_HOME", str(folder))
         yield folder
+
+
+@pytest.fixture
+def empty_cache(tmp_path_factory, monkeypatch):
+    """For a test whose compiler must really run, or makes what no other test may get."""
+    folder = tmp_path_factory.mktemp("empty-cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    return folder / "pytest-gpuperf"
 
 
 @pytest.fixture
@@ -75,7 +121,7 @@ class _Lent:
 
 
 @pytest.fixture
-def project(pytester, monkeypatch):
+def project(pytester, monkeypatch, cache_home):
     """It has one kernel and one test of it. It has nothing to run them on until a fixture below gives it that."""
 
     def no_gpu(*arguments):
@@ -87,6 +133,12 @@ def project(pytester, monkeypatch):
     monkeypatch.setattr(gpu_module, "open_gpu", no_gpu)
     monkeypatch.setattr(process, "start_worker", no_gpu)
     monkeypatch.setattr(cpu_module, "require_lifter", no_cpu)
+    monkeypatch.setattr(Nvcc, "run", RUN_NVCC_OR_RECALL)
+    monkeypatch.setattr(compiler_module, "find_definitions", FIND_DEFINITIONS_OR_RECALL)
+    # A search keeps its trials' code out of the cache, but the tests make the same trials again and again.
+    monkeypatch.setattr(Compiler, "caching_in", lambda compiler, folder: compiler)
+    # No search may go on from the trials of whichever test ran before.
+    shutil.rmtree(cache_home / "pytest-gpuperf" / "studies", ignore_errors=True)
     # Bytecode is found by size and second, which an edit in a test may not change.
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")

@@ -43,6 +43,7 @@ def commit(project, traces):
 
 
 def test_the_command_is_installed_and_follows_the_projects_configuration(project, traces):
+    project.loads_other_plugins = True
     project.write("conftest.py", "def pytest_addoption(parser): parser.addoption('--mine')")
     ini = "[pytest]\naddopts = --mine x -n 2\nrequired_plugins = pytest-xdist\ngpuperf_baselines = my baselines"
     project.write("pytest.ini", ini)

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 from support import DATA
+from support.caches import link_compiled_code
 from support.project import twice_test
 
 from pytest_gpuperf import sass
@@ -227,6 +228,7 @@ def sessions(project, monkeypatch):
     ran, observe = [], device._Session.observe
     monkeypatch.setattr(device._Session, "observe", lambda self, kept: ran.append(self) or observe(self, kept))
     project.write("pytest.ini", "[pytest]\ngpuperf_cache_dir = cache\ngpuperf_pipelines = vendor\n")
+    link_compiled_code(project.path / "cache")
     return ran
 
 

@@ -49,6 +49,7 @@ def test_an_atomic_sum_is_reported_as_not_repeatable(project, gpu):
 
 @pytest.mark.gpu
 def test_early_and_late_samples_of_an_in_place_kernel_take_the_same_time(project, gpu):
+    project.loads_other_plugins = True
     gate_trap(project, "grows_in_place", "--benchmark-json=samples.json")
     samples = json.loads((project.path / "samples.json").read_text())["benchmarks"][0]["stats"]["data"]
     assert np.median(samples[-6:]) == pytest.approx(np.median(samples[:6]), rel=0.1)

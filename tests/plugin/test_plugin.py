@@ -70,6 +70,7 @@ def test_tolerances_can_be_given_for_each_output(project, traces):
 
 
 def test_gpu_samples_reach_pytest_benchmark(project, device):
+    project.loads_other_plugins = True
     build = project.gate("--benchmark-json=samples.json", "--benchmark-save=gpu").ends("new").build()
     stats = json.loads((project.path / "samples.json").read_text())["benchmarks"][0]["stats"]
     assert (stats["median"] * 1e6, stats["rounds"]) == (pytest.approx(build["median_us"]), build["rounds"])
@@ -77,4 +78,5 @@ def test_gpu_samples_reach_pytest_benchmark(project, device):
 
 
 def test_it_works_without_pytest_benchmark(project, traces):
+    project.loads_other_plugins = True
     project.gate("-p", "no:benchmark").ends("new")

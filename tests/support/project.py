@@ -5,6 +5,7 @@ import subprocess
 import textwrap
 from dataclasses import dataclass
 
+from pytest_gpuperf import plugin
 from support.trace_device import twice_source
 
 HEADER = "import numpy as np, pytest\nfrom pytest_gpuperf import InOut, Kernel, Out, Scratch, Tunable\n"
@@ -80,6 +81,7 @@ class Run:
 class Project:
     def __init__(self, pytester):
         self._pytester, self.path = pytester, pytester.path
+        self.loads_other_plugins = False  # in a run inside this process, of which finding them takes a third
         self.write("pytest.ini", "[pytest]\n")
 
     def write(self, name, text):
@@ -97,8 +99,13 @@ class Project:
     def run(self, *args, subprocess=False):
         report = self.path / "report.json"
         report.unlink(missing_ok=True)
-        runner = self._pytester.runpytest_subprocess if subprocess else self._pytester.runpytest_inprocess
-        result = runner("-rA", f"--gpuperf-json={report}", *args)
+        args = "-rA", f"--gpuperf-json={report}", *args
+        if subprocess:
+            result = self._pytester.runpytest_subprocess(*args)
+        elif self.loads_other_plugins:
+            result = self._pytester.runpytest_inprocess(*args)
+        else:
+            result = self._pytester.runpytest_inprocess("--disable-plugin-autoload", *args, plugins=[plugin])
         written = json.loads(report.read_text()) if report.exists() else {"tests": [], "tuning": []}
         outcomes = result.parseoutcomes() if result.ret in (0, 1) else {}
         return Run(

@@ -90,7 +90,7 @@ def test_a_controls_file_needs_a_toolkit_that_reads_it(project, traces, monkeypa
     run.says("needs the ptxas of CUDA 13.3 or later")
 
 
-def test_a_controls_file_reaches_ptxas_and_the_recipe(project, traces, only_macros, monkeypatch):
+def test_a_controls_file_reaches_ptxas_and_the_recipe(project, traces, only_macros, empty_cache, monkeypatch):
     """Only NVIDIA's tuner writes real ones. This stand-in for ptxas takes the file for a number of steps."""
     real = Nvcc.run
 

@@ -1,20 +1,25 @@
 """Whole searches: on recorded noise, and again on a GPU."""
 
 import json
+import struct
+import zlib
 from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from support.project import tunable_test, twice_test
-from support.trace_device import read_tag, twice_source
+from support.trace_device import TAG, read_tag, twice_source
 
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError
 from pytest_gpuperf.pipelines import pipeline_named
 from pytest_gpuperf.pipelines.knobs import Knob
 from pytest_gpuperf.settings import Budget
 from pytest_gpuperf.subjects.recipes import Builder
+from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.tuning.search import Search
+
+CACHING_IN = Compiler.caching_in  # as it is before the fixture `project` replaces it
 
 # The second is the fastest that is right. Then come one that is wrong, a crash, a stall of 8 s, one that does not
 # compile, and one that is right only for whole numbers.
@@ -98,6 +103,16 @@ def test_the_same_code_is_timed_once_and_losers_briefly(project, traces, only_ma
     project.kernel("STEPS")
     project.tests(tunable_test({"STEPS": [20000, 90000], "UNUSED": [0, 1, 2]}))
     assert project.tune().search["trials"] == {"timed": 1, "dropped": 1, "repeated": 4}
+
+
+def test_the_code_of_a_loser_stays_out_of_the_users_cache(project, traces, only_macros, empty_cache, monkeypatch):
+    monkeypatch.setattr(Compiler, "caching_in", CACHING_IN)
+    project.kernel("STEPS")
+    project.tests(tunable_test({"STEPS": [20000, 90000]}))
+    assert project.tune().search["trials"]["dropped"] == 1
+    kept = b"".join(zlib.decompress(path.read_bytes()) for path in empty_cache.glob("??/*"))
+    assert struct.pack("<ii", TAG, 20000) in kept
+    assert struct.pack("<ii", TAG, 90000) not in kept
 
 
 def test_a_constraint_keeps_trials_out_and_the_launch_follows_the_macros(project, device, only_macros):
