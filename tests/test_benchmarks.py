@@ -27,7 +27,13 @@ def test_another_edition_of_a_workload_is_changed_code_with_the_same_instruction
     assert sass.listing(first, tmp_path) == sass.listing(second, tmp_path)
 
 
-@pytest.mark.parametrize("path", TABLES, ids=lambda path: path.stem)
+def table_case(path):
+    """The matrix product's space takes four times as long as all the others together."""
+    marks = [pytest.mark.nightly] if path.stem == "matmul" else []
+    return pytest.param(path, marks=marks, id=path.stem)
+
+
+@pytest.mark.parametrize("path", [table_case(path) for path in TABLES])
 def test_the_search_needs_at_most_half_the_trials_of_a_random_one(path):
     table, seeds = Table(path), range(50)
     assert median(map(table.learner, seeds)) <= median(map(table.random, seeds)) / 2

@@ -13,7 +13,7 @@ jobs:
   checks:
     name: Tests, lint and the no-GPU gate
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 30
     strategy:
       matrix:
         python: ["3.11", "3.13"]

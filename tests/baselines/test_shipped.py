@@ -1,8 +1,7 @@
-import json
-import subprocess
-import sys
-
 import pytest
+
+# The kernels' references. pytester would forget them, and they cannot load twice.
+from scipy import ndimage, sparse, special  # noqa: F401
 from support import REPOSITORY
 
 from pytest_gpuperf.baselines.store import Store
@@ -24,16 +23,18 @@ def test_each_shipped_hardware_has_every_kernel_under_both_pipelines():
 
 
 @pytest.mark.parametrize("hardware", ["h100-80gb-hbm3-132sm", "h200-132sm"])
-def test_the_cards_baselines_match_on_another_machine_and_python(hardware, tmp_path):
-    """They were recorded under Python 3.12, with another host compiler and a system-wide toolkit."""
-    options = [
-        "--gpuperf",
-        "--gpuperf-device=cpu",
-        f"--gpuperf-against={hardware}",
-        f"--gpuperf-json={tmp_path}/r.json",
-    ]
-    subprocess.run([sys.executable, "-m", "pytest", *options, "kernels", "-m", "not fused"], cwd=REPOSITORY, check=True)
-    builds = [build for test in json.loads((tmp_path / "r.json").read_text())["tests"] for build in test["builds"]]
+@pytest.mark.parametrize("numerics", ["unchecked", pytest.param("cpu", marks=pytest.mark.nightly)])
+def test_the_cards_baselines_match_on_another_machine_and_python(project, request, hardware, numerics):
+    """They were recorded under Python 3.12, with another host compiler and a system-wide toolkit.
+
+    Running the kernels takes minutes, and `make gpuperf` already does that, with one card's recipes.
+    """
+    if numerics == "cpu":
+        request.getfixturevalue("cpu")
+    kernels = str(REPOSITORY / "kernels")
+    run = project.gate(kernels, "-m", "not fused", "--gpuperf-device=cpu", f"--gpuperf-against={hardware}")
+    assert run.status == 0, run.output
+    builds = [build for test in run.tests for build in test["builds"]]
     assert {(build["verdict"], build["fallback"]) for build in builds} == {("unchanged", None)}
     recipes = [build["recipe"] for build in builds if build["recipe"]]
     assert len(recipes) == len(list((REPOSITORY / "baselines" / hardware).glob("recipes/*")))

@@ -6,11 +6,20 @@ from support import DATA
 ARCHS = ["sm_90", "sm_80"]
 RECORDED = dict(np.load(DATA / "random-outputs.npz"))
 SEEDS = RECORDED["seeds"].tolist()
+# Between them these have every opcode that any recorded kernel has, and those that meet a bug in ptxas.
+COVERING = [5, 9, 12, 17, 18, 21, 23, 24, 25, 26, 268, 475, 790, 896, 2862, 4351]
+OTHERS = [seed for seed in SEEDS if seed not in COVERING]
+BATCH = 8  # kernels in a file
 
 
-@pytest.mark.parametrize("first", range(0, len(SEEDS), 8))
-def test_random_kernels_and_their_lifted_builds_give_on_the_cpu_what_a_gpu_gave(compiler, first):
-    for case in prepare(SEEDS[first : first + 8], ARCHS, None, compiler.cache_dir):
+def batches(seeds, marks=()):
+    starts = range(0, len(seeds), BATCH)
+    return [pytest.param(seeds[start : start + BATCH], marks=marks, id=f"from {seeds[start]}") for start in starts]
+
+
+@pytest.mark.parametrize("seeds", batches(COVERING) + batches(OTHERS, pytest.mark.nightly))
+def test_random_kernels_and_their_lifted_builds_give_on_the_cpu_what_a_gpu_gave(compiler, seeds):
+    for case in prepare(seeds, ARCHS, None, compiler.cache_dir):
         assert (case.refusal, len(case.outputs)) == (None, 6), case.seed
         assert differences(case, recorded(RECORDED, case.seed)) == {}, case.seed
 

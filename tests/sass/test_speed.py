@@ -1,5 +1,8 @@
 import numpy as np
+import pytest
 from lifting import LENGTHS, cpu_seconds, lifting_seconds, simulator_seconds
+
+pytestmark = [pytest.mark.nightly, pytest.mark.alone]
 
 
 def test_the_time_to_lift_grows_about_in_proportion(tmp_path):
