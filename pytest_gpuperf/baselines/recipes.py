@@ -48,6 +48,9 @@ def _read(record: schema.RecipeRecord) -> Recipe:
     is_vendor, found = record.build == "vendor", record.found_for
     if is_vendor and record.settings:
         raise ValueError("the vendor's build takes no settings")
+    for name, value in record.settings.items():
+        if not isinstance(value, int | float | str):
+            raise ValueError(f"{name} is {value!r:.40}")
     return Recipe(is_vendor, record.settings, found.toolkit, found.vendor, found.optimized, record.measured)
 
 

@@ -1,4 +1,4 @@
-"""The JSON of baseline and recipe files, field by field. The manual's page on file formats describes it.
+"""The JSON of baseline and recipe files, field by field. docs/reference/formats.md describes it.
 
 A field with a default is left out where it has that value, so a file holds only what its format knows.
 """
@@ -148,7 +148,7 @@ class FoundForRecord(Record):
 
 class RecipeRecord(Record):
     build: Literal["vendor", "specialize"]
-    settings: dict[str, bool | int | float | str]
+    settings: dict[str, Any]  # msgspec would not name the one that is at fault
     measured: dict[str, Any]
     found_for: FoundForRecord
 

@@ -68,22 +68,22 @@ def _leaves(path: str, layout: CType, at: int) -> Iterator[tuple[str, CType, int
                 yield from _leaves(f"{path}.{member.name}", member.type, at + member.offset_bytes)
 
 
-def _field_conditions(name: str, layout: CType, position: int, facts: LaunchFacts) -> Iterator[str]:
+def _field_assumptions(name: str, layout: CType, position: int, facts: LaunchFacts) -> Iterator[str]:
     for path, leaf, at in _leaves(name, layout, 0):
         if leaf.is_pointer:
             if (pointer := facts.pointer(position, at)) and pointer.alignment_bytes > 1:
-                yield f"((unsigned long long){path} & {pointer.alignment_bytes - 1}) == 0"
+                yield f"(void)__builtin_assume_aligned((const void*){path}, {pointer.alignment_bytes});"
             continue
         data, dtype = facts.known_bytes(position, at, leaf.size_bytes), leaf.number_dtypes[0]
         if data is None or (dtype == "bool" and data[0] > 1):  # which another member of a union can leave there
             continue
         if "float" not in dtype:
-            yield f"({_BITS[len(data)]}){path} == {int.from_bytes(data, 'little'):#x}ull"
+            yield f"__builtin_assume(({_BITS[len(data)]}){path} == {int.from_bytes(data, 'little'):#x}ull);"
         elif dtype in ("float32", "float64"):
             number = np.frombuffer(data, dtype)[0]
             # Zero equals its negative, NaN equals nothing, and a kernel may flush a denormal.
             if np.finfo(dtype).tiny <= abs(number) < math.inf:
-                yield f"{path} == ({leaf.spelled}){float(number)!r}"
+                yield f"__builtin_assume({path} == ({leaf.spelled}){float(number)!r});"
 
 
 def _known_value(given: str, parameter: Parameter, position: int, facts: LaunchFacts) -> str:
@@ -107,8 +107,8 @@ def _edits(patch: Patch) -> Iterator[Edit]:
             continue
         name = declarator.name.text
         if not parameter.number_dtypes and not parameter.may_point:
-            conditions = _field_conditions(name, parameter.layout, position, facts) if parameter.layout else ()
-            prologue += [f"__builtin_assume({condition});" for condition in conditions]
+            if parameter.layout:
+                prologue += _field_assumptions(name, parameter.layout, position, facts)
             continue
         given = declared = f"__gpuperf_{position}"
         value, pointer = _known_value(given, parameter, position, facts), facts.pointer(position)

@@ -1,4 +1,4 @@
-"""What a user's own pipeline is given, and what it hands back. docs/pipelines.md describes it."""
+"""What a user's own pipeline is given, and what it hands back."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""Writes an export: cubins, their manifest, and the two loaders. docs/shipping.md describes it."""
+"""Writes an export: cubins, their manifest, and the two loaders."""
 
 import json
 import re

@@ -57,6 +57,12 @@ def _bits(member: DIE) -> range | None:
     return range(stop - width, stop)
 
 
+def _without_aliases(owner: DIE) -> DIE:
+    """The entry of its type."""
+    entry = owner.get_DIE_from_attribute("DW_AT_type")
+    return _without_aliases(entry) if entry.tag in _ALIASES else entry
+
+
 class _Reader:
     def __init__(self) -> None:
         self._known: dict[int, CType] = {}  # by the entry's offset
@@ -84,8 +90,10 @@ class _Reader:
             return CType(name, size_bytes, (f"int{8 * size_bytes}", f"uint{8 * size_bytes}"))
         layout = CType(name, size_bytes, number_dtypes_of(name))
         if entry.tag in _RECORDS and not layout.number_dtypes:  # `__half` is a struct too
-            self._known[entry.offset] = layout  # for a field that points back at it
-            return replace(layout, fields=self._fields(entry))
+            fields: list[Field] = []
+            # It is known before its fields are, as one of them may point back at it.
+            layout = self._known[entry.offset] = replace(layout, fields=fields)
+            fields += self._fields(entry)
         return layout
 
     def _array(self, entry: DIE) -> CType:
@@ -97,16 +105,16 @@ class _Reader:
             layout = CType(base + bounds, length * layout.size_bytes, element=layout, length=length)
         return layout
 
-    def _fields(self, record: DIE) -> tuple[Field, ...]:
+    def _fields(self, record: DIE) -> list[Field]:
         """Those of bases and of anonymous unions count as its own. A field hides a base's of the same name."""
         fields: dict[str, Field] = {}
         for member in record.iter_children():
             if "DW_AT_data_member_location" not in member.attributes:
                 continue
-            name, offset_bytes, layout = _text(member, "DW_AT_name"), _offset_bytes(member), self.type_of(member)
+            name, offset_bytes = _text(member, "DW_AT_name"), _offset_bytes(member)
             if name and not name.startswith(_BASE_PREFIX):
-                fields[name] = Field(name, offset_bytes, layout, _bits(member))
+                fields[name] = Field(name, offset_bytes, self.type_of(member), _bits(member))
                 continue
-            for inner in layout.fields:
+            for inner in self._fields(_without_aliases(member)):
                 fields[inner.name] = replace(inner, offset_bytes=offset_bytes + inner.offset_bytes)
-        return tuple(fields.values())
+        return list(fields.values())

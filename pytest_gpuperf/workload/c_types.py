@@ -1,6 +1,7 @@
 """A C++ type, as the compiler lays it out."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -11,12 +12,14 @@ class Field:
     bits: range | None = None  # of a bit field, counted from `offset_bytes`
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CType:
+    """A struct's fields may point back at it, so these form a graph with circles."""
+
     spelled: str
     size_bytes: int
     number_dtypes: tuple[str, ...] = ()  # what a number may become
-    fields: tuple[Field, ...] = ()  # of a struct or a union, with those of its bases
+    fields: Sequence[Field] = field(default=(), repr=False)  # of a struct or a union, with those of its bases
     element: "CType | None" = None  # of an array, or what a pointer points at
     length: int | None = None  # of an array
     is_const: bool = False

@@ -130,6 +130,11 @@ def _table_element(pointer: Parameter, value: object) -> CType | None:
     element = pointer.layout.element if pointer.layout else None
     if element and (element.is_pointer or element.fields):
         return element
+    if element and not element.size_bytes and element.spelled != "void" and not isinstance(value, TensorMap):
+        raise InputError(
+            f"no code in the file looks inside what {pointer} points at, so the compiler does not tell its layout: "
+            "give None, or an array"
+        )
     pointee = re.sub(r"( const| volatile| restrict)+$", "", pointer.pointee or "void")
     members = value if isinstance(value, list | tuple) else [value]
     if members and all(isinstance(member, TensorMap) for member in members):

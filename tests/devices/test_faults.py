@@ -107,10 +107,10 @@ def test_huge(gpuperf):
 def test_arrays_that_fit_alone_but_not_with_their_copies_give_both_sizes(project, gpu):
     huge = f"""
 def test_huge(gpuperf):
-    x, y = Scratch({int(0.6 * gpu.memory_bytes) // 4}, "f4", fill=1.5), Out(1000, "f4")
+    x, y = Scratch({(gpu.memory_bytes - 1_500_000_000) // 4}, "f4"), InOut(np.zeros(250_000_000, "f4"))
     gpuperf(Kernel("twice.cu", "twice")(4, 256, (x, y, 1000)))
 """
     project.tests(huge, fault_test("right"))
     run = project.run()
     assert run.verdicts == ["invalid", "passed"]
-    run.says(f"need {1.2 * gpu.memory_bytes / 1e9:.0f}"[:-1], f"GB free of {gpu.memory_bytes / 1e9:.2f} GB")
+    run.says(f"need {gpu.memory_bytes / 1e9 + 0.5:.2f}"[:-1], f"GB free of {gpu.memory_bytes / 1e9:.2f} GB")

@@ -15,7 +15,9 @@ KINDS = {
     )""",
     "table": """k("by_table")(4, 256, (list(x.reshape(4, 256)), [At(y, 256 * i) for i in range(4)]))""",
     "at": """[k("by_pointer")(1, n, (At(x, i), At(y, i))) for i, n in ((0, 1), (1, 1023))]""",
-    "symbols": """k("by_symbols")(4, 256, (x,), symbols={"factors": np.full(4, 0.75, "f4"), "bias": 0.5, "target": y})""",
+    "symbols": """k("by_symbols")(
+        4, 256, (x,), symbols={"factors": np.full(4, 0.75, "f4"), "bias": 0.5, "target": y}
+    )""",
     "cluster": """k("by_cluster")(4, 256, (x, y), cluster=2)""",
     "tensor_map": """k("by_tensor_map")(4, 256, (tiles, y))""",
     "tensor_map_in_struct": """k("by_tensor_map_in_struct")(4, 256, ({"x": tiles, "y": y},))""",
