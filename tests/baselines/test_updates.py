@@ -163,3 +163,9 @@ def test_a_failed_subtest_stores_nothing(project):
     project.tests(twice_test(after="with subtests.test(): assert False").replace("(gpuperf)", "(gpuperf, subtests)"))
     assert project.run("--gpuperf-update").status == 1
     assert not project.baselines
+
+
+def test_a_test_whose_fixture_fails_at_teardown_records_nothing(project):
+    project.tests("@pytest.fixture(autouse=True)\ndef audit():\n    yield\n    assert False", twice_test())
+    run = project.run("--gpuperf-update").ends("new", fails=True)
+    assert (run.build()["recorded"], project.baselines) == (False, {})

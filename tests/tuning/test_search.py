@@ -202,3 +202,13 @@ def test_leaders_that_are_slow_to_compile_end_the_search_earlier(build_s, limit_
     study = SimpleNamespace(results={(): SimpleNamespace(ratio=0.5)})
     search = Search(study, None, None, Budget(seconds=60), print, [(0.5, build_s), (0.9, 99)])
     assert search._limit_s == pytest.approx(limit_s)
+
+
+@pytest.mark.parametrize("across", [(), ("--gpuperf-tune-across",)])
+def test_a_test_that_fails_after_its_search_writes_no_recipe(project, traces, only_macros, across):
+    project.kernel("STEPS")
+    project.tests(tunable_test({"STEPS": [20000, 10000]}) + "    assert False\n")
+    run = project.run("--gpuperf-tune", *across)
+    assert (run.status, run.search["winner"], run.search["recipe"]) == (1, "tuned", None)
+    run.says("no recipe was written, as the test did not pass")
+    assert not (project.path / "baselines").exists()
