@@ -16,7 +16,7 @@ def test_each_shipped_hardware_has_every_kernel_under_both_pipelines():
     first, *others = found.values()
     assert len(first) >= 14
     for test, builds in first.items():
-        variants = {build for build in builds if "/" in build and "test_fused" in test}
+        variants = {build for build in builds if "/" in build and ("test_fused" in test or "[torch]" in test)}
         assert builds - variants == {"vendor", "optimized"}
     needing_torch = [test for test in first if "test_long" in test or "[torch]" in test]
     assert others == [first, {test: builds for test, builds in first.items() if test not in needing_torch}]
