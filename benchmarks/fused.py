@@ -1,4 +1,4 @@
-"""Prints the tables in docs/results.md from one JSON report of kernels/test_fused.py for each card."""
+"""Prints the tables in docs/reference/results.md from one JSON report of kernels/test_fused.py for each card."""
 
 import argparse
 import json

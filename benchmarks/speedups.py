@@ -1,4 +1,4 @@
-"""Prints the table in docs/results.md from one JSON report of `kernels/` for each card."""
+"""Prints the table in docs/reference/results.md from one JSON report of `kernels/` for each card."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Prints the table in docs/results.md from the JSON reports of runs of `kernels/` with --gpuperf-tune."""
+"""Prints the table in docs/reference/results.md from the JSON reports of runs of `kernels/` with --gpuperf-tune."""
 
 import argparse
 import json

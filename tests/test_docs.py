@@ -30,8 +30,6 @@ WITH_THEIR_OWN_TEST = (TUTORIAL, CALLABLES, PIPELINES, SHIPPING)
 NEED_A_GPU = {"test_cublas"}
 # The README's large size would only be sampled. The budget is never used up, so a busy machine skips nothing.
 ON_THE_CPU = ("--deselect=test_gemm.py::test_gemm[2048]", "--gpuperf-cpu-budget=600")
-# architecture.md still links to the place where results.md was.
-KNOWN_BROKEN_LINKS = {"architecture.md: results.md"}
 
 
 def name_of(page):
@@ -218,7 +216,7 @@ def test_links_lead_somewhere():
         for link, target, anchor in links(page):
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.add(f"{name_of(page)}: {link}")
-    assert broken - KNOWN_BROKEN_LINKS == set()
+    assert broken == set()
 
 
 def test_the_readme_links_to_every_page():

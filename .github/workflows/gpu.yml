@@ -1,7 +1,7 @@
 name: GPU gate
 
 # No pull_request trigger: only those who may push here can start code on the GPU runner. To gate a
-# fork's change, review it and push it to a branch. docs/ci.md has the repository settings this needs.
+# fork's change, review it and push it to a branch. docs/guides/ci.md has the repository settings this needs.
 on:
   push:
     branches: ["**"]
