@@ -12,7 +12,7 @@ import ml_dtypes  # noqa: F401
 import numpy.random
 import numpy.testing  # noqa: F401
 import pytest
-from support.caches import KEPT, link_compiled_code, preprocessing_once
+from support.caches import KEPT, in_the_same_cache, link_compiled_code, preprocessing_once
 from support.project import Project, twice_test
 from support.trace_device import TraceDevice, fit_and_tag
 from support.trace_worker import CONFTEST
@@ -135,8 +135,7 @@ def project(pytester, monkeypatch, cache_home):
     monkeypatch.setattr(cpu_module, "require_lifter", no_cpu)
     monkeypatch.setattr(Nvcc, "run", RUN_NVCC_OR_RECALL)
     monkeypatch.setattr(compiler_module, "find_definitions", FIND_DEFINITIONS_OR_RECALL)
-    # A search keeps its trials' code out of the cache, but the tests make the same trials again and again.
-    monkeypatch.setattr(Compiler, "caching_in", lambda compiler, folder: compiler)
+    monkeypatch.setattr(Compiler, "caching_in", in_the_same_cache)
     # No search may go on from the trials of whichever test ran before.
     shutil.rmtree(cache_home / "pytest-gpuperf" / "studies", ignore_errors=True)
     # Bytecode is found by size and second, which an edit in a test may not change.

@@ -227,7 +227,8 @@ def sessions(project, monkeypatch):
     """Each program that really ran."""
     ran, observe = [], device._Session.observe
     monkeypatch.setattr(device._Session, "observe", lambda self, kept: ran.append(self) or observe(self, kept))
-    project.write("pytest.ini", "[pytest]\ngpuperf_cache_dir = cache\ngpuperf_pipelines = vendor\n")
+    ini = "[pytest]\ngpuperf_cache_dir = cache\ngpuperf_pipelines = vendor\nnorecursedirs = cache\n"
+    project.write("pytest.ini", ini)
     link_compiled_code(project.path / "cache")
     return ran
 

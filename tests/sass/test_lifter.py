@@ -38,7 +38,7 @@ def instructions_after_lifting(compiler, tmp_path, body, launch):
     return read_image(rebuilt, "k", compiler.cache_dir).instructions
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("arch", [pytest.param("sm_80", marks=pytest.mark.nightly), "sm_90"])
 @pytest.mark.parametrize(
     "path",
     [*sorted([*KERNELS.glob("textbook/*.cu"), *KERNELS.glob("tuned/*.cu")]), DATA / "faults.cu", DATA / "traps.cu"],

@@ -34,6 +34,11 @@ def link_compiled_code(cache_dir, kept=KEPT, package=REPOSITORY / "pytest_gpuper
         (cache_dir / name).symlink_to(current / name)
 
 
+def in_the_same_cache(compiler, folder):
+    """For `Compiler.caching_in`. A search keeps its trials out of the cache, but the tests repeat the same ones."""
+    return compiler
+
+
 def _preprocessor_inputs(nvcc, arguments, folder):
     """None unless this preprocesses one file that no other file of the user's can affect."""
     if arguments[0] != "-E" or any(word.startswith(("-I", "-isystem")) for word in arguments):

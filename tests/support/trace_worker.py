@@ -13,6 +13,8 @@ import numpy as np
 from pytest_gpuperf.devices import process
 from pytest_gpuperf.devices.cuda import worker
 from pytest_gpuperf.pipelines import lift
+from pytest_gpuperf.toolchain.compiler import Compiler
+from support.caches import in_the_same_cache
 from support.trace_device import TraceDevice, fit_and_tag
 
 CONFTEST = f"""
@@ -26,6 +28,7 @@ install()
 def install():
     process.WORKER_MODULE, process.start_worker = __name__, process.Worker
     lift.first_that_fit = fit_and_tag
+    Compiler.caching_in = in_the_same_cache
 
 
 class Requests:
