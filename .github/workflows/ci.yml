@@ -28,4 +28,4 @@ jobs:
           cache-dependency-path: requirements-dev.txt
       - run: make test
       - run: make lint
-      - run: make gpuperf ARGS="--gpuperf-device=cpu --gpuperf-strict"
+      - run: make gpuperf ARGS="--gpuperf-device=cpu --gpuperf-strict -n 2"
