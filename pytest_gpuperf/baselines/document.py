@@ -112,6 +112,20 @@ def explained(kind: Kind) -> Iterator[None]:
         raise UnreadableError(f"it is damaged ({error!s:.160}). {kind.remedy}") from None
 
 
+def _plain(value: object) -> object:
+    """A name or a number that a test gave may be NumPy's, or of another subclass."""
+    for kind in (str, int, float):
+        if isinstance(value, kind):
+            return kind(value)
+    raise NotImplementedError(f"a {type(value).__name__} cannot be stored")
+
+
+def to_json(document: msgspec.Struct, *, indent: int, sort_keys: bool = False) -> bytes:
+    """In the very layout of earlier releases, so that no update rewrites a line that still holds."""
+    data = msgspec.to_builtins(document, enc_hook=_plain)
+    return json.dumps(data, indent=indent, sort_keys=sort_keys).encode() + b"\n"
+
+
 def binary_id(cubin: bytes) -> str:
     return hashlib.sha256(cubin).hexdigest()[:16]
 

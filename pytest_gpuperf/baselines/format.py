@@ -1,6 +1,5 @@
 """A test's baseline, to and from the JSON file that holds it."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 
@@ -46,6 +45,10 @@ class Entry:
     cache: str
     toolkit: str | None
     timing: Timing | None
+
+    @property
+    def reference_build(self) -> ReferenceBuild | None:
+        return self.timing.reference_build if self.timing else None
 
     @property
     def can_gate(self) -> bool:
@@ -94,7 +97,7 @@ def dumps(baseline: Baseline) -> bytes:
     version = max(map(oldest_format, programs), default=1)
     hardware = schema.HardwareRecord.of(baseline.hardware)
     document = schema.BaselineFile(version, baseline.test, hardware, calls, file.pack(cubins))
-    data = json.dumps(msgspec.to_builtins(document), indent=1, sort_keys=True).encode() + b"\n"
+    data = file.to_json(document, indent=1, sort_keys=True)
     if len(data) > file.LARGEST_FILE_BYTES or sum(map(len, cubins)) > file.LARGEST_BINARIES_BYTES:
         raise ValueError(
             f"it would pass the limits of {file.LARGEST_FILE_BYTES >> 20} MB for a file and "

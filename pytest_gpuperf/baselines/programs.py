@@ -8,7 +8,7 @@ import msgspec
 
 from pytest_gpuperf.baselines import schema
 from pytest_gpuperf.baselines.document import REMEDY, UnreadableError, binary_id
-from pytest_gpuperf.model.arguments import Address, Argument, Pointer
+from pytest_gpuperf.model.arguments import Address, Argument, Pointer, Tiling
 from pytest_gpuperf.model.buffers import Buffer
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import (
@@ -48,11 +48,16 @@ def _address_record(address: Address) -> schema.AddressRecord:
     return schema.AddressRecord(address.buffer, address.offset_bytes)
 
 
+def _pointer_record(pointer: Pointer) -> schema.PointerRecord:
+    tensor_map = schema.TensorMapRecord(**asdict(pointer.tiling)) if pointer.tiling else None
+    return schema.PointerRecord(pointer.at, _address_record(pointer.address), tensor_map)
+
+
 def _argument_record(argument: Argument) -> schema.ArgumentRecord:
     if argument.whole_buffer is not None:
         return schema.ArgumentRecord(argument.name, array=argument.whole_buffer)
-    pointers = [schema.PointerRecord(each.at, _address_record(each.address), each.tiling) for each in argument.pointers]
-    return schema.ArgumentRecord(argument.name, bytes=argument.data.hex(), pointers=tuple(pointers))
+    pointers = tuple(map(_pointer_record, argument.pointers))
+    return schema.ArgumentRecord(argument.name, bytes=argument.data.hex(), pointers=pointers)
 
 
 def launch_record(launch: KernelLaunch) -> schema.LaunchRecord:
@@ -129,13 +134,17 @@ class _StepReader:
             raise ValueError(f"a step reaches past the end of the array {record.array!r}")
         return Address(record.array, record.offset_bytes)
 
+    def pointer(self, record: schema.PointerRecord) -> Pointer:
+        tiling = Tiling(**msgspec.structs.asdict(record.tensor_map)) if record.tensor_map else None
+        return Pointer(record.at, self.address(record.to), tiling)
+
     def argument(self, record: schema.ArgumentRecord) -> Argument:
         if record.array is not None:
             return Argument.pointing_at(record.parameter, self.address(schema.AddressRecord(record.array, 0)).buffer)
         if record.bytes is None:
             raise ValueError(f"the argument {record.parameter!r} has neither an array nor bytes")
         data = bytes.fromhex(record.bytes)
-        pointers = tuple(Pointer(each.at, self.address(each.to), each.tensor_map) for each in record.pointers)
+        pointers = tuple(map(self.pointer, record.pointers))
         if any(pointer.at + pointer.size_bytes > len(data) for pointer in pointers):
             raise ValueError(f"a pointer lies outside the argument {record.parameter!r}")
         return Argument(record.parameter, data, pointers)
@@ -167,7 +176,7 @@ class _StepReader:
         if record.value and len((value := self.argument(record.value)).data) == size_bytes:
             return Copy(target, value, size_bytes)
         pattern = bytes.fromhex(record.fill or "")
-        if pattern and size_bytes % len(pattern) == 0 and isinstance(target, Address):
+        if pattern and size_bytes % len(pattern) == 0:
             return Fill(target, pattern, size_bytes)
         raise ValueError("a fill or a copy has no source that fits its size")
 

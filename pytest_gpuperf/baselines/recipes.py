@@ -1,13 +1,12 @@
 """A test's tuned recipes, and the JSON file that holds them."""
 
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from pytest_gpuperf.baselines import schema
-from pytest_gpuperf.baselines.document import RECIPES, explained, parse
+from pytest_gpuperf.baselines.document import RECIPES, explained, parse, to_json
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.workload.tunable import Chosen
 
@@ -41,7 +40,7 @@ def _record(recipe: Recipe) -> schema.RecipeRecord:
 def dumps(recipes: Recipes) -> bytes:
     records = {call: _record(recipe) for call, recipe in sorted(recipes.calls.items())}
     document = schema.RecipeFile(RECIPES.format, recipes.test, schema.HardwareRecord.of(recipes.hardware), records)
-    return json.dumps(msgspec.to_builtins(document), indent=2).encode() + b"\n"
+    return to_json(document, indent=2)
 
 
 def _read(record: schema.RecipeRecord) -> Recipe:

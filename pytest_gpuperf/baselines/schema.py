@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from pytest_gpuperf.model.arguments import Tiling
 from pytest_gpuperf.model.buffers import Role
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.targets import is_arch
@@ -55,10 +54,21 @@ class AddressRecord(Record):
     offset_bytes: Count
 
 
+class TensorMapRecord(Record):
+    dtype: Literal["uint8", "uint16", "uint32", "uint64", "int32", "int64", "float16", "float32", "float64", "bfloat16"]
+    shape: tuple[Count, ...]
+    strides_bytes: tuple[Count, ...]
+    box: tuple[Count, ...]
+    element_strides: tuple[Count, ...]
+    swizzle_bytes: Literal[0, 32, 64, 128]
+    l2_promotion_bytes: Literal[0, 64, 128, 256]
+    fills_with_nan: bool
+
+
 class PointerRecord(Record):
     at: Count
     to: AddressRecord
-    tensor_map: Tiling | None = None
+    tensor_map: TensorMapRecord | None = None
 
 
 class ArgumentRecord(Record):
@@ -92,7 +102,7 @@ class LaunchRecord(Record):
 class VariableRecord(Record):
     launch: Count
     symbol: str
-    is_constant: bool
+    section: str
     offset_bytes: Count
 
 

@@ -39,7 +39,11 @@ def _kind(old: Stored | None, new: Stored | None) -> str:
 def _explanation(old: Stored, new: Stored, settings: Settings, with_diff: bool) -> list[str]:
     before, after = old.entry, new.entry
     replay = plan_replay(before, after.program, after.cache)
-    lines = [replay.incomparable] if replay.incomparable else ["the input values changed"] * (not replay.same_values)
+    lines = []
+    if replay.incomparable:
+        lines.append(replay.incomparable)
+    elif not replay.same_values:
+        lines.append("the input values changed")
     lines += build_changes(before.program, after.program, (before.toolkit, after.toolkit), new.arch, in_full=False)
     if before.timing and after.timing:
         then, now = ({"method": timing.method, **timing.environment} for timing in (before.timing, after.timing))

@@ -105,9 +105,9 @@ class Selection:
         return found
 
     def __str__(self) -> str:
-        return "".join(
-            [f" for a test like {self.test!r}"] * bool(self.test) + [f" on {self.hardware!r}"] * bool(self.hardware)
-        )
+        test = f" for a test like {self.test!r}" if self.test else ""
+        hardware = f" on {self.hardware!r}" if self.hardware else ""
+        return test + hardware
 
 
 def in_order(places: Iterable[Place]) -> list[Place]:

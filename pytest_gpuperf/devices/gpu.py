@@ -169,7 +169,9 @@ class _GpuBench:
 
     def sanitize(self, programs: Sequence[Program]) -> list[list[Sanitized]]:
         self._make_room()
-        return sanitize(programs, self._contents, self._gpu.opening, self.timeout_s)
+        portable = [program for program in programs if program.is_replayable]
+        results = iter(sanitize(portable, self._contents, self._gpu.opening, self.timeout_s))
+        return [next(results) if program.is_replayable else [] for program in programs]
 
     def sample(self, programs: Sequence[Program], rounds: int, sampling: Sampling) -> NDArray[np.float64]:
         self._placed(programs)

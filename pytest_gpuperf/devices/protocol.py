@@ -66,7 +66,8 @@ class Bench(Observer, Protocol):
 
     timeout_s: float  # for each launch
 
-    def sanitize(self, programs: Sequence[Program]) -> list[list[Sanitized]]: ...
+    def sanitize(self, programs: Sequence[Program]) -> list[list[Sanitized]]:
+        """For each program, a result from each tool. None at all for one that cannot leave this process."""
 
     def sample(self, programs: Sequence[Program], rounds: int, sampling: Sampling) -> NDArray[np.float64]:
         """Microseconds for one run, by round and then program."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pytest_gpuperf.baselines.format import Entry
 from pytest_gpuperf.baselines.lookup import BaselineMatch, Lookup
-from pytest_gpuperf.baselines.recipes import Recipe
+from pytest_gpuperf.baselines.recipes import Recipe, Recipes
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.model.hardware import Hardware
@@ -16,9 +16,9 @@ from pytest_gpuperf.settings import Settings
 
 @dataclass(frozen=True)
 class RecipeMatch:
-    recipe: Recipe | None  # None if the file has none for this call
+    for_call: Recipe | None  # None if the test has recipes, but none for this call
     path: str  # from the root directory
-    is_to_store: bool = False  # under this test's name, if the test passes
+    stored: Recipes | None = None  # the file that it came from, unless a search has just found it
 
 
 class Baselines:
@@ -54,16 +54,14 @@ class Baselines:
         own = self._lookup.store.load(hardware.name, request.test)
         return own.calls.get(request.call, {}) if own else {}
 
-    def recipe(self, request: Request, hardware: Hardware, match: BaselineMatch) -> RecipeMatch | None:
+    def recipes(self, request: Request, hardware: Hardware, match: BaselineMatch) -> RecipeMatch | None:
         if request.recipe and hardware.is_gpu:
-            return RecipeMatch(request.recipe, self._recipe_path(hardware, request.test), is_to_store=True)
+            return RecipeMatch(request.recipe, self._recipe_path(hardware, request.test))
         recipes = self._lookup.recipes(request.test, hardware, match)
         if recipes is None:
             return None
-        # A renamed test takes its recipes along, as it does its baseline.
-        was_renamed = recipes.test != request.test and recipes.hardware == hardware
         path = self._recipe_path(recipes.hardware, recipes.test)
-        return RecipeMatch(recipes.calls.get(request.call), path, was_renamed and bool(self._settings.update))
+        return RecipeMatch(recipes.calls.get(request.call), path, recipes)
 
     def _recipe_path(self, hardware: Hardware, test: str) -> str:
         return os.path.relpath(self._lookup.store.recipe_path(hardware.name, test), self._settings.root)

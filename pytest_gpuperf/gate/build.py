@@ -14,7 +14,7 @@ from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.settings import Settings
-from pytest_gpuperf.subjects.builds import Build, Plan, plan_builds
+from pytest_gpuperf.subjects.builds import Build, BuildSpec, builds_wanted
 from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.subjects.programs import programs_of
 from pytest_gpuperf.subjects.recipes import with_recipe
@@ -34,7 +34,7 @@ class Built:
     expectations: Mapping[str, Expectation]
     baseline: BaselineMatch
     own_entries: Mapping[str, Entry]  # what an update starts from
-    recipe: RecipeMatch | None
+    recipes: RecipeMatch | None
 
 
 class NotBuiltError(Exception):
@@ -44,38 +44,38 @@ class NotBuiltError(Exception):
 
 def build(request: Request, device: Device, compiler: Compiler, baselines: Baselines, settings: Settings) -> Built:
     hardware = device.hardware
-    plans = plan_builds(request.subjects, settings, hardware.target, gates_optimized=bool(request.min_speedup))
+    specs = builds_wanted(request.subjects, settings, hardware.target, gates_optimized=bool(request.min_speedup))
     try:
-        programs = programs_of(request.subjects, plans, BuildContext(settings, compiler, hardware), device)
+        programs = programs_of(request.subjects, specs, BuildContext(settings, compiler, hardware), device)
     except (CompileError, DeviceFaultError) as error:
-        raise NotBuiltError(_crashed(request, hardware, plans, error)) from None
+        raise NotBuiltError(_crashed(request, hardware, specs, error)) from None
 
     builds, builder = programs.builds, programs.builder
     baseline = baselines.find(request, builds[0].program, hardware)
-    tuned = baselines.recipe(request, hardware, baseline) if builder else None
-    if builder and tuned and tuned.recipe:
-        builds = with_recipe(builds, tuned.recipe, tuned.path, request.test, builder)
+    recipes = baselines.recipes(request, hardware, baseline) if builder else None
+    if builder and recipes and recipes.for_call:
+        builds = with_recipe(builds, recipes.for_call, recipes.path, request.test, builder)
 
     will_run = any(device.can_run(each.program) for each in builds)
     return Built(
-        request,
-        device,
-        programs.workload,
-        builds,
-        programs.compiled_variants,
-        builder.job if builder else None,
-        expectations(request, programs.workload, will_run=will_run),
-        baseline,
-        baselines.own_entries(request, hardware, baseline),
-        tuned,
+        request=request,
+        device=device,
+        workload=programs.workload,
+        builds=builds,
+        compiled_variants=programs.compiled_variants,
+        job=builder.job if builder else None,
+        expectations=expectations(request, programs.workload, will_run=will_run),
+        baseline=baseline,
+        own_entries=baselines.own_entries(request, hardware, baseline),
+        recipes=recipes,
     )
 
 
-def _crashed(request: Request, hardware: Hardware, plans: list[Plan], error: GpuperfError) -> CallReport:
+def _crashed(request: Request, hardware: Hardware, specs: list[BuildSpec], error: GpuperfError) -> CallReport:
     if isinstance(error, DeviceFaultError):  # only the main subject has run
-        plans = [Plan(MAIN, VENDOR, True)]
+        specs = [BuildSpec(MAIN, VENDOR, True)]
     elif isinstance(error, OwnPipelineError):
-        plans = [plan for plan in plans if plan.pipeline == error.pipeline]
+        specs = [spec for spec in specs if spec.pipeline == error.pipeline]
     crashed = Verdict.CRASHED.value
-    builds = tuple(BuildReport(plan.name, crashed, plan.gating, failed=plan.gating) for plan in plans)
+    builds = tuple(BuildReport(spec.name, crashed, spec.gating, failed=spec.gating) for spec in specs)
     return CallReport(request.test, request.name, hardware.name, crashed, builds, (str(error),))

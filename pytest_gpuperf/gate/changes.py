@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_gpuperf.errors import CompileError
 from pytest_gpuperf.model.occupancy import occupancy
 from pytest_gpuperf.model.program import Program
-from pytest_gpuperf.model.steps import KernelLaunch
+from pytest_gpuperf.model.steps import Attributes
 from pytest_gpuperf.stats import Comparison
 from pytest_gpuperf.toolchain import sass
 from pytest_gpuperf.toolchain.tools import in_parallel
@@ -38,23 +39,26 @@ def _spills(program: Program) -> str:
     return f"{program.spill_store_bytes} bytes of stores and {program.spill_load_bytes} of loads"
 
 
-def _spelled(launch: KernelLaunch) -> str:
-    call = launch.call
-    shared = f", {call.shared_mem}" if call.shared_mem else ""
-    return f"{launch.code.kernel}<<<{call.grid}, {call.block}{shared}>>>"
+def _unusual(attributes: Attributes) -> Iterator[str]:
+    if attributes.cooperative:
+        yield "cooperative"
+    if attributes.in_graph:
+        yield "in a graph"
+    if attributes.cluster:
+        yield f"in clusters of {attributes.cluster}"
 
 
 def _steps(program: Program) -> str:
-    if program.host_call:
-        return f"the callable {program.host_call.name}"
     launches = program.launches
-    counts = Counter(name.replace("_", " a ") for launch in launches for name in launch.call.attributes.names)
+    if not launches:
+        return ", ".join(map(str, program.steps))
+    counts = Counter(words for launch in launches for words in _unusual(launch.call.attributes))
     if between := len(program.steps) - len(launches):
         counts["timed fills or copies"] = between
-    unusual = "".join(f" ({count} {name})" for name, count in counts.items())
+    unusual = "".join(f" ({count} {words})" for words, count in counts.items())
     if len(launches) > _MOST_LISTED:
         return f"{len(launches)} launches{unusual}"
-    return ", ".join(map(_spelled, launches)) + unusual
+    return ", ".join(map(str, launches)) + unusual
 
 
 def _by_kernel(values: list[tuple[str, str]]) -> str:

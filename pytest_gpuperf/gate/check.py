@@ -40,20 +40,16 @@ def check(built: Built, checker: Checker, settings: Settings) -> Checked:
 def _sanitized(
     bench: Bench, programs: Sequence[Program], findings: Mapping[str, Finding], *, must_run: bool
 ) -> dict[str, Finding]:
-    updated, to_run = {}, []
-    for program in programs:
-        finding = findings[program.key]
-        if not program.is_replayable:
-            note = "not sanitized, as it runs only in pytest's own process"
-            updated[program.key] = replace(finding, notes=(*finding.notes, note))
-        elif not finding.stalled:  # it would only stall for longer
-            to_run.append(program)
+    to_run = [program for program in programs if not findings[program.key].stalled]  # it would only stall for longer
+    updated = {}
     for program, results in zip(to_run, bench.sanitize(to_run), strict=True):
         updated[program.key] = _with_results(findings[program.key], results, must_run=must_run)
     return updated
 
 
 def _with_results(finding: Finding, results: Sequence[Sanitized], *, must_run: bool) -> Finding:
+    if not results:
+        return replace(finding, notes=(*finding.notes, "not sanitized, as it runs only in pytest's own process"))
     errors, warnings, gaps = [], [], []
     for result in results:
         if not result.ran:

@@ -64,7 +64,7 @@ def _against_baseline(plan: BuildUnderTest, measured: Measured, threshold: float
             return _by_samples(plan, measured)
         case Unreplayable(reason) if race:
             return rules.by_samples_for_want_of_a_binary(reason, drift)
-        case _:  # it changed, and nothing can time it
+        case StoredBinary() | Unreplayable():  # it changed, and nothing can time it
             assert plan.replay
             old = plan.replay.entry
             return rules.by_resources(old.program, plan.program, same_toolkit=old.toolkit == plan.build.toolkit)

@@ -9,7 +9,7 @@ import numpy as np
 from pytest_gpuperf.equivalence import Mask, Mismatch, Tolerance, bits, find_mismatch, max_ulps, parts
 from pytest_gpuperf.gate.expect import Expectation
 from pytest_gpuperf.model.buffers import POISONS
-from pytest_gpuperf.workload.arrays import Array, Out
+from pytest_gpuperf.workload.arrays import Array, Out, Output
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,14 @@ def _distinct(runs: Sequence[Array]) -> list[Array]:
 
 def _split(array: Array, expectation: Expectation) -> list[Array]:
     return [part for _, part in parts(array, expectation.output.dtype)]
+
+
+def _mask_for(part: Array, output: Output) -> Mask:
+    """An output's `where`, spread over the further axes of a field that is an array."""
+    if not isinstance(output, Out) or output.where is None:
+        return None
+    further_axes = tuple(range(output.where.ndim, part.ndim))
+    return np.broadcast_to(np.expand_dims(output.where, further_axes), part.shape).copy()
 
 
 def _narrowed(where: Mask, reached: Array | None, index: int) -> Mask:
@@ -50,11 +58,11 @@ def diagnose(
     output, reference = expectation.output, expectation.reference
     target, source = (vendor, "the vendor build") if reference is None else (reference, "the reference")
     split = {id(run): _split(run, expectation) for run in _distinct(runs)}
-    problems, repeatable, ulps, is_missed = [], True, 0, reached is not None or vendor_reached is not None
+    problems: list[str] = []
+    repeatable, ulps = True, 0
+    is_missed = reached is not None or vendor_reached is not None
     for index, (suffix, first) in enumerate(parts(runs[0])):
-        where = output.where if isinstance(output, Out) else None
-        if where is not None:
-            where = np.broadcast_to(where.reshape(where.shape + (1,) * (first.ndim - where.ndim)), first.shape).copy()
+        where = _mask_for(first, output)
         where = _narrowed(where, reached, index)
         compared = _narrowed(where, vendor_reached, index)
         where = compared if reference is None else where

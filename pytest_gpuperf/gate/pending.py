@@ -25,11 +25,13 @@ class PendingWrites:
     def add(self, hardware: Hardware, report: CallReport, recorded: Recorded) -> None:
         call = report.name or ""
         self._has_failed_build |= any(build.failed for build in report.builds)
-        self._is_disturbed |= bool(report.disturbances)
+        self._is_disturbed |= recorded.is_disturbed
         if self._mode:
             self._calls.setdefault(hardware, {})[call] = dict(recorded.entries)
-        if recorded.recipe:
-            self.add_recipe(hardware, call, recorded.recipe)
+        for name, recipe in recorded.inherited_recipes.items():
+            self._recipes.setdefault((hardware, name), recipe)
+        if recorded.found_recipe:
+            self.add_recipe(hardware, call, recorded.found_recipe)
 
     def add_recipe(self, hardware: Hardware, call: str, recipe: Recipe) -> None:
         self._recipes[hardware, call] = recipe

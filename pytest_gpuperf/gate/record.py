@@ -10,7 +10,7 @@ from pytest_gpuperf.gate.compare import Compared
 from pytest_gpuperf.gate.comparisons import BuildUnderTest, StoredRatio, StoredSamples
 from pytest_gpuperf.gate.measure import Measured
 from pytest_gpuperf.gate.race import thinned
-from pytest_gpuperf.gate.reference_build import choose_reference_build
+from pytest_gpuperf.gate.reference_build import binaries_first, choose_reference_build
 from pytest_gpuperf.verdicts import BROKEN, SLOWER, Verdict
 from pytest_gpuperf.workload.binding import MAIN
 
@@ -23,18 +23,19 @@ class Recorded:
     entries: Mapping[str, Entry] = field(default_factory=dict)  # all that the call's baseline is to hold, by build
     fresh: frozenset[str] = frozenset()  # the builds whose entry is today's
     withheld: frozenset[str] = frozenset()  # those whose entry would have been, had the card been quiet
-    recipe: Recipe | None = None
+    is_disturbed: bool = False
+    found_recipe: Recipe | None = None  # by this run's search
+    inherited_recipes: Mapping[str, Recipe] = field(default_factory=dict)  # from the test's former name, by call
 
 
 def record(built: Built, measured: Measured, compared: Compared, mode: str | None) -> Recorded:
     """`mode` is the update's: "all", "new" or None."""
-    recipe = built.recipe.recipe if built.recipe and built.recipe.is_to_store else None
+    found_recipe = built.request.recipe if built.device.hardware.is_gpu else None
     if mode is None:
-        return Recorded(recipe=recipe)
+        return Recorded(found_recipe=found_recipe)
     entries = _still_wanted(built) if mode == "all" else dict(built.own_entries)
     fresh, withheld = set(), set()
-    # A ratio is stored to a binary that stays stored, so the binaries are settled first.
-    for plan in sorted(measured.plans, key=lambda plan: not plan.program.is_replayable):
+    for plan in binaries_first(measured.plans):
         today = Entry(plan.program, built.request.cache, plan.build.toolkit, _timing(plan, built, measured, entries))
         verdict = compared.judgements[plan.name].verdict
         was_judged = built.baseline.same_hardware
@@ -45,7 +46,21 @@ def record(built: Built, measured: Measured, compared: Compared, mode: str | Non
         else:
             entries[plan.name] = today
             fresh.add(plan.name)
-    return Recorded(entries, frozenset(fresh), frozenset(withheld), recipe)
+    return Recorded(
+        entries,
+        fresh=frozenset(fresh),
+        withheld=frozenset(withheld),
+        is_disturbed=bool(measured.disturbances),
+        found_recipe=found_recipe,
+        inherited_recipes=_inherited_recipes(built),
+    )
+
+
+def _inherited_recipes(built: Built) -> Mapping[str, Recipe]:
+    """A renamed test takes its recipes along, as it does its baseline."""
+    stored = built.recipes.stored if built.recipes else None
+    was_renamed = stored is not None and stored.test != built.request.test and stored.hardware == built.device.hardware
+    return stored.calls if stored and was_renamed else {}
 
 
 def should_record(
@@ -79,7 +94,7 @@ def _times_are_outdated(
     # Had only samples passed it, a new entry could accept a slowdown within their margin.
     if verdict is not Verdict.PASSED or not isinstance(comparison, StoredRatio):
         return False
-    question, reference = comparison.question, today.timing and today.timing.reference_build
+    question, reference = comparison.question, today.reference_build
     if reference and not question.improved_below <= reference.ratio <= question.limit:
         return True
     return _reference_of(stored) != _reference_of(today)
@@ -104,12 +119,14 @@ def _timing(plan: BuildUnderTest, built: Built, measured: Measured, entries: Map
     environment = {**built.device.environment, "sm_clock_mhz": str(mhz or "unknown")}
     reference = choose_reference_build(plan, measured.plans, race, entries)
     busy_us = race.busy_us.get(plan.program.key)
+    if busy_us is not None:
+        busy_us = round(busy_us, 4)
     samples_us = thinned(times_us, _STORED_SAMPLES)
-    return Timing(samples_us, race.method, environment, reference, busy_us and round(busy_us, 4))
+    return Timing(samples_us, race.method, environment, reference, busy_us)
 
 
 def _reference_of(entry: Entry) -> tuple[str, str] | None:
-    reference = entry.timing and entry.timing.reference_build
+    reference = entry.reference_build
     return (reference.build, reference.fingerprint) if reference else None
 
 
@@ -119,6 +136,4 @@ def _is_traced(entry: Entry) -> bool:
 
 def _circumstances(entry: Entry) -> object:
     """All that an entry says but its times."""
-    program = entry.program
-    code = program.fingerprint, program.host_call and program.host_call.name
-    return code, program.checksums, entry.cache, entry.toolkit, entry.timing is None, _reference_of(entry)
+    return entry.program.stored_identity, entry.cache, entry.toolkit, entry.timing is None, _reference_of(entry)

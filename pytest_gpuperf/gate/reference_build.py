@@ -12,6 +12,11 @@ from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.workload.binding import MAIN
 
 
+def binaries_first(plans: Sequence[BuildUnderTest]) -> list[BuildUnderTest]:
+    """The order of recording. A ratio is stored to a binary that stays stored, so those are settled first."""
+    return sorted(plans, key=lambda plan: not plan.program.is_replayable)
+
+
 def choose_reference_build(
     own: BuildUnderTest, plans: Sequence[BuildUnderTest], race: Race, stored: Mapping[str, Entry]
 ) -> ReferenceBuild | None:

@@ -10,7 +10,7 @@ from pytest_gpuperf.gate.changes import time_change
 from pytest_gpuperf.gate.drift import DRIFT_RATIO, HOST_RATIO, Drift, disturbed_by
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.stats import Comparison
-from pytest_gpuperf.verdicts import Verdict, worst
+from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, Verdict, worst
 
 
 @dataclass(frozen=True)
@@ -135,3 +135,16 @@ def with_drift(judgement: Judgement, drift: Drift | None, stored: Timing | None,
     recorded = ", ".join(f"{name} {value}" for name, value in stored.environment.items())
     note = f"{slower}, twice on a quiet card. The machine or driver changed; it was recorded with {recorded}"
     return judgement.noting(note, Verdict.DRIFTED)
+
+
+def when_withheld(judgement: Judgement, disturbances: Sequence[str], *, was_raced: bool) -> Judgement:
+    """For a build that a quiet card would have recorded. A race against the stored binary still stands."""
+    at_least = Verdict.UNCHANGED if was_raced else Verdict.INCONCLUSIVE
+    return judgement.noting(f"not recorded, as {disturbed_by(disturbances)}", at_least)
+
+
+def fails(judgement: Judgement, *, is_recorded: bool, is_strict: bool, has_lasting_warning: bool) -> bool:
+    """Whether a gating build fails its test. Recording accepts how it compares with its old baseline, and no more."""
+    standing = judgement.lasting if is_recorded else judgement.verdict
+    warns = standing in WARNING or has_lasting_warning
+    return standing in BROKEN | SLOWER or (is_strict and warns)

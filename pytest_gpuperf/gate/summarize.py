@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pytest_gpuperf.devices.protocol import Device
+from pytest_gpuperf.gate import rules
 from pytest_gpuperf.gate.build import Built
 from pytest_gpuperf.gate.changes import build_changes, code_change
 from pytest_gpuperf.gate.check import Checked
 from pytest_gpuperf.gate.compare import Compared
 from pytest_gpuperf.gate.comparisons import BuildUnderTest, NoBaseline, SameBinary, StoredBinary, StoredRatio
-from pytest_gpuperf.gate.drift import disturbed_by
 from pytest_gpuperf.gate.measure import Measured
 from pytest_gpuperf.gate.race import Race, thinned
 from pytest_gpuperf.gate.record import Recorded
@@ -20,7 +20,7 @@ from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.stats import DISPLAY_ALPHA, Floats, median_interval
 from pytest_gpuperf.subjects.builds import Build
-from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, BuildReport, CallReport, KernelReport, Verdict, worst
+from pytest_gpuperf.verdicts import SLOWER, BuildReport, CallReport, KernelReport, Verdict, worst
 from pytest_gpuperf.workload.arrays import Array, Output
 
 # Enough to show a distribution.
@@ -49,7 +49,8 @@ def summarize(
     for plan in measured.plans:
         judgement = compared.judgements[plan.name]
         if plan.name in recorded.withheld:
-            judgement = _withheld(judgement, plan, measured)
+            was_raced = isinstance(plan.comparison, StoredBinary)
+            judgement = rules.when_withheld(judgement, measured.disturbances, was_raced=was_raced)
         row = _verdict_row(plan, judgement, recorded, is_strict=settings.strict)
         row = _with_code(row, plan)
         row = _with_finding(row, plan, checked, device)
@@ -57,8 +58,8 @@ def summarize(
         rows.append(_with_changes(row, plan, device.hardware.arch, settings))
 
     notes = built.baseline.notes
-    if built.recipe and not built.recipe.recipe:
-        notes += (f"{built.recipe.path} has no recipe for the call with name={request.name!r}",)
+    if built.recipes and not built.recipes.for_call:
+        notes += (f"{built.recipes.path} has no recipe for the call with name={request.name!r}",)
     report = CallReport(
         request.test,
         request.name,
@@ -79,19 +80,12 @@ def summarize(
     return Outcome(report, outputs, measured.times_us(vendor), recorded, builds, built.job)
 
 
-def _withheld(judgement: Judgement, plan: BuildUnderTest, measured: Measured) -> Judgement:
-    """A race against the stored binary stands, as the disturbance hit both sides."""
-    at_least = Verdict.UNCHANGED if isinstance(plan.comparison, StoredBinary) else Verdict.INCONCLUSIVE
-    return judgement.noting(f"not recorded, as {disturbed_by(measured.disturbances)}", at_least)
-
-
 def _verdict_row(plan: BuildUnderTest, judgement: Judgement, recorded: Recorded, *, is_strict: bool) -> BuildReport:
     build, is_recorded = plan.build, plan.name in recorded.fresh
-    # Recording accepts how a build compares with its old baseline, and nothing else.
-    standing = judgement.lasting if is_recorded else judgement.verdict
     has_lasting_warning = bool(build.warnings or (build.recipe and not build.recipe.is_applied))
-    warns = standing in WARNING or has_lasting_warning
-    fails = standing in BROKEN | SLOWER or (is_strict and warns)
+    fails = rules.fails(
+        judgement, is_recorded=is_recorded, is_strict=is_strict, has_lasting_warning=has_lasting_warning
+    )
     return BuildReport(
         name=build.name,
         verdict=judgement.verdict.value,

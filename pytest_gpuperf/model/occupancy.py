@@ -17,7 +17,8 @@ class Occupancy:
     limit: str
 
     def __str__(self) -> str:
-        return f"{self.share:.0%} ({self.blocks} block{'s' * (self.blocks != 1)} an SM, limited by {self.limit})"
+        noun = "block" if self.blocks == 1 else "blocks"
+        return f"{self.share:.0%} ({self.blocks} {noun} an SM, limited by {self.limit})"
 
 
 def occupancy(launch: KernelLaunch, arch: str) -> Occupancy | None:

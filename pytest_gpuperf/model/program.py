@@ -42,6 +42,12 @@ class Program:
         return [step for step in (*self.setup, *self.steps) if isinstance(step, Copy)]
 
     @property
+    def variables(self) -> list[Variable]:
+        """Those that the host sets."""
+        targets = [step.target for step in (*self.setup, *self.steps) if isinstance(step, Fill | Copy)]
+        return [target for target in targets if isinstance(target, Variable)]
+
+    @property
     def arguments(self) -> list[Argument]:
         """All that the host hands to the device: the launches' own, then those that it copies there."""
         passed = [argument for launch in self.launches for argument in launch.call.arguments]
@@ -84,16 +90,20 @@ class Program:
         setup = [step.identity(numbers) for step in self.setup]
         return short_hash((steps, buffers, *setup))
 
+    @property
+    def stored_identity(self) -> object:
+        """All that a baseline keeps of it, but for the names of its kernels and arrays."""
+        return self.fingerprint, self.checksums, self.host_call
+
     @cached_property
     def key(self) -> str:
         """Equal for programs that also use the same buffers, so that running one stands for both."""
         parts: list[object] = [self.fingerprint, [buffer.name for buffer in self.buffers]]
         if self.host_call:  # nothing shows whether two callables do the same
             parts.append(self.host_call.variant)
-        for copy in self.copies:
+        for variable in self.variables:
             # A code hash does not tell two variables with the same initial value apart.
-            if isinstance(copy.target, Variable):
-                parts.append(zlib.crc32(self.launches[copy.target.launch].code.cubin))
+            parts.append((variable.symbol, zlib.crc32(self.launches[variable.launch].code.cubin)))
         return short_hash(tuple(parts))
 
     @property

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pytest_gpuperf.model.arguments import Address, Argument
 
 Dim3 = tuple[int, int, int]
+CONSTANT_SECTION = ".nv.constant3"  # where a cubin has its `__constant__` variables
 
 
 @dataclass(frozen=True)
@@ -21,16 +22,16 @@ class Attributes:
     cluster: Dim3 | None = None
 
     @property
-    def names(self) -> list[str]:
-        """Of those that set it apart from an ordinary launch. Stored recipes hold digests of these words."""
-        names = []
+    def identity(self) -> list[object]:
+        """Empty for an ordinary launch. Stored recipes hold digests of these words."""
+        identity: list[object] = []
         if self.cooperative:
-            names.append("cooperative")
+            identity.append("cooperative")
         if self.in_graph:
-            names.append("in_graph")
+            identity.append("in_graph")
         if self.cluster:
-            names.append(f"in clusters of {self.cluster}")
-        return names
+            identity.append(self.cluster)
+        return identity
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ class KernelLaunch:
     code: Code
     call: Call
 
+    def __str__(self) -> str:
+        call = self.call
+        shared = f", {call.shared_mem}" if call.shared_mem else ""
+        return f"{self.code.kernel}<<<{call.grid}, {call.block}{shared}>>>"
+
     @property
     def buffer_names(self) -> list[str]:
         return self.call.buffer_names
@@ -93,7 +99,7 @@ class KernelLaunch:
     def identity(self, numbers: Mapping[str, int]) -> object:
         call = self.call
         arguments = [argument.identity(numbers) for argument in call.arguments]
-        return self.code.code_hash, call.grid, call.block, call.shared_mem, arguments, *call.attributes.names
+        return self.code.code_hash, call.grid, call.block, call.shared_mem, arguments, *call.attributes.identity
 
 
 @dataclass(frozen=True)
@@ -102,8 +108,12 @@ class Variable:
 
     launch: int  # the position, among the program's launches, of one whose module has it
     symbol: str
-    is_constant: bool
-    offset_bytes: int  # in its section of the cubin
+    section: str  # of the cubin
+    offset_bytes: int  # in that
+
+    @property
+    def is_constant(self) -> bool:
+        return self.section == CONSTANT_SECTION
 
     @property
     def buffer_names(self) -> list[str]:
@@ -113,12 +123,12 @@ class Variable:
         return self
 
     def identity(self, numbers: Mapping[str, int]) -> object:
-        return self.launch, self.is_constant, self.offset_bytes
+        return self.launch, self.section, self.offset_bytes
 
 
 @dataclass(frozen=True)
 class Fill:
-    target: Address
+    target: Address | Variable
     pattern: bytes  # which is repeated
     size_bytes: int
 
@@ -156,6 +166,9 @@ class HostCall:
 
     name: str
     variant: str = field(default="", compare=False)
+
+    def __str__(self) -> str:
+        return f"the callable {self.name}"
 
     @property
     def buffer_names(self) -> list[str]:

@@ -1,6 +1,5 @@
 """What can be varied in a job's build, and the pipeline that a choice of settings stands for."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -121,7 +120,7 @@ def _kernel_knobs(job: Job, index: int) -> Iterator[Knob]:
             Specialize().drafts(job, index, unit) if isinstance(unit, PtxUnit) else Lift().drafts(job, index)
         )
         for kernel, draft in drafts.items():
-            threads = max(math.prod(s.call.block) for s in job.sites if (s.unit, s.kernel) == (index, kernel))
+            threads = max(site.call.threads for site in job.sites_in(index) if site.kernel == kernel)
             found = list(_ptx_knobs(drafted, draft, threads))
             if not isinstance(unit, PtxUnit):
                 found[:0] = ((fact, (True, False)) for fact in _FACTS)
@@ -166,7 +165,7 @@ def knobs_of(job: Job, *, fast_math: bool, lifting: bool = True) -> list[Knob]:
         by_name[knob.name].append([knob])
     units = [unit for unit in job.units if isinstance(unit, PtxUnit)]
     options = _option_knobs(job.compiler.nvcc, units, fast_math) if by_name and indices else ()
-    pipelines = [Knob(PIPELINE, ("specialize", LIFT))] * lifts
+    pipelines = [Knob(PIPELINE, ("specialize", LIFT))] if lifts else []
     return [*(knob for namesakes in by_name.values() for knob in shared(namesakes)), *options, *pipelines]
 
 

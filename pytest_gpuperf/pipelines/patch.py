@@ -7,7 +7,7 @@ memory, and what is known of its fields is assumed. No line is added, so errors 
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,6 +46,9 @@ class Patch:
     parameters: Sequence[Parameter]
     facts: LaunchFacts
     tweaks: Tweaks
+
+    def without_fields(self) -> "Patch":
+        return replace(self, parameters=[replace(parameter, layout=None) for parameter in self.parameters])
 
 
 def _geometry(facts: LaunchFacts) -> Iterator[str]:

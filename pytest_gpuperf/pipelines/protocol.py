@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Protocol
 
+from pytest_gpuperf.model.arguments import Argument
 from pytest_gpuperf.model.buffers import Buffer
 from pytest_gpuperf.model.program import Program
-from pytest_gpuperf.model.steps import Call, Code, Copy, KernelLaunch, Step, Variable
+from pytest_gpuperf.model.steps import Call, Code, Copy, Fill, KernelLaunch, MemoryStep, Step, Variable
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.units import Unit
-from pytest_gpuperf.toolchain.variables import declared_in_cubin
-from pytest_gpuperf.workload.binding import Assignment, BoundLaunch
+from pytest_gpuperf.toolchain.variables import Declaration, declared_in_cubin
+from pytest_gpuperf.workload.launches import BoundLaunch
 
 
 @dataclass(frozen=True)
@@ -48,27 +50,35 @@ class Job:
     def program(self, codes: list[dict[str, Code]]) -> Program:
         """The launches, with the given machine code for each unit."""
         steps: list[Step] = []
-        setup = list(dict.fromkeys(table for site in self.sites for table in site.launch.tables))
+        tables = dict.fromkeys(table for site in self.sites for table in site.launch.tables)
+        resets: dict[tuple[int, str], list[MemoryStep]] = {}
+        untimed: list[MemoryStep] = []
         for position, site in enumerate(self.sites):
             code = codes[site.unit][site.kernel]
             for assignment in site.launch.assignments:
-                copy = _copy_for(assignment, code, position)
-                if copy and assignment.is_timed:
+                declared = declared_in_cubin(code.cubin).get(assignment.variable)
+                if declared is None:  # this machine code has no such variable, and so cannot depend on it
+                    continue
+                variable = Variable(position, declared.symbol, declared.section, declared.offset_bytes)
+                copy = Copy(variable, assignment.source, assignment.size_bytes)
+                if assignment.is_timed:
                     steps.append(copy)
-                elif copy:
-                    setup.append(copy)
+                    resets.setdefault((site.unit, declared.name), _reset(variable, declared))
+                else:
+                    untimed.append(copy)
             steps.append(KernelLaunch(code, site.call))
+        setup = [*tables, *chain.from_iterable(resets.values()), *untimed]
         names = dict.fromkeys(name for site in self.sites for name in site.launch.buffer_names)
         return Program.of(steps, [self.buffers[name] for name in names], setup)
 
 
-def _copy_for(assignment: Assignment, code: Code, position: int) -> Copy | None:
-    """None if this machine code has no such variable, and so cannot depend on it."""
-    declared = declared_in_cubin(code.cubin).get(assignment.variable)
-    if declared is None:
-        return None
-    variable = Variable(position, declared.symbol, declared.is_constant, declared.offset_bytes)
-    return Copy(variable, assignment.source, assignment.size_bytes)
+def _reset(variable: Variable, declared: Declaration) -> list[MemoryStep]:
+    """For one that is set in the course of a run: the next run's first launches must not see that value."""
+    if declared.initial is None:
+        return []
+    if any(declared.initial):
+        return [Copy(variable, Argument(declared.name, declared.initial), declared.size_bytes)]
+    return [Fill(variable, b"\0", declared.size_bytes)]
 
 
 @dataclass(frozen=True)

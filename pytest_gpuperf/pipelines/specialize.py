@@ -1,6 +1,7 @@
 """Builds a kernel for one launch: its scalars, its geometry, and buffers that are aligned and apart."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pytest_gpuperf.errors import CompileError, InputError
@@ -12,9 +13,11 @@ from pytest_gpuperf.pipelines.patch import Patch, patched
 from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.read_only import with_read_only_loads
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
+from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.definitions import Definition
 from pytest_gpuperf.toolchain.tools import in_parallel
 from pytest_gpuperf.toolchain.units import NvrtcUnit, PtxUnit, SourceUnit, TritonUnit, Unit
+from pytest_gpuperf.workload.parameters import Parameter
 
 
 def why_not_specializable(unit: Unit) -> str | None:
@@ -65,14 +68,10 @@ class Specialize:
             texts = {name: unit.ptx.text(signature.entry) for name, signature in unit.kernels.items()}
             return unit, {name: Draft(text, None, None, 0, job.sm_count) for name, text in texts.items()}
         known, vendor = _facts(job, index, unit), job.vendor_codes(index)
-        signatures = {
-            definition: signature for signature in unit.kernels.values() for definition in signature.definitions
-        }
         tweaks = {d: self._tweaks(name) for name, signature in unit.kernels.items() for d in signature.definitions}
         told = {definition: allowed_by(tweaks[definition], facts) for definition, facts in known.items()}
-        patches = [Patch(d, signatures[d].parameters, told[d], tweaks[d]) for d in told]
-        with_options = replace(unit, flags=unit.flags.with_options(self.nvcc_options))
-        rewritten = job.compiler.rewritten(with_options, patched(unit.source.text, patches))
+        patches = [Patch(d, _shared_parameters(d, unit), told[d], tweaks[d]) for d in told]
+        rewritten = _rewritten(job.compiler, replace(unit, flags=unit.flags.with_options(self.nvcc_options)), patches)
         in_clusters = any(site.call.attributes.cluster for site in job.sites_in(index))
 
         drafts = {}
@@ -85,6 +84,28 @@ class Specialize:
             registers = vendor[name].registers
             drafts[name] = Draft(ptx, facts.grid, facts.max_threads, registers, job.sm_count, may_merge=not in_clusters)
         return rewritten, drafts
+
+
+def _shared_parameters(definition: Definition, unit: SourceUnit) -> list[Parameter]:
+    """A struct's fields can be spoken of only if it is the same type in all of a template's instantiations."""
+    lists = [signature.parameters for signature in unit.kernels.values() if definition in signature.definitions]
+    parameters = []
+    for first, *others in zip(*lists, strict=False):
+        is_one_type = all(other.declared == first.declared for other in others)
+        parameters.append(first if is_one_type else replace(first, layout=None))
+    return parameters
+
+
+def _rewritten(compiler: Compiler, unit: SourceUnit, patches: Sequence[Patch]) -> PtxUnit:
+    text = patched(unit.source.text, patches)
+    try:
+        return compiler.rewritten(unit, text)
+    except CompileError:
+        # A field may be private, which debug information does not tell. All other facts still hold.
+        plainer = patched(unit.source.text, [patch.without_fields() for patch in patches])
+        if plainer == text:
+            raise
+        return compiler.rewritten(unit, plainer)
 
 
 def _facts(job: Job, index: int, unit: SourceUnit) -> dict[Definition, LaunchFacts]:

@@ -228,9 +228,10 @@ class Session:
         log = item.stash.get(_CALL_LOG, None)
         if log and self._ending and not self._has_failed:
             log.pending.note_passed(is_complete=self._ending == "complete")
-        own = [log.pending] if log else []
-        tuned = self._tuning.after(item) if self._tuning else []
-        for pending in own + tuned:
+        if log:
+            log.pending.commit()
+        # A search across a test's parameters finds their recipes only now.
+        for pending in self._tuning.after(item) if self._tuning else ():
             pending.commit()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

@@ -75,11 +75,8 @@ class Image:
 
     def initial_value(self, symbol: elf.Symbol) -> bytes | None:
         """Of a variable in global memory, unless it holds addresses. Empty for all zeros."""
-        section, span = symbol.section or "", range(symbol.offset, symbol.offset + symbol.size)
-        patched = any(relocation.offset in span for relocation in self.cubin.relocations.get(section, []))
-        if patched or not section.startswith(".nv.global"):
-            return None
-        return self.cubin.section(section)[span.start : span.stop]
+        is_global = (symbol.section or "").startswith(".nv.global")
+        return self.cubin.initial_value(symbol) if is_global else None
 
 
 def listing_of(data: bytes, entry: str, cache_dir: Path) -> str:

@@ -30,8 +30,8 @@ class _Origin(msgspec.Struct):
 
 def check_replaceable(folder: Path) -> None:
     """An export replaces an earlier one, and nothing else."""
-    with suppress(OSError, msgspec.DecodeError):
-        manifest = msgspec.json.decode(decode((folder / _MANIFEST).read_bytes()), type=_Origin)
+    with suppress(OSError, ValueError, msgspec.ValidationError):
+        manifest = msgspec.convert(json.loads(decode((folder / _MANIFEST).read_bytes())), _Origin)
         if manifest.written_by == _WRITER:
             return
     if taken := next((name for name in (_MANIFEST, _LOADER, _HEADER) if (folder / name).exists()), None):

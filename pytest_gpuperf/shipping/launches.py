@@ -11,7 +11,7 @@ import numpy as np
 from pytest_gpuperf.model.arguments import Argument
 from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES, Buffer, Role
 from pytest_gpuperf.model.program import Program
-from pytest_gpuperf.model.steps import Code, KernelLaunch, Variable
+from pytest_gpuperf.model.steps import Code, KernelLaunch
 from pytest_gpuperf.pipelines import OPTIMIZED
 from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.subjects.builds import Build
@@ -117,7 +117,7 @@ def _what_loaders_lack(program: Program) -> str | None:
         return "it has a cooperative launch, which the loaders do not make"
     if any(each.cluster for each in attributes):
         return "it has a launch in clusters, which the loaders do not make"
-    if any(isinstance(copy.target, Variable) for copy in program.copies):
+    if program.variables:
         return "it sets variables with symbols=, which the loaders do not"
     if program.copies:
         return "it passes a table, which the loaders do not build"

@@ -22,7 +22,7 @@ from pytest_gpuperf.workload.kernel import Launch
 
 
 @dataclass(frozen=True)
-class Plan:
+class BuildSpec:
     variant: str
     pipeline: str
     gating: bool
@@ -33,7 +33,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Build(Plan):
+class Build(BuildSpec):
     program: Program
     fallback: str | None
     toolkit: str | None  # None if all its cubins were built elsewhere
@@ -42,18 +42,20 @@ class Build(Plan):
     warnings: tuple[str, ...] = ()
 
 
-def plan_builds(subjects: Subjects, settings: Settings, target: Target, *, gates_optimized: bool = False) -> list[Plan]:
+def builds_wanted(
+    subjects: Subjects, settings: Settings, target: Target, *, gates_optimized: bool = False
+) -> list[BuildSpec]:
     """The main launches under `vendor` come first. `gates_optimized` is for those alone."""
     if not target.has_cubins:
-        return [Plan(variant, VENDOR, True) for variant in subjects.launches]
-    plans = []
+        return [BuildSpec(variant, VENDOR, True) for variant in subjects.launches]
+    specs = []
     for variant in subjects.launches:
         gating = [VENDOR, *settings.pipelines]
         if gates_optimized and variant == MAIN:
             gating.append(OPTIMIZED)
         advisory = [] if settings.pipelines else [OPTIMIZED]
-        plans += [Plan(variant, pipeline, pipeline in gating) for pipeline in dict.fromkeys(gating + advisory)]
-    return plans
+        specs += [BuildSpec(variant, pipeline, pipeline in gating) for pipeline in dict.fromkeys(gating + advisory)]
+    return specs
 
 
 def toolkit_of(job: Job, program: Program) -> str | None:
@@ -62,22 +64,22 @@ def toolkit_of(job: Job, program: Program) -> str | None:
     return joined([cuda, *(unit.toolkit for unit in job.units if isinstance(unit, TritonUnit))])
 
 
-def build_all(plans: list[Plan], jobs: Mapping[str, Job], settings: Settings) -> list[Build]:
-    pipelines = {plan.pipeline: pipeline_named(plan.pipeline, settings.own_pipelines) for plan in plans}
-    tasks = list(dict.fromkeys((plan.variant, pipelines[plan.pipeline]) for plan in plans))
+def build_all(specs: list[BuildSpec], jobs: Mapping[str, Job], settings: Settings) -> list[Build]:
+    pipelines = {spec.pipeline: pipeline_named(spec.pipeline, settings.own_pipelines) for spec in specs}
+    tasks = list(dict.fromkeys((spec.variant, pipelines[spec.pipeline]) for spec in specs))
     products = dict(zip(tasks, in_parallel(lambda task: task[1].build(jobs[task[0]]), tasks), strict=True))
     builds = []
-    for plan in plans:
-        job, product = jobs[plan.variant], products[plan.variant, pipelines[plan.pipeline]]
+    for spec in specs:
+        job, product = jobs[spec.variant], products[spec.variant, pipelines[spec.pipeline]]
         build = Build(
-            plan.variant,
-            plan.pipeline,
-            plan.gating,
+            spec.variant,
+            spec.pipeline,
+            spec.gating,
             product.program,
             product.fallback,
             toolkit=product.toolkit or toolkit_of(job, product.program),
             is_exact=product.is_exact,
-            warnings=tuple(unset_constants(job)) if plan.pipeline == VENDOR else (),
+            warnings=tuple(unset_constants(job)) if spec.pipeline == VENDOR else (),
         )
         builds.append(build)
     return builds

@@ -17,9 +17,11 @@ from pytest_gpuperf.toolchain.triton.reader import read_triton
 from pytest_gpuperf.toolchain.units import TritonUnit, Unit
 from pytest_gpuperf.toolchain.variables import find_variable
 from pytest_gpuperf.workload.arrays import Out
-from pytest_gpuperf.workload.binding import BoundLaunch, TypedLaunch, Workload, bind, bind_also
+from pytest_gpuperf.workload.binding import Workload, bind
 from pytest_gpuperf.workload.function import Invocation
 from pytest_gpuperf.workload.kernel import Launch
+from pytest_gpuperf.workload.launches import BoundLaunch, TypedLaunch
+from pytest_gpuperf.workload.rebinding import bind_also
 from pytest_gpuperf.workload.source import Source
 
 # A launch with all its sizes known, and the unit of its kernel.

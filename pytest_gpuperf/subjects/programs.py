@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pytest_gpuperf.devices.protocol import Device
 from pytest_gpuperf.pipelines import VENDOR
-from pytest_gpuperf.subjects.builds import Build, Plan, build_all
+from pytest_gpuperf.subjects.builds import Build, BuildSpec, build_all
 from pytest_gpuperf.subjects.callables import callable_builds, returned_outputs
 from pytest_gpuperf.subjects.given import Subjects
 from pytest_gpuperf.subjects.jobs import BuildContext
@@ -21,12 +21,12 @@ class Programs:
     builder: Builder | None  # of the main subject with other settings, if it has any
 
 
-def programs_of(subjects: Subjects, plans: list[Plan], context: BuildContext, device: Device) -> Programs:
+def programs_of(subjects: Subjects, specs: list[BuildSpec], context: BuildContext, device: Device) -> Programs:
     """Raises CompileError, or DeviceFaultError from the run that was to show a callable's outputs."""
     settings = context.settings
     returned = returned_outputs(subjects, device, settings.timeout_s)
     workload, jobs = context.jobs(subjects.launches, device.memory_bytes, subjects.callables, returned)
-    builds = build_all(plans, jobs, settings)
+    builds = build_all(specs, jobs, settings)
     for build in builds:
         if build.pipeline == VENDOR or build.pipeline in settings.own_pipelines:
             check_launchable(build.program, context.hardware)

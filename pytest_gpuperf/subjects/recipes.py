@@ -73,22 +73,28 @@ class Builder:
         """Those that are not at their default. Raises InputError if any has no meaning today."""
         knobs = self.knobs(fast_math=True, lifting=PIPELINE in settings)
         offered = {knob.name: knob.choices for knob in knobs} | self.macros
+        controls = {name: value for name, value in settings.items() if name == CONTROLS}  # a file, and no choice
+        chosen = {}
         for name, value in settings.items():
-            if name == CONTROLS:
-                continue
-            if name == PIPELINE and name not in offered:
-                raise InputError(f"it sets {spelled({name: value})}, and the kernels do not lift")
-            if name not in offered:
-                owner = "this toolkit or your own options" if " " in name else "today's code and launch"
-                raise InputError(f"it sets {spelled({name: value})}, and there is no such setting with {owner}")
-            if value not in offered[name]:
-                choices = ", ".join(map(str, offered[name]))
-                raise InputError(f"it sets {spelled({name: value})}, and the choices are now {choices}")
-        # A value is taken from the choices, since a file may say 4.0 for 4.
-        own = {n: v if n == CONTROLS else offered[n][offered[n].index(v)] for n, v in settings.items()}
-        if not self.allows(own):
+            if name not in controls:
+                chosen[name] = _choice(name, value, offered)
+        if not self.allows(chosen):
             raise InputError("`where` now refuses its macros")
-        return {name: value for name, value in own.items() if name == CONTROLS or value != offered[name][0]}
+        return {name: value for name, value in chosen.items() if value != offered[name][0]} | controls
+
+
+def _choice(name: str, value: Value, offered: Mapping[str, tuple[Value, ...]]) -> Value:
+    """The value as today's knob has it, since a file may say 4.0 for 4."""
+    setting = spelled({name: value})
+    if name == PIPELINE and name not in offered:
+        raise InputError(f"it sets {setting}, and the kernels do not lift")
+    if name not in offered:
+        owner = "this toolkit or your own options" if " " in name else "today's code and launch"
+        raise InputError(f"it sets {setting}, and there is no such setting with {owner}")
+    choices = offered[name]
+    if value not in choices:
+        raise InputError(f"it sets {setting}, and the choices are now {', '.join(map(str, choices))}")
+    return choices[choices.index(value)]
 
 
 def _outdated(recipe: Recipe, vendor: Build, program: Program) -> str | None:

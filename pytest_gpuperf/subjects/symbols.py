@@ -6,7 +6,7 @@ from dataclasses import replace
 from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.toolchain.units import Unit
 from pytest_gpuperf.toolchain.variables import Declaration, declared_in, is_initialised, may_use
-from pytest_gpuperf.workload.binding import Assignment
+from pytest_gpuperf.workload.launches import Assignment
 
 
 def with_assignments_scheduled(job: Job) -> Job:

@@ -118,7 +118,7 @@ class Compiler:
         """A cubin that is never run. It describes the types of the variables, and of `probe.layout_source`'s."""
         if isinstance(unit, SourceUnit):
             probes = probe.layout_source(list(unit.names.values())).encode().decode(BYTE_TEXT)
-            flags = unit.flags.with_options(("-G",))
+            flags = unit.flags.with_options(("-G", "-w"))  # code after `return` would be an error under -Werror
             text = replace(unit.source, text=_with_empty_kernels(unit.source.text) + probes)
             ptx = self._to_ptx(text, [], flags, unit.path)
         else:

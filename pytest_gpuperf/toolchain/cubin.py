@@ -115,6 +115,13 @@ class Cubin:
     def symbol(self, name: str) -> Symbol:
         return next(symbol for symbol in self.symbols if symbol.name == name)
 
+    def initial_value(self, variable: Symbol) -> bytes | None:
+        """None if it holds addresses, which the loader writes in. It may be empty for all zeros."""
+        section, span = variable.section or "", range(variable.offset, variable.offset + variable.size)
+        if any(relocation.offset in span for relocation in self.relocations.get(section, ())):
+            return None
+        return self.section(section)[span.start : span.stop]
+
     def _attributes(self, section: str) -> Iterator[tuple[int, bytes]]:
         data, position = self.section(section), 0
         while position + 4 <= len(data):

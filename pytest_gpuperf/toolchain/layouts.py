@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.dwarf import variable_layouts
 from pytest_gpuperf.toolchain.names import demangle
@@ -16,6 +17,8 @@ def with_layouts(unit: Unit, compiler: Compiler) -> Unit:
     if not isinstance(unit, SourceUnit | NvrtcUnit):
         return unit
     by_symbol = variable_layouts(compiler.with_debug_information(unit))
+    if f"{LAYOUT_PREFIX}0" not in by_symbol:
+        raise InputError(f"nvcc does not tell the layout of the types in {unit.path}: leave out the option -dopt")
     kernels = {}
     for index, (name, signature) in enumerate(unit.kernels.items()):
         layouts = _listed(by_symbol[f"{LAYOUT_PREFIX}{index}"])

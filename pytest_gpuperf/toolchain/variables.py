@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_gpuperf.errors import CompileError, InputError
+from pytest_gpuperf.model.steps import CONSTANT_SECTION
 from pytest_gpuperf.toolchain.cubin import read_cubin
 from pytest_gpuperf.toolchain.names import CppName, demangle, listed
 from pytest_gpuperf.toolchain.sass import instructions_of
 from pytest_gpuperf.toolchain.units import CubinUnit, NvrtcUnit, PtxUnit, SourceUnit, TritonUnit, Unit
 from pytest_gpuperf.workload.parameters import Parameter
 
-_CONSTANT_SECTION = ".nv.constant3"
 # The compiler's own data, such as the texts of asserts and the tables of math functions.
 COMPILERS_DATA = ("$str", "__unnamed_", "__cudart_")
 _NOT_THE_USERS = (*COMPILERS_DATA, "__gpuperf", "__nv_", "cuda::", "cub::", "thrust::")
@@ -26,21 +26,30 @@ class Declaration:
     size_bytes: int
     is_constant: bool
     has_values: bool  # of its own, from an initialiser
-    offset_bytes: int = 0  # in its section, if it was read from a cubin
+    # The rest is known only from a cubin.
+    section: str = ""
+    offset_bytes: int = 0
+    initial: bytes | None = None  # empty for all zeros; None if it holds addresses, which the loader writes in
 
 
 def declared_in_cubin(data: bytes) -> dict[str, Declaration]:
     cubin, found = read_cubin(data), []
     for symbol in cubin.symbols:
         section = symbol.section or ""
-        if symbol.size and (section == _CONSTANT_SECTION or section.startswith(".nv.global")):
-            span = range(symbol.offset, symbol.offset + symbol.size)
-            has_addresses = any(relocation.offset in span for relocation in cubin.relocations.get(section, ()))
-            has_values = has_addresses or any(cubin.section(section)[span.start : span.stop])
-            is_constant = section == _CONSTANT_SECTION
-            found.append(
-                Declaration(demangle(symbol.name), symbol.name, symbol.size, is_constant, has_values, symbol.offset)
-            )
+        if not symbol.size or not (section == CONSTANT_SECTION or section.startswith(".nv.global")):
+            continue
+        initial = cubin.initial_value(symbol)
+        declaration = Declaration(
+            demangle(symbol.name),
+            symbol.name,
+            symbol.size,
+            is_constant=section == CONSTANT_SECTION,
+            has_values=initial is None or any(initial),
+            section=section,
+            offset_bytes=symbol.offset,
+            initial=initial,
+        )
+        found.append(declaration)
     return _users_own(found)
 
 

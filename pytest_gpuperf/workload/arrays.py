@@ -132,3 +132,7 @@ class Scratch:
 
 Output = Out | InOut
 ArrayArgument = Array | Out | InOut | Scratch
+
+
+def size_bytes_of(array: ArrayArgument) -> int:
+    return math.prod(array.shape) * array.dtype.itemsize

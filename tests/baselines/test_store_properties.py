@@ -27,7 +27,8 @@ IDS = st.lists(
 DIM3 = st.tuples(*[st.integers(1, 2**31)] * 3)
 CODES = st.builds(Code, TEXT, TEXT, st.binary(), TEXT, COUNT, st.none() | COUNT, st.none() | COUNT, COUNT, COUNT)
 SHAPES = st.lists(COUNT, max_size=3).map(tuple)
-TILINGS = st.builds(Tiling, TEXT, SHAPES, SHAPES, SHAPES, SHAPES, COUNT, COUNT, st.booleans())
+SPANS = st.sampled_from([0, 64, 128])
+TILINGS = st.builds(Tiling, st.just("float16"), SHAPES, SHAPES, SHAPES, SHAPES, SPANS, SPANS, st.booleans())
 TIMINGS = st.builds(Timing, st.lists(st.floats(1e-3, 1e9), min_size=1).map(tuple), TEXT, st.dictionaries(TEXT, TEXT))
 
 
@@ -47,9 +48,9 @@ def programs(draw):
     attributes = st.builds(Attributes, st.booleans(), st.booleans(), st.none() | DIM3)
     launches = st.builds(KernelLaunch, CODES, st.builds(Call, DIM3, DIM3, COUNT, arguments, attributes))
 
-    variables = st.builds(Variable, st.just(0), TEXT, st.booleans(), COUNT)
+    variables = st.builds(Variable, st.just(0), TEXT, TEXT, COUNT)
     memory_steps = st.lists(
-        st.builds(Fill, addresses, st.binary(min_size=1), st.just(0))
+        st.builds(Fill, addresses | variables, st.binary(min_size=1), st.just(0))
         | st.builds(Copy, addresses | variables, addresses, st.just(0))
         | structs.flatmap(lambda value: st.builds(Copy, variables, st.just(value), st.just(len(value.data)))),
         max_size=2,

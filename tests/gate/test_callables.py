@@ -55,7 +55,7 @@ def test_beside_a_variant_it_is_gated_on_their_ratio(project, traces, other, us,
 
 
 @pytest.mark.parametrize("flags", [(), ("--gpuperf-changed",)])
-def test_a_stored_binary_stays_the_yardstick_after_an_edit(project, traces, flags):
+def test_a_stored_binary_stays_the_reference_build_after_an_edit(project, traces, flags):
     write(project, LAUNCH, "{'library': taking(200)(x)}")
     project.update()
     project.kernel(10000)
@@ -65,7 +65,7 @@ def test_a_stored_binary_stays_the_yardstick_after_an_edit(project, traces, flag
     assert project.gate(*flags).build("library/vendor")["verdict"] == "regressed"
 
 
-def test_a_yardstick_that_got_faster_is_no_regression(project, traces):
+def test_a_reference_build_that_got_faster_is_no_regression(project, traces):
     write(project, variants="{'other': taking(300)(x)}")
     project.update()
     write(project, variants="{'other': taking(200)(x)}")
@@ -80,7 +80,7 @@ def test_a_faster_card_hides_no_slowdown_against_a_binary(project, traces):
     project.gate().ends("regressed", fails=True)
 
 
-def test_a_slower_card_does_not_turn_a_yardsticks_gain_into_a_regression(project, traces):
+def test_a_slower_card_does_not_turn_a_reference_builds_gain_into_a_regression(project, traces):
     write(project, variants="{'other': taking(300)(x)}")
     project.update()
     project.edit_baselines(stored_on_a_card_that_takes(0.98))
@@ -89,7 +89,7 @@ def test_a_slower_card_does_not_turn_a_yardsticks_gain_into_a_regression(project
 
 
 @pytest.mark.parametrize(("own", "other"), [(140, 210), (200, 600), (200, 324), (200, 280)])
-def test_after_an_update_the_ratio_is_to_todays_yardstick(project, traces, own, other):
+def test_after_an_update_the_ratio_is_to_todays_reference_build(project, traces, own, other):
     write(project, variants="{'other': taking(300)(x)}")
     project.update()
     write(project, f"taking({own})(x)", f"{{'other': taking({other})(x)}}")
@@ -101,7 +101,7 @@ def test_after_an_update_the_ratio_is_to_todays_yardstick(project, traces, own, 
     project.gate().ends("regressed", fails=True)
 
 
-def test_an_edit_that_is_not_recorded_does_not_become_the_yardstick(project, traces):
+def test_an_edit_that_is_not_recorded_does_not_become_the_reference_build(project, traces):
     write(project, LAUNCH, "{'library': taking(200)(x)}")
     project.update()
     project.kernel(20001)
@@ -119,7 +119,7 @@ def test_recording_a_new_variant_accepts_no_slowdown(project, traces):
     assert (run.build()["recorded"], run.build("other/vendor")["recorded"]) == (False, True)
 
 
-def test_one_that_starts_to_wait_loses_its_yardstick(project, traces):
+def test_one_that_starts_to_wait_loses_its_reference_build(project, traces):
     write(project, variants=f"{{'other': {LAUNCH}}}")
     project.update()
     write(project, "taking(210, waits=True)(x)", f"{{'other': {LAUNCH}}}")
@@ -154,7 +154,7 @@ def test_with_no_gpu_a_variant_skips_no_launch_that_was_checked(project, cpu):
     assert (run.build()["checked_on"], run.outcomes) == ("cpu", {"passed": 1})
 
 
-def test_without_its_yardstick_it_falls_back_on_samples(project, traces):
+def test_without_its_reference_build_it_falls_back_on_samples(project, traces):
     write(project, variants=f"{{'other': {LAUNCH}}}")
     project.update()
     write(project, "taking(240)(x)")
@@ -177,7 +177,7 @@ def test_a_disturbed_card_convicts_no_callable(project, traces, variants):
     project.gate().ends("inconclusive").says("another process")
 
 
-def test_one_that_waits_has_no_yardstick(project, traces):
+def test_one_that_waits_has_no_reference_build(project, traces):
     write(project, "taking(200, waits=True)(x)", f"{{'other': {LAUNCH}}}")
     project.update()
     project.gate().ends("passed").says("includes the host's work", "gated on stored samples")

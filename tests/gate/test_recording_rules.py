@@ -1,5 +1,6 @@
 """What an update stores, and when it is written, as tables of plain values."""
 
+import numpy as np
 import pytest
 from support.stages import build, built, entry, kernel, python, times_us, timing
 
@@ -112,7 +113,7 @@ def test_which_entries_of_other_builds_stay(mode, compiled_variants, kept):
 
 def test_a_disturbed_card_withholds_the_entry_and_keeps_the_old_one():
     result = recorded([build(NEW)], {"vendor": STORED}, "all", disturbances=("heat",))
-    assert result == Recorded({"vendor": STORED}, withheld=frozenset({"vendor"}))
+    assert result == Recorded({"vendor": STORED}, withheld=frozenset({"vendor"}), is_disturbed=True)
 
 
 def test_a_ratio_is_stored_to_a_binary_that_the_same_update_records():
@@ -137,10 +138,12 @@ def test_what_a_test_writes_once_it_has_ended(tmp_path, mode, ending, report, ca
     store.save(Baseline("test", CARD, {"gone": {"vendor": STORED}}))
     before = store.files()
     row = BuildReport("vendor", "new", recorded=bool(mode), failed=report.get("failed", False))
-    call = CallReport("test", None, CARD.name, "new", (row,), disturbances=report.get("disturbances", ()))
+    call = CallReport("test", None, CARD.name, "new", (row,))
 
     pending = PendingWrites("test", store, mode)
-    pending.add(CARD, call, Recorded({"vendor": entry(NEW)}, recipe=RECIPE))
+    pending.add(
+        CARD, call, Recorded({"vendor": entry(NEW)}, is_disturbed="disturbances" in report, found_recipe=RECIPE)
+    )
     if ending != "failed":
         pending.note_passed(is_complete=ending == "complete")
     assert store.files() == before
@@ -150,3 +153,20 @@ def test_what_a_test_writes_once_it_has_ended(tmp_path, mode, ending, report, ca
     assert (store.load_recipes(CARD.name, "test") is not None) == has_recipe
     (written,) = pending.as_written(call).builds
     assert (written.recorded, written.withheld) == ("" in calls, "disturbances" in report)
+
+
+def test_a_renamed_test_inherits_all_recipes_but_those_that_it_has_found_anew(tmp_path):
+    store, old = Store(tmp_path), Recipe(True, {}, "13.0", "a", "a")
+    pending = PendingWrites("test", store, "all")
+    pending.add(CARD, CallReport("test", "a", CARD.name, "new", ()), Recorded(found_recipe=RECIPE))
+    inherited = Recorded(inherited_recipes={"a": old, "b": old, "not reached": old})
+    pending.add(CARD, CallReport("test", "b", CARD.name, "new", ()), inherited)
+    pending.note_passed(is_complete=False)
+    pending.commit()
+    assert store.load_recipes(CARD.name, "test").calls == {"a": RECIPE, "b": old, "not reached": old}
+
+
+def test_a_name_of_numpys_is_stored_as_text(tmp_path):
+    store = Store(tmp_path)
+    store.save(Baseline("test", CARD, {np.str_("small"): {"vendor": STORED}}))
+    assert list(store.load(CARD.name, "test").calls) == ["small"]

@@ -194,3 +194,35 @@ def test_by_ratio(raced, ratio, drift, disturbances, can_move, verdict):
 def test_an_undecided_race_says_why(method, disturbances, note):
     judgement = rules.by_race(answer("inconclusive", 1.02), (100, 102), 0.02, method, disturbances)
     assert note in judgement.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "was_raced", "withheld"),
+    [("new", False, "inconclusive"), ("passed", True, "passed"), ("regressed", False, "regressed")],
+)
+def test_a_build_that_a_disturbed_card_kept_from_being_recorded(verdict, was_raced, withheld):
+    assert rules.when_withheld(rules.Judgement(Verdict(verdict)), BUSY, was_raced=was_raced).verdict == withheld
+
+
+@pytest.mark.parametrize(
+    ("verdict", "lasting", "is_recorded", "has_warning", "fails_plainly", "fails_under_strict"),
+    [
+        ("unchanged", "unchanged", False, False, False, False),
+        ("unchecked", "unchanged", False, False, False, False),
+        ("unchanged", "unchanged", False, True, False, True),
+        ("new", "unchanged", False, False, False, True),
+        ("new", "unchanged", True, False, False, False),
+        ("untimed", "unchanged", False, False, False, True),
+        ("drifted", "unchanged", False, False, True, True),
+        ("regressed", "unchanged", True, False, False, False),
+        ("regressed", "regressed", True, False, True, True),
+        ("wrong", "wrong", False, False, True, True),
+    ],
+)
+def test_which_builds_fail(verdict, lasting, is_recorded, has_warning, fails_plainly, fails_under_strict):
+    judgement = rules.Judgement(Verdict(verdict), lasting=Verdict(lasting))
+    outcomes = [
+        rules.fails(judgement, is_recorded=is_recorded, is_strict=is_strict, has_lasting_warning=has_warning)
+        for is_strict in (False, True)
+    ]
+    assert outcomes == [fails_plainly, fails_under_strict]

@@ -8,6 +8,9 @@ import pytest
 from support.project import tunable_test, twice_test
 from support.trace_device import twice_source
 
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.shipping.folder import check_replaceable
+
 EXPORT = "--gpuperf-export=fast"
 
 
@@ -102,3 +105,12 @@ def test_the_command_works_where_warnings_are_errors(project):
     command = [sys.executable, "-m", "pytest_gpuperf", "export", "fast", "--gpuperf-device=cpu"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_an_export_of_a_test_whose_id_is_not_unicode_can_be_replaced(tmp_path):
+    manifest = tmp_path / "manifest.json"
+    manifest.write_text(json.dumps({"written_by": "pytest-gpuperf", "kernels": {"k": "caf\udce9"}}))
+    check_replaceable(tmp_path)
+    manifest.write_text(json.dumps({"written_by": "another tool"}))
+    with pytest.raises(InputError, match="would be lost"):
+        check_replaceable(tmp_path)

@@ -118,16 +118,17 @@ def test_an_export_refuses_each_kind_and_says_why(project):
     assert not (project.path / "fast").exists()
 
 
+ONES = "InOut(np.ones(8, 'f4'))"
 SYMBOLS = """
 __constant__ float factor;
-__constant__ float offset = 0;
+__constant__ float offset = 0, gain = 1;
 __device__ int launches;
-__global__ void scale(float* y) { y[threadIdx.x] = y[threadIdx.x] * factor + offset; }
+__global__ void scale(float* y) { y[threadIdx.x] = y[threadIdx.x] * factor * gain + offset; }
 __global__ void count(int* seen) { *seen = ++launches; }
 """
 
 
-def symbols_test(launches, reference, y="InOut(np.ones(8, 'f4'))"):
+def symbols_test(launches, reference, y=ONES):
     return f"""
 scale, count = Kernel("k.cu", "scale"), Kernel("k.cu", "count")
 
@@ -150,11 +151,13 @@ def test_a_constant_that_nothing_sets_is_a_warning(project, checked_on):
 @pytest.mark.parametrize(
     ("launches", "reference", "y"),
     [
-        ("[scale(1, 8, (y,), symbols={'factor': f}) for f in (2, 3, 3, 5)]", 90.0, "InOut(np.ones(8, 'f4'))"),
+        ("[scale(1, 8, (y,), symbols={'factor': f}) for f in (2, 3, 3, 5)]", 90.0, ONES),
         ("[count(1, 1, (y,), symbols={'launches': 4, 'factor': 1}), count(1, 1, (y,))]", 6, "Out(1, 'i4')"),
         ("[count(1, 1, (y,), symbols={'launches': 4})] * 2", 5, "Out(1, 'i4')"),
+        ("[count(1, 1, (y,)), count(1, 1, (Scratch(1, 'i4'),), symbols={'launches': 7})]", 1, "Out(1, 'i4')"),
+        ("[scale(1, 8, (y,), symbols={'factor': 2, **more}) for more in ({}, {'gain': 5})]", 20.0, ONES),
     ],
-    ids=["between launches", "before every run", "twice alike"],
+    ids=["between launches", "before every run", "twice alike", "zeros at first", "its initialiser at first"],
 )
 def test_variables_are_set_where_the_launches_say(project, checked_on, launches, reference, y):
     project.write("k.cu", SYMBOLS)
@@ -200,3 +203,26 @@ def test_a_table_of_more_arrays_than_a_stream_can_restore_is_timed(project, gpu)
             gpuperf(Kernel("k.cu", "step")(1200, 32, (arrays,)), reference=expected)
     """)
     assert project.gate(VENDOR).ends("new").build()["median_us"] < 100
+
+
+def test_variants_that_set_different_variables_are_each_checked(project, checked_on):
+    project.write("k.cu", "__device__ float a = 1, b; __global__ void k(float* y) { *y = 10 * a + b; }")
+    project.tests("""
+        def test_it(gpuperf):
+            y = Out(1, "f4")
+            right, wrong = (Kernel("k.cu", "k")(1, 1, (y,), symbols={name: 5}) for name in "ab")
+            gpuperf(right, variants={"other": wrong}, reference=50.0)
+    """)
+    run = project.run(VENDOR)
+    assert (run.build()["verdict"], run.build("other/vendor")["verdict"]) == ("passed", "wrong")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dims", "call"), [("__cluster_dims__(16)", ""), ("", "cluster=16")])
+def test_a_cluster_may_be_larger_than_all_cards_allow(project, gpu, dims, call):
+    project.write("k.cu", f"__global__ void {dims} k(int* y) {{ y[blockIdx.x] = __clusterRelativeBlockRank(); }}")
+    project.tests(f"""
+        def test_it(gpuperf):
+            gpuperf(Kernel("k.cu", "k")(32, 1, (Out(32, "i4"),), {call}), reference=np.arange(32) % 16)
+    """)
+    project.run().ends("passed")

@@ -6,12 +6,13 @@ import struct
 import numpy as np
 import pytest
 from support import DATA
-from support.building import build_context, builds_of, nvcc_output
+from support.building import build_context, builder_of, builds_of, nvcc_output
 
 from pytest_gpuperf import At, GpuperfError, InOut, Kernel, Out, Scratch, TensorMap
 from pytest_gpuperf.model.arguments import Address, Tiling
 from pytest_gpuperf.model.facts import facts_of
 from pytest_gpuperf.model.hardware import Hardware
+from pytest_gpuperf.pipelines.specialize import Specialize
 from pytest_gpuperf.subjects.limits import check_launchable
 from pytest_gpuperf.toolchain import sass
 
@@ -253,3 +254,22 @@ def test_a_view_that_cannot_be_made_is_refused(make, message):
 def test_a_launch_that_the_hardware_cannot_make_is_refused(vendor, launch, arch, message):
     with pytest.raises(GpuperfError, match=re.escape(message)):
         check_launchable(vendor(launch).program, Hardware.without_gpu(arch))
+
+
+def test_private_fields_and_werror_cost_specialize_only_the_fields(compiler):
+    code = """
+        class Hidden { float* y; int n; public: __device__ void fill() const { *y = n; } };
+        __global__ void k(Hidden hidden, int times) { for (int i = 0; i < times; i++) hidden.fill(); }
+    """
+    launch = Kernel(code, "k", options="-Werror all-warnings")(1, 1, ({"y": Y, "n": 3}, 2))
+    builds = builds_of(compiler, launch)
+    assert builds["specialize"].fallback is None
+    assert builds["specialize"].program.code_hash != builds["vendor"].program.code_hash
+
+
+def test_instantiations_whose_structs_have_the_same_bytes_are_told_nothing_of_each_others_fields(compiler):
+    code = "template <class T> struct P { T v; }; template <class T> __global__ void k(P<T> p, float* y) { *y = p.v; }"
+    launches = [Kernel(code, f"k<{kind}>")(1, 1, ({"v": v}, Y)) for kind, v in (("int", 0x3F800000), ("float", 1.0))]
+    job = builder_of(compiler, launches).job
+    _, drafts = Specialize().drafts(job, 0, job.units[0])
+    assert [bool(re.search(r"ld\.param\.\w32", draft.ptx)) for draft in drafts.values()] == [True, True]

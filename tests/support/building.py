@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.settings import Settings
-from pytest_gpuperf.subjects.builds import build_all, plan_builds
+from pytest_gpuperf.subjects.builds import build_all, builds_wanted
 from pytest_gpuperf.subjects.given import read_subjects
 from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.subjects.recipes import Builder
@@ -25,8 +25,8 @@ def build_context(compiler, arch="sm_90"):
 def builds_of(compiler, launches, *, pipelines=("vendor", "specialize"), arch="sm_90"):
     subjects, context = read_subjects(launches), build_context(compiler, arch)
     _, jobs = context.jobs(subjects.launches)
-    plans = plan_builds(subjects, settings(pipelines), context.hardware.target)
-    return {build.name: build for build in build_all(plans, jobs, settings(pipelines))}
+    specs = builds_wanted(subjects, settings(pipelines), context.hardware.target)
+    return {build.name: build for build in build_all(specs, jobs, settings(pipelines))}
 
 
 def builder_of(compiler, launches, arch="sm_90"):

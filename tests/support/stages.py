@@ -9,6 +9,7 @@ from pytest_gpuperf.baselines.lookup import BaselineMatch
 from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.model.arguments import Argument
 from pytest_gpuperf.model.buffers import Buffer, Role
+from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Call, Code, HostCall, KernelLaunch
 from pytest_gpuperf.stats import Comparison
@@ -55,14 +56,14 @@ def times_us(programs, us=100.0):
     return {program.key: np.full(24, us) for program in programs}
 
 
-def built(builds, entries, *, compiled_variants=("",), same_hardware=True, recipe=None):
+def built(builds, entries, *, compiled_variants=("",), same_hardware=True):
     """With as much of `Built` as the stage `record` reads."""
     return SimpleNamespace(
         request=request(),
-        device=SimpleNamespace(environment={}),
+        device=SimpleNamespace(environment={}, hardware=Hardware("NVIDIA Card", "sm_90", 132)),
         builds=builds,
         compiled_variants=frozenset(compiled_variants),
         baseline=BaselineMatch(entries, same_hardware),
         own_entries=entries,
-        recipe=recipe,
+        recipes=None,
     )

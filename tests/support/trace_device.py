@@ -120,7 +120,7 @@ class TraceDevice:
         return Observation({name: [array.view("u1")] * len(POISONS) for name, array in outputs.items()}, [], {})
 
     def sanitize(self, programs):
-        return list(map(self.sanitized, programs))
+        return [self.sanitized(program) if program.is_replayable else [] for program in programs]
 
     def sample(self, programs, rounds, sampling):
         self.sampled(programs)

@@ -7,12 +7,11 @@ from typing import IO
 import numpy as np
 
 from pytest_gpuperf.devices.transfer import Bytes
-from pytest_gpuperf.model import steps
 from pytest_gpuperf.model.arguments import POINTER_BYTES, Address, Argument, Pointer
 from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES, GUARD_BYTES, Buffer, Role
 from pytest_gpuperf.model.observation import StrayWrite
-from pytest_gpuperf.model.steps import Fill, KernelLaunch, MemoryStep
-from pytest_gpuperf.sass.llvm.layout import CONSTANTS_SYMBOL, GLOBAL_BASE, Variable
+from pytest_gpuperf.model.steps import Fill, KernelLaunch, MemoryStep, Variable
+from pytest_gpuperf.sass.llvm.layout import CONSTANTS_SYMBOL, GLOBAL_BASE, NativeVariable
 
 VariableKey = tuple[bytes, str]  # the cubin that it belongs to, and its symbol
 _LONGEST_TEXT_BYTES = 500
@@ -28,7 +27,7 @@ class Arena:
         file: IO[bytes],
         buffers: Sequence[Buffer],
         contents: Mapping[str, Bytes],
-        variables: Mapping[VariableKey, Variable],
+        variables: Mapping[VariableKey, NativeVariable],
     ) -> None:
         self._buffers, self._contents, self.size_bytes = buffers, contents, ALIGNMENT_BYTES
         self._starts: dict[str | VariableKey, int] = {}
@@ -78,7 +77,7 @@ class Arena:
     def _start_of(self, address: Address) -> int:
         return self._starts[address.buffer] + address.offset_bytes
 
-    def _start_of_variable(self, variable: steps.Variable, cubin: bytes) -> int | None:
+    def _start_of_variable(self, variable: Variable, cubin: bytes) -> int | None:
         """None if no kernel of the program uses it."""
         if not variable.is_constant:
             return self._starts.get((cubin, variable.symbol))

@@ -15,6 +15,12 @@ from pytest_gpuperf.model.targets import PORTABLE_CLUSTER_BLOCKS
 
 _FUNCTION = driver.CUfunction_attribute
 _LAUNCH = driver.CUlaunchAttributeID
+# What `__cluster_dims__` says, or else zeros.
+_CLUSTER_DIMS = (
+    _FUNCTION.CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
+    _FUNCTION.CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,
+    _FUNCTION.CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH,
+)
 
 
 class Launcher:
@@ -36,7 +42,8 @@ def _opt_in(function: Any, call: Call) -> None:
     shared_limit = _FUNCTION.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     if call.shared_mem > checked(driver.cuFuncGetAttribute(shared_limit, function)):
         checked(driver.cuFuncSetAttribute(function, shared_limit, call.shared_mem))
-    if math.prod(call.attributes.cluster or ()) > PORTABLE_CLUSTER_BLOCKS:
+    cluster = call.attributes.cluster or [checked(driver.cuFuncGetAttribute(axis, function)) for axis in _CLUSTER_DIMS]
+    if math.prod(cluster) > PORTABLE_CLUSTER_BLOCKS:
         checked(driver.cuFuncSetAttribute(function, _FUNCTION.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1))
 
 

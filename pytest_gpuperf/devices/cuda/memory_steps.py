@@ -11,7 +11,7 @@ from pytest_gpuperf.devices.cuda.allocator import checked
 from pytest_gpuperf.devices.cuda.card import Card
 from pytest_gpuperf.devices.cuda.memory import DeviceBuffer
 from pytest_gpuperf.devices.cuda.pointers import address_of, resolved
-from pytest_gpuperf.model.arguments import Argument
+from pytest_gpuperf.model.arguments import Address, Argument
 from pytest_gpuperf.model.steps import Copy, Fill, MemoryStep, Variable
 
 Operation = Callable[[Any], None]  # given the stream
@@ -55,17 +55,15 @@ class MemorySteps:
             source = self._stage(resolved(copy.source, self._buffers))
         else:
             source = address_of(copy.source, self._buffers)
-        if isinstance(copy.target, Variable):
-            target = self._address_of_variable(copy.target)
-        else:
-            target = address_of(copy.target, self._buffers)
-        return copying(target, source, copy.size_bytes)
+        return copying(self._address_of(copy.target), source, copy.size_bytes)
 
-    def _address_of_variable(self, variable: Variable) -> int:
-        return int(checked(driver.cuModuleGetGlobal(self._modules[variable.launch], variable.symbol.encode())))
+    def _address_of(self, target: Address | Variable) -> int:
+        if isinstance(target, Address):
+            return address_of(target, self._buffers)
+        return int(checked(driver.cuModuleGetGlobal(self._modules[target.launch], target.symbol.encode())))
 
     def _fill(self, fill: Fill) -> list[Operation]:
-        target, pattern = address_of(fill.target, self._buffers), fill.pattern
+        target, pattern = self._address_of(fill.target), fill.pattern
         for width in _MEMSETS:
             word = pattern[:width]
             if pattern == word * (len(pattern) // width) and target % width == 0:

@@ -12,7 +12,7 @@ from pytest_gpuperf.sass.graph import kernels, operations
 from pytest_gpuperf.sass.llvm import layout
 from pytest_gpuperf.sass.llvm.backend import to_object
 from pytest_gpuperf.sass.llvm.exchanges import Exchanges
-from pytest_gpuperf.sass.llvm.layout import Context, Fault, Frame, NativeKernel, Variable
+from pytest_gpuperf.sass.llvm.layout import Context, Fault, Frame, NativeKernel, NativeVariable
 from pytest_gpuperf.sass.llvm.numbers import Numbers
 from pytest_gpuperf.sass.llvm.suspension import add_yields
 from pytest_gpuperf.sass.llvm.thread import CONTEXT, FRAME, ThreadWriter
@@ -22,10 +22,10 @@ _UPDATES = {"exch": "xchg", "inc": "uinc_wrap", "dec": "udec_wrap"}
 _FALSE = Typed("i1", "false")
 
 
-def _variables(module: ModuleOp) -> tuple[Variable, ...]:
+def _variables(module: ModuleOp) -> tuple[NativeVariable, ...]:
     """The constant banks are among them, so that the host can write there as well."""
     return tuple(
-        Variable(text(op, "symbol"), number(op, "size"), bytes.fromhex(text(op, "contents")))
+        NativeVariable(text(op, "symbol"), number(op, "size"), bytes.fromhex(text(op, "contents")))
         for op in module.ops
         if isinstance(op, sass.Data)
     )

@@ -76,7 +76,7 @@ class Context(ctypes.Structure):
 
 
 @dataclass(frozen=True)
-class Variable:
+class NativeVariable:
     symbol: str
     size_bytes: int
     contents: bytes  # empty for all zeros
@@ -90,7 +90,7 @@ class NativeKernel:
     frame_bytes: int
     shared_bytes: int
     parameter_offsets: Sequence[int]
-    variables: tuple[Variable, ...]
+    variables: tuple[NativeVariable, ...]
     is_independent: bool  # whether its blocks have no way to affect each other
     approximations: Sequence[str]
 

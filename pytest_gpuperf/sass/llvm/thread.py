@@ -16,8 +16,8 @@ from pytest_gpuperf.sass.llvm.layout import (
     Context,
     Fault,
     Frame,
+    NativeVariable,
     State,
-    Variable,
 )
 from pytest_gpuperf.sass.llvm.suspension import kept_values
 from pytest_gpuperf.sass.llvm.writer import Typed, Writer, integers, llvm_type, word
@@ -29,7 +29,7 @@ _SLOT_BYTES = 8
 class ThreadWriter(Writer):
     """A value that outlives a suspension is stored in the frame where it is made, and loaded where it is used."""
 
-    def __init__(self, function: func.FuncOp, variables: Sequence[Variable]) -> None:
+    def __init__(self, function: func.FuncOp, variables: Sequence[NativeVariable]) -> None:
         super().__init__(function, {})
         self._variable_bytes = {variable.symbol: variable.size_bytes for variable in variables}
         self.local_bytes = number(function, "local_bytes")
