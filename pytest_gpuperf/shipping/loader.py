@@ -170,12 +170,30 @@ def _learn(kind: type) -> _Reader | None:
     return _READERS.get(kind)
 
 
+@cache
+def _field_bits(dtype: Any) -> int:
+    """A mask of the bytes in a NumPy dtype that are not padding."""
+    if dtype.subdtype:
+        element = dtype.base
+        return sum(_field_bits(element) << 8 * at for at in range(0, dtype.itemsize, element.itemsize))
+    mask = 0 if dtype.names else (1 << 8 * dtype.itemsize) - 1
+    for field, at, *_ in (dtype.fields or {}).values():
+        mask |= _field_bits(field) << 8 * at
+    return mask
+
+
+def _without_padding(value: Any) -> bytes:
+    """A struct's padding holds whatever was in memory, and would hide that these are a tuned build's values."""
+    fields = int.from_bytes(value.tobytes(), "little") & _field_bits(value.dtype)
+    return fields.to_bytes(value.nbytes, "little")
+
+
 def _scalar(parameter: dict[str, Any], value: Any) -> bytes:
     types, size = parameter["types"], parameter["size_bytes"]
     codes = [_CODES[name] for name in types if name in _CODES]
     is_numpy = getattr(value, "nbytes", None) == size and hasattr(value, "tobytes")
     if is_numpy and (not types or str(getattr(value, "dtype", None)) in types):
-        return bytes(value.tobytes())
+        return _without_padding(value) if hasattr(value, "dtype") and value.dtype.names else bytes(value.tobytes())
     for code in codes:
         try:
             return struct.pack(f"<{code}", value)

@@ -102,6 +102,14 @@ def loaded(folder, monkeypatch):
     return runpy.run_path(str(folder / "__init__.py"))["load"], driver
 
 
+def test_the_python_loader_ignores_what_a_structs_padding_holds():
+    inner = np.dtype([("flag", "u1"), ("n", "i2")], align=True)
+    outer = np.dtype([("letter", "u1"), ("pairs", inner, 2), ("real", "f4")], align=True)
+    value = np.frombuffer(b"\xff" * outer.itemsize, outer)[0]
+    packed = loader._scalar({"name": "s", "types": [], "size_bytes": outer.itemsize}, value)
+    assert packed.hex(" ", -2) == "ff00 ff00 ffff ff00 ffff 0000 ffff ffff"
+
+
 def test_the_python_loader_runs_the_tuned_build_only_as_it_was_tested(loaded):
     load, driver = loaded
     twice = load("twice")
