@@ -1,5 +1,7 @@
 """The one place where baselines and recipes are written: once the whole test has passed."""
 
+from dataclasses import replace
+
 from pytest_gpuperf.baselines.format import Baseline, Calls
 from pytest_gpuperf.baselines.recipes import Recipe
 from pytest_gpuperf.baselines.store import Store
@@ -70,4 +72,6 @@ class PendingWrites:
         """A call's report says what was to be recorded. This one says what was."""
         if self._has_stored_calls:
             return report
+        if not self.may_write and any(build.recorded for build in report.builds):
+            report = replace(report, notes=(*report.notes, "no baseline was written, as the test did not pass"))
         return report.unrecorded(withheld=self.may_write and self._is_disturbed)

@@ -93,7 +93,8 @@ class Program:
     @property
     def stored_identity(self) -> object:
         """All that a baseline keeps of it, but for the names of its kernels and arrays."""
-        return self.fingerprint, self.checksums, self.host_call
+        callable_name = self.host_call.name if self.host_call else None
+        return self.fingerprint, self.checksums, callable_name
 
     @cached_property
     def key(self) -> str:

@@ -169,3 +169,4 @@ def test_a_test_whose_fixture_fails_at_teardown_records_nothing(project):
     project.tests("@pytest.fixture(autouse=True)\ndef audit():\n    yield\n    assert False", twice_test())
     run = project.run("--gpuperf-update").ends("new", fails=True)
     assert (run.build()["recorded"], project.baselines) == (False, {})
+    run.says("no baseline was written, as the test did not pass")
