@@ -45,7 +45,7 @@ def _unusual(attributes: Attributes) -> Iterator[str]:
     if attributes.in_graph:
         yield "in a graph"
     if attributes.cluster:
-        yield f"in clusters of {attributes.cluster}"
+        yield f"with clusters of {' x '.join(map(str, attributes.cluster))} blocks"
 
 
 def _steps(program: Program) -> str:

@@ -92,7 +92,7 @@ class _Reader:
         if entry.tag in _RECORDS and not layout.number_dtypes:  # `__half` is a struct too
             fields: list[Field] = []
             # It is known before its fields are, as one of them may point back at it.
-            layout = self._known[entry.offset] = replace(layout, fields=fields)
+            layout = self._known[entry.offset] = replace(layout, fields=fields, is_struct=size_bytes > 0)
             fields += self._fields(entry)
         return layout
 

@@ -23,6 +23,7 @@ class CType:
     element: "CType | None" = None  # of an array, or what a pointer points at
     length: int | None = None  # of an array
     is_const: bool = False
+    is_struct: bool = False  # or a union, whose definition is known. It may have no fields
 
     @property
     def is_pointer(self) -> bool:

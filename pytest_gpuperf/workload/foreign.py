@@ -70,7 +70,7 @@ def as_argument(value: Any) -> Any:
     if not (value.is_contiguous() if is_from(value, "torch") else getattr(value, "flags", array.flags).c_contiguous):
         raise InputError(
             f"a {type(value).__name__} of shape {array.shape} is not contiguous, and would reach the kernel with other "
-            "strides than it has: pass the contiguous array that it is a view of, or a contiguous copy"
+            "strides than it has: pass the array that it is a view of, with At for an offset, or a contiguous copy"
         )
     return array
 

@@ -1,5 +1,6 @@
 """Turns a test's values into the bytes of an argument, and notes where in them its arrays are pointed at."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -9,9 +10,9 @@ import numpy as np
 
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.model.arguments import POINTER_BYTES, TENSOR_MAP_BYTES, Tiling
-from pytest_gpuperf.workload.arrays import ArrayArgument, InOut, Out, Scratch, device_dtype
+from pytest_gpuperf.workload.arrays import Array, ArrayArgument, InOut, Out, Scratch, device_dtype
 from pytest_gpuperf.workload.c_types import CType, Field
-from pytest_gpuperf.workload.nesting import is_nested
+from pytest_gpuperf.workload.nesting import is_named_tuple, is_nested, original_of
 from pytest_gpuperf.workload.parameters import Parameter, check_array, describe_value, pack_value
 from pytest_gpuperf.workload.views import At, TensorMap
 
@@ -46,18 +47,18 @@ class Packed:
 class Table(Scratch):
     """Pointers, structs or descriptors that the host writes to device memory before every run."""
 
-    def __init__(self, name: str, contents: Packed) -> None:
+    def __init__(self, name: str, contents: Packed, given: object) -> None:
         super().__init__(len(contents.data), np.uint8)
-        self.name, self.contents = name, contents
+        self.name, self.contents, self.given = name, contents, original_of(given)
 
 
 def identity_of(array: ArrayArgument) -> object:
-    """Equal for what is to be one buffer. Each launch makes its tables anew, so those go by what they hold."""
+    """Equal for what is to be one buffer. A table is the list or dict that the test gave, with what that then held."""
     if not isinstance(array, Table):
         return id(array)
     references = array.contents.references
     pointers = [(each.at, identity_of(each.array), each.offset_bytes, each.tiling) for each in references]
-    return array.name, array.contents.data, *pointers
+    return id(array.given), array.contents.data, *pointers
 
 
 def pack_argument(parameter: Parameter, value: object) -> Packed:
@@ -72,7 +73,7 @@ def pack_argument(parameter: Parameter, value: object) -> Packed:
         return _pack_table(parameter, element, value)
     if isinstance(value, TensorMap):
         return _pack_tensor_map(parameter, value)
-    if layout and layout.fields and is_nested(value):
+    if layout and layout.is_struct and is_nested(value):
         return _pack_struct(parameter, layout, value)
     if isinstance(value, Mapping) and not (layout or parameter.number_dtypes):
         raise InputError(
@@ -94,15 +95,28 @@ def pack_variable(variable: Parameter, value: object) -> Packed | ArrayReference
             f"{variable} was given {value!r}, but symbols= only sets variables, and nothing is read back from them. "
             "If it is a pointer in a file with no C++ source, give At(array, 0)"
         )
-    if not isinstance(value, np.ndarray) or is_pointer:
-        return pack_argument(variable, value)
-    if value.nbytes > variable.size_bytes:
-        raise InputError(f"{variable} holds {variable.size_bytes} bytes, but was given {value.nbytes}")
-    if layout:
-        element = layout.innermost
-        pointer = Parameter.of_type(variable.name, POINTER_BYTES, f"{element.spelled}*", element.size_bytes)
-        check_array(pointer, device_dtype(value.dtype))
-    return ArrayReference(variable.name, value)
+    if isinstance(value, np.ndarray) and not is_pointer:
+        _check_values(variable, value)
+        return ArrayReference(variable.name, value)
+    packed = pack_argument(variable, value)
+    if layout and layout.element and layout.length is not None and isinstance(value, list | tuple) and value:
+        # As with a short array, the elements after those given keep what they hold.
+        return replace(packed, data=packed.data[: len(value) * layout.element.size_bytes])
+    return packed
+
+
+def _check_values(variable: Parameter, values: Array) -> None:
+    if values.nbytes > variable.size_bytes:
+        raise InputError(f"{variable} holds {variable.size_bytes} bytes, but was given {values.nbytes}")
+    if variable.layout is None:
+        return
+    element, row = variable.layout.innermost, variable.layout.element
+    pointer = Parameter.of_type(variable.name, POINTER_BYTES, f"{element.spelled}*", element.size_bytes)
+    check_array(pointer, device_dtype(values.dtype))
+    if row and row.length and values.ndim > 1:
+        row_bytes = math.prod(values.shape[1:]) * values.itemsize
+        if row_bytes not in (row.size_bytes, element.size_bytes):
+            raise InputError(f"{variable} has other rows than the array of shape {values.shape} that it was given")
 
 
 def _is_array(value: object, parameter: Parameter) -> TypeGuard[ArrayArgument]:
@@ -128,7 +142,7 @@ def _table_element(pointer: Parameter, value: object) -> CType | None:
     if not is_nested(value) and not isinstance(value, TensorMap):
         return None
     element = pointer.layout.element if pointer.layout else None
-    if element and (element.is_pointer or element.fields):
+    if element and (element.is_pointer or element.is_struct):
         return element
     if element and not element.size_bytes and element.spelled != "void" and not isinstance(value, TensorMap):
         raise InputError(
@@ -147,12 +161,12 @@ def _table_element(pointer: Parameter, value: object) -> CType | None:
 
 
 def _pack_table(pointer: Parameter, element: CType, value: object) -> Packed:
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and not (element.is_struct and is_named_tuple(value)):
         contents = _pack_elements(pointer.name, element, value)
     else:
         contents = pack_argument(Parameter.of_layout(pointer.name, element), value)
         pointer = replace(pointer, name=f"*{pointer.name}")  # a descriptor's array keeps the plain name
-    table = Table(pointer.name, contents)
+    table = Table(pointer.name, contents, value)
     return Packed(bytes(POINTER_BYTES), (ArrayReference(table.name, table),))
 
 
@@ -180,13 +194,21 @@ def _pack_array(parameter: Parameter, element: CType, length: int, value: Any) -
     return replace(packed, data=packed.data.ljust(parameter.size_bytes, b"\0"))
 
 
+def _is_wrapper(layout: CType) -> bool:
+    """As `std::array` and `complex` are: its one field holds the elements, and C++ lets their braces be left out."""
+    inner = [field.type for field in layout.fields]
+    return len(inner) == 1 and (inner[0].is_struct or inner[0].length is not None)
+
+
 def _given_fields(parameter: Parameter, layout: CType, value: Any) -> list[tuple[Field, object]]:
     """A dict gives them by name, and a list or a tuple in their order."""
     fields = {field.name: field for field in layout.fields}
-    listed = f"Its fields are: {', '.join(fields)}"
-    if hasattr(value, "_asdict"):
+    listed = f"Its fields are: {', '.join(fields) or 'none'}"
+    if is_named_tuple(value):
         value = value._asdict()
     if not isinstance(value, Mapping):
+        if _is_wrapper(layout):
+            value = [value]
         if len(value) > len(fields):
             raise InputError(f"{parameter} was given {len(value)} values. {listed}")
         value = dict(zip(fields, value, strict=False))

@@ -123,18 +123,21 @@ def pack_value(parameter: Parameter, value: object) -> bytes:
         return bytes(POINTER_BYTES)
     if parameter.pointee is not None:
         raise InputError(
-            f"{parameter} takes a NumPy array, Out, InOut, Scratch or None, but was given {describe_value(value)}"
+            f"{parameter} takes a NumPy array, Out, InOut, Scratch, At or None, but was given {describe_value(value)}"
         )
-    if not isinstance(value, int | float | np.generic) or isinstance(value, str | bytes):
+    is_struct = parameter.declared and not parameter.number_dtypes
+    is_real = isinstance(value, int | float | np.integer | np.floating)
+    is_scalar = isinstance(value, int | float | np.generic) and not isinstance(value, str | bytes)
+    if is_struct and (is_real or not is_scalar):
+        raise InputError(
+            f"{parameter} takes a dict of fields or a NumPy structured scalar, but was given {describe_value(value)}"
+        )
+    if not is_scalar:
         raise InputError(
             f"{parameter} takes a number or a NumPy structured scalar, but was given {describe_value(value)}"
         )
     if parameter.number_dtypes:
         return _pack_number(parameter, value)
-    if parameter.declared and isinstance(value, int | float | np.integer | np.floating):
-        raise InputError(
-            f"{parameter} takes a dict of fields or a NumPy structured scalar, but was given {describe_value(value)}"
-        )
     if not isinstance(value, np.generic):
         bits = 8 * parameter.size_bytes
         example = f"np.int{bits}(...) or np.float{bits}(...)" if bits in (16, 32, 64) else "a structured one"
@@ -150,7 +153,7 @@ def pack_value(parameter: Parameter, value: object) -> bytes:
     return raw_bytes(np.asarray(value)).tobytes()
 
 
-def _pack_number(parameter: Parameter, value: int | float | np.generic) -> bytes:
+def _pack_number(parameter: Parameter, value: object) -> bytes:
     number = value.item() if isinstance(value, np.generic) else value
     is_float = "float" in parameter.number_dtypes[0]
     if not isinstance(number, int | float if is_float else int):

@@ -48,13 +48,29 @@ namespace second {
 __constant__ float twin;
 }
 __constant__ const int fixed[2] = {1, 2};
+__constant__ float grid[2][3] = {};
 
 __global__ void take(const __grid_constant__ Everything e, float* y) {
-  *y = first::weights[e.n] + fixed[e.n] + e.list->value;
+  *y = first::weights[e.n] + fixed[e.n] + grid[1][e.n] + e.list->value;
 }
 
 __global__ void plain(const float* x, float* y) { *y = *x; }
 __global__ void __cluster_dims__(2) paired(float* y) { *y = 1; }
+
+struct Functor {};
+
+struct Wrappers {
+  Functor op;
+  int n;
+  struct {
+    int elements[3];
+  } sizes;
+  struct {
+    float2 parts;
+  } number;
+};
+
+__global__ void wrapped(Wrappers wrappers, Functor op, float* y) { *y = wrappers.n; }
 
 struct Rows {
   const float* x;

@@ -118,6 +118,23 @@ def test_an_export_refuses_each_kind_and_says_why(project):
     assert not (project.path / "fast").exists()
 
 
+def test_a_dict_behind_a_pointer_is_shared_only_where_the_same_one_is_passed(project, checked_on):
+    project.write(
+        "k.cu",
+        """struct Queue { int next; };
+        __global__ void put(Queue* q) { q->next = 5; }
+        __global__ void get(const Queue* queue, int* y) { *y = queue->next; }""",
+    )
+    project.tests("""
+        put, get, queue = Kernel("k.cu", "put"), Kernel("k.cu", "get"), {"next": 0}
+
+        @pytest.mark.parametrize("read", [queue, dict(queue)])
+        def test_it(gpuperf, read):
+            gpuperf([put(1, 1, (queue,)), get(1, 1, (read, Out(1, "i4")))], reference=5)
+    """)
+    assert project.run(VENDOR).verdicts == ["passed", "wrong"]
+
+
 ONES = "InOut(np.ones(8, 'f4'))"
 SYMBOLS = """
 __constant__ float factor;

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -77,10 +78,37 @@ def test_a_launch_keeps_the_values_that_its_dict_had(vendor):
     assert [launch.call.arguments[0].data[0] for launch in vendor(launches).program.launches] == [1, 2]
 
 
-def test_variants_share_a_table_that_holds_the_same(compiler):
-    launches = {name: [take(1, 1, ({"table": arrays}, Y))] for name, arrays in {"": [X], "a": [X], "b": [X, X]}.items()}
-    workload, _ = build_context(compiler).jobs(launches)
-    assert list(workload.buffers) == ["y", "e.table[0]", "e.table", "e.table#2"]
+def test_a_list_is_one_table_until_it_is_edited(compiler):
+    def launch(arrays):
+        return [take(1, 1, ({"table": arrays}, Y))]
+
+    arrays = [X]
+    launches = {"": launch(arrays), "same": launch(arrays), "equal": launch([X])}
+    arrays.append(X)
+    _, jobs = build_context(compiler).jobs(launches | {"edited": launch(arrays)})
+    tables = [job.sites[0].launch.tables[0].target.buffer for job in jobs.values()]
+    assert tables == ["e.table", "e.table", "e.table#2", "e.table#3"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "at", "data"),
+    [
+        ({"op": {}, "n": 7}, 4, struct.pack("<i", 7)),
+        ({"op": ()}, 0, b""),
+        ({"sizes": [1, 2]}, 8, struct.pack("<2i", 1, 2)),
+        ({"sizes": {"elements": [0, 2]}}, 12, struct.pack("<i", 2)),
+        ({"number": (1, 2)}, 24, struct.pack("<2f", 1, 2)),
+    ],
+)
+def test_a_functor_takes_no_fields_and_a_wrapper_takes_its_elements(vendor, fields, at, data):
+    packed = vendor(Kernel(SOURCE, "wrapped")(1, 1, (fields, {}, Y))).program.arguments
+    assert (packed[0].data, packed[1].data) == ((bytes(at) + data).ljust(32, b"\0"), b"\0")
+
+
+def test_a_named_tuple_is_one_struct_behind_a_pointer(vendor):
+    node = namedtuple("Node", "value next")(1, None)
+    (table,) = vendor(take(1, 1, ({"list": node}, Y))).program.setup
+    assert table.source.data == struct.pack("<Qf4x", 0, 1)
 
 
 def holding_itself():
@@ -130,6 +158,7 @@ def test_a_value_that_does_not_fit_its_field_is_refused(argument, fields, messag
         ({"weights": X[:5]}, "holds 16 bytes, but was given 20"),
         ({"weights": np.zeros(2)}, "takes an array of float32, but was given float64"),
         ({"weights": InOut(X[:4])}, "symbols= only sets variables"),
+        ({"grid": np.zeros((2, 2), "f4")}, "has other rows than the array of shape (2, 2)"),
         ({"fixed": [3, 4]}, "is const"),
         ([X], "`symbols` must be a dict"),
     ],
@@ -145,6 +174,15 @@ def test_a_symbols_array_is_an_input_whose_values_do_not_change_the_program(vend
     assert one.fingerprint == other.fingerprint
     assert one.checksums != other.checksums
     assert (len(one.setup), len(one.steps), one.is_repeatable) == (1, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("symbols", "size_bytes"),
+    [({"weights": [1]}, 4), ({"weights": X[:1]}, 4), ({"grid": [[1]]}, 12), ({"grid": np.ones((1, 3), "f4")}, 12)],
+)
+def test_too_few_values_set_only_the_start_of_a_variable(vendor, symbols, size_bytes):
+    (copy,) = vendor(take(1, 1, ({}, Y), symbols=symbols)).program.setup
+    assert copy.size_bytes == size_bytes
 
 
 @pytest.mark.parametrize("kind", ["ptx", "cubin"])

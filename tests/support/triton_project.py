@@ -41,4 +41,4 @@ def test_twice(gpuperf):
 
 
 def steps_of(step):
-    return next(struct.unpack("<i", a.value)[0] for a in step.call.arguments if a.parameter == "steps")
+    return next(struct.unpack("<i", a.data)[0] for a in step.call.arguments if a.name == "steps")

@@ -35,6 +35,28 @@ def test_a_missing_mask_is_a_stray_write(project, checked_on):
     project.run().ends("wrong", fails=True).says("past the end of `y`")
 
 
+def test_a_list_of_arrays_is_a_table_of_their_addresses(project, checked_on):
+    kernel = f"""{IMPORTS}
+@triton.jit
+def grouped(xs, ys, BLOCK: tl.constexpr):
+    x = tl.load(xs + tl.program_id(0)).to(tl.pointer_type(tl.float32))
+    y = tl.load(ys + tl.program_id(0)).to(tl.pointer_type(tl.float32))
+    at = tl.arange(0, BLOCK)
+    tl.store(y + at, 2 * tl.load(x + at))
+"""
+    test = """
+        @pytest.mark.parametrize("size", [128, 127])
+        def test_it(gpuperf, size):
+            xs, ys = list(gpuperf.rng.random((3, 128), dtype=np.float32)), [Out(size, "f4") for _ in range(3)]
+            expected = {y: 2 * x[:size] for x, y in zip(xs, ys)}
+            gpuperf(Kernel(grouped)(3, args=(xs, ys), BLOCK=128), reference=expected)
+    """
+    project.tests(kernel, test)
+    run = project.run()
+    assert (run.verdicts, run.build()["checked_on"]) == (["passed", "wrong"], checked_on)
+    run.says("a write 0 bytes past the end of `ys[0]`")
+
+
 def test_a_slowdown_of_5_percent_is_regressed_against_the_stored_binary(project, device, monkeypatch):
     monkeypatch.setattr("support.trace_device.read_tag", lambda step: (steps_of(step), 2))
     project.tests(twice_triton(), triton_test(steps=20000))

@@ -12,6 +12,7 @@ from pytest_gpuperf.model.arguments import POINTER_BYTES
 from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES
 from pytest_gpuperf.workload.arrays import ArrayArgument, InOut, Out, Scratch, device_dtype
 from pytest_gpuperf.workload.foreign import is_from, numpy_dtype
+from pytest_gpuperf.workload.nesting import is_named_tuple
 from pytest_gpuperf.workload.parameters import Parameter
 from pytest_gpuperf.workload.views import At, TensorMap
 
@@ -62,7 +63,7 @@ class Tensor:
     """An array as it will lie on the device, with as much of a PyTorch tensor as grids and heuristics tend to use."""
 
     array: ArrayArgument
-    start: At | None = None  # if it is not passed from its first element
+    given: object  # what the test passed: the array, an At in it, or a list whose addresses it holds
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -96,15 +97,25 @@ class Tensor:
         return self.dtype.itemsize
 
     def data_ptr(self) -> int:
-        return ALIGNMENT_BYTES + (self.start.offset_bytes if self.start else 0)
+        return ALIGNMENT_BYTES + (self.given.offset_bytes if isinstance(self.given, At) else 0)
 
     def ptr_range(self) -> int:
         return self.numel() * self.element_size()
 
 
-def for_triton(value: object) -> object:
+def _leads_to_array(value: object) -> bool:
+    return isinstance(value, np.ndarray | Out | InOut | Scratch | At)
+
+
+def for_triton(value: object) -> Any:
+    """A table is a tensor of int64 addresses, as in Triton's grouped matrix product."""
+    if isinstance(value, list) and any(map(_leads_to_array, value)):
+        return Tensor(Scratch(len(value), np.int64), value)
+    if isinstance(value, tuple):
+        members = map(for_triton, value)
+        return type(value)(*members) if is_named_tuple(value) else tuple(members)
     if isinstance(value, np.ndarray | Out | InOut | Scratch):
-        return Tensor(value)
+        return Tensor(value, value)
     if isinstance(value, At):
         return Tensor(value.array, value)
     if isinstance(value, TensorMap):
@@ -122,6 +133,8 @@ def _passed(name: str, kind: object, value: Any) -> Iterator[tuple[Parameter, ob
             yield from _passed(f"{name}_{index}", member_kind, member)
     elif isinstance(kind, str) and kind.startswith("*"):
         declared, _ = _TYPES.get(kind.lstrip("*k"), ("void", 0))
+        if isinstance(_given(value), list):
+            declared = "void*"
         yield Parameter.of_type(name, POINTER_BYTES, f"{declared}*"), _given(value)
     elif kind != "constexpr":
         if kind not in _TYPES:
@@ -131,9 +144,7 @@ def _passed(name: str, kind: object, value: Any) -> Iterator[tuple[Parameter, ob
 
 
 def _given(value: object) -> object:
-    if isinstance(value, Tensor):
-        return value.start or value.array
-    return value
+    return value.given if isinstance(value, Tensor) else value
 
 
 def passed(types: Mapping[str, object], values: Mapping[str, object]) -> list[tuple[Parameter, object]]:

@@ -22,7 +22,6 @@ from pytest_gpuperf.toolchain.triton.decorators import apply_decorators
 from pytest_gpuperf.toolchain.units import Signature, TritonUnit
 from pytest_gpuperf.workload.arrays import Scratch
 from pytest_gpuperf.workload.kernel import Launch, grid_of
-from pytest_gpuperf.workload.nesting import map_leaves
 from pytest_gpuperf.workload.parameters import Parameter
 from pytest_gpuperf.workload.triton_call import CONFIG, TritonCall, jit_function_of
 
@@ -91,8 +90,8 @@ def _read(launch: Launch, call: TritonCall, hardware: Hardware, cache_dir: Path)
     target, jit = hardware.target, jit_function_of(function)
     path = Path(inspect.getfile(jit.fn))
     with _blaming(name):
-        arguments = map_leaves(for_triton, launch.args)
-        given = {keyword: map_leaves(for_triton, value) for keyword, value in call.keywords.items()}
+        arguments = for_triton(launch.args)
+        given = {keyword: for_triton(value) for keyword, value in call.keywords.items()}
         keywords, configs = apply_decorators(function, arguments, given, call)
         kernel = specialize(jit, arguments, keywords, target)
         grid = grid_of(call.grid(dict(kernel.values))) if call.grid else launch.grid
