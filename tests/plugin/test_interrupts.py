@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import signal
 import time
 
@@ -65,7 +66,8 @@ def test_a_search_goes_on_where_ctrl_c_stopped_it(project, worker):
     run = project.tune(*options[1:], f"--gpuperf-tune-budget={count + 2}trials", subprocess=True)
     assert sum(run.search["trials"].values()) == stored() == count + 2
     assert journal.read_text().startswith(before)
-    run.says(f"gpuperf: tuning test_it.py::test_twice: {count}")
+    # A quick build is tried before the first line of progress.
+    assert re.search(f"gpuperf: tuning test_it.py::test_twice: ({count}|{count + 1}) of {count + 2} trials", run.output)
 
 
 @pytest.mark.parametrize("flags", [(), ("--full-trace",)])
