@@ -1,17 +1,20 @@
 """Which hardware a run builds for, and the device that each goes to."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from pytest_gpuperf.devices.cpu.device import Cpu
 from pytest_gpuperf.devices.protocol import Device
 from pytest_gpuperf.devices.without_gpu import CompileOnly, CpuDevice
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.targets import DEFAULT_ARCH, target_of
 from pytest_gpuperf.settings import Settings
 
+if TYPE_CHECKING:
+    from pytest_gpuperf.devices.cpu.device import Cpu
+
 
 def choose_devices(
-    settings: Settings, stored: Mapping[str, Hardware], gpu: Device | None, cpu: Cpu | None
+    settings: Settings, stored: Mapping[str, Hardware], gpu: Device | None, cpu: "Cpu | None"
 ) -> list[Device]:
     """`stored` is the hardware that has baselines. A test reads the outputs of the first device."""
     if gpu:

@@ -14,6 +14,8 @@ from pytest_gpuperf.model.observation import Observation
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.verdicts import Peaks
 
+NEEDS_GPU = "a Python callable runs only on a GPU"
+
 
 class Method(StrEnum):
     """What one sample is. Baselines store these names."""

@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from pytest_gpuperf.devices.cpu.device import NEEDS_GPU, Cpu
-from pytest_gpuperf.devices.protocol import Observer
+from pytest_gpuperf.devices.protocol import NEEDS_GPU, Observer
 from pytest_gpuperf.devices.transfer import Bytes
 from pytest_gpuperf.errors import UncheckedError
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.observation import Observation
 from pytest_gpuperf.model.program import Program
+
+if TYPE_CHECKING:
+    from pytest_gpuperf.devices.cpu.device import Cpu
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class _NoCard:
 
 @dataclass(frozen=True)
 class CpuDevice(_NoCard):
-    cpu: Cpu
+    cpu: "Cpu"
     checks_on: ClassVar[str] = "cpu"
 
     def can_run(self, program: Program) -> bool:

@@ -17,7 +17,6 @@ from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.subjects.builds import Build, BuildSpec, builds_wanted
 from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.subjects.programs import programs_of
-from pytest_gpuperf.subjects.recipes import with_recipe
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.verdicts import BuildReport, CallReport, Verdict
 from pytest_gpuperf.workload.binding import MAIN, Workload
@@ -45,15 +44,19 @@ class NotBuiltError(Exception):
 def build(request: Request, device: Device, compiler: Compiler, baselines: Baselines, settings: Settings) -> Built:
     hardware = device.hardware
     specs = builds_wanted(request.subjects, settings, hardware.target, gates_optimized=bool(request.min_speedup))
+    subjects, context = request.subjects, BuildContext(settings, compiler, hardware)
     try:
-        programs = programs_of(request.subjects, specs, BuildContext(settings, compiler, hardware), device)
+        programs = programs_of(subjects, specs, context, device)
     except (CompileError, DeviceFaultError) as error:
         raise NotBuiltError(_crashed(request, hardware, specs, error)) from None
 
-    builds, builder = programs.builds, programs.builder
+    builds, job = programs.builds, programs.job
     baseline = baselines.find(request, builds[0].program, hardware)
-    recipes = baselines.recipes(request, hardware, baseline) if builder else None
-    if builder and recipes and recipes.for_call:
+    recipes = baselines.recipes(request, hardware, baseline) if job else None
+    if job and recipes and recipes.for_call:
+        from pytest_gpuperf.subjects.recipes import Builder, with_recipe  # which imports every pipeline
+
+        builder = Builder(context, programs.workload, job, subjects.tunable, subjects.launches[MAIN])
         builds = with_recipe(builds, recipes.for_call, recipes.path, request.test, builder)
 
     will_run = any(device.can_run(each.program) for each in builds)
@@ -63,7 +66,7 @@ def build(request: Request, device: Device, compiler: Compiler, baselines: Basel
         workload=programs.workload,
         builds=builds,
         compiled_variants=programs.compiled_variants,
-        job=builder.job if builder else None,
+        job=job,
         expectations=expectations(request, programs.workload, will_run=will_run),
         baseline=baseline,
         own_entries=baselines.own_entries(request, hardware, baseline),

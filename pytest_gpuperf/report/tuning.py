@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from pytest_gpuperf.report.table import Table, speedup_cell
-from pytest_gpuperf.subjects.recipes import spelled
 from pytest_gpuperf.verdicts import TuningReport
+from pytest_gpuperf.workload.tunable import spelled
 
 # A smaller effect is lost in the noise of the short race that measures it.
 _SMALLEST_EFFECT = 1.01

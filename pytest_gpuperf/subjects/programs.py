@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from pytest_gpuperf.devices.protocol import Device
 from pytest_gpuperf.pipelines import VENDOR
+from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.subjects.builds import Build, BuildSpec, build_all
 from pytest_gpuperf.subjects.callables import callable_builds, returned_outputs
 from pytest_gpuperf.subjects.given import Subjects
 from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.subjects.limits import check_launchable
-from pytest_gpuperf.subjects.recipes import Builder
 from pytest_gpuperf.workload.binding import MAIN, Workload
 
 
@@ -18,7 +18,7 @@ class Programs:
     workload: Workload
     builds: list[Build]  # in the order of the variants, and so with the main subject's vendor build first
     compiled_variants: frozenset[str]  # those that other pipelines could build too
-    builder: Builder | None  # of the main subject with other settings, if it has any
+    job: Job | None  # of the main subject, if we compile it
 
 
 def programs_of(subjects: Subjects, specs: list[BuildSpec], context: BuildContext, device: Device) -> Programs:
@@ -32,7 +32,4 @@ def programs_of(subjects: Subjects, specs: list[BuildSpec], context: BuildContex
             check_launchable(build.program, context.hardware)
     builds += callable_builds(subjects, workload)
     builds.sort(key=lambda build: subjects.variants.index(build.variant))
-    builder = None
-    if MAIN in jobs:
-        builder = Builder(context, workload, jobs[MAIN], subjects.tunable, subjects.launches[MAIN])
-    return Programs(workload, builds, frozenset(jobs), builder)
+    return Programs(workload, builds, frozenset(jobs), jobs.get(MAIN))

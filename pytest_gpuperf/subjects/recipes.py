@@ -21,11 +21,7 @@ from pytest_gpuperf.verdicts import RecipeReport
 from pytest_gpuperf.workload.binding import MAIN, Workload
 from pytest_gpuperf.workload.kernel import Launch
 from pytest_gpuperf.workload.triton_call import TRITON_SETTINGS
-from pytest_gpuperf.workload.tunable import Chosen, Tunable, Value
-
-
-def spelled(settings: Mapping[str, Value]) -> str:
-    return ", ".join(f"{name} = {str(v).lower() if isinstance(v, bool) else v}" for name, v in settings.items())
+from pytest_gpuperf.workload.tunable import Chosen, Tunable, Value, spelled
 
 
 def _configured(launch: Launch, settings: Chosen) -> Launch:

@@ -13,7 +13,6 @@ from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.model.hashing import short_hash
 from pytest_gpuperf.pipelines.knobs import LIFT, PIPELINE, read_controls
 from pytest_gpuperf.subjects.jobs import BuildContext
-from pytest_gpuperf.subjects.recipes import spelled
 from pytest_gpuperf.tuning.compiling import Compilers, compilers_for
 from pytest_gpuperf.tuning.confirm import Confirmation, confirm
 from pytest_gpuperf.tuning.evaluator import BrokenError, Evaluator
@@ -23,7 +22,7 @@ from pytest_gpuperf.tuning.search import SMALLEST_GAIN, Search
 from pytest_gpuperf.tuning.space import Space
 from pytest_gpuperf.tuning.study import Archive, Result, Study
 from pytest_gpuperf.tuning.subject import Subject
-from pytest_gpuperf.workload.tunable import Chosen
+from pytest_gpuperf.workload.tunable import Chosen, spelled
 
 # A compile may take this many times as long as the plain build's did.
 _COMPILE_FACTOR, _SHORTEST_COMPILE_LIMIT_S = 20, 30.0

@@ -15,13 +15,13 @@ from pytest_gpuperf.pipelines.knobs import AUTO, CONTROLS, FAST_MATH, Knob, read
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.subjects.builds import toolkit_of
 from pytest_gpuperf.subjects.jobs import BuildContext
-from pytest_gpuperf.subjects.recipes import spelled
 from pytest_gpuperf.tuning.evaluator import BrokenError
 from pytest_gpuperf.tuning.run import Ending, TuningRun
 from pytest_gpuperf.tuning.space import Space
 from pytest_gpuperf.tuning.study import Result
 from pytest_gpuperf.tuning.subject import Subject
 from pytest_gpuperf.verdicts import TuningReport
+from pytest_gpuperf.workload.tunable import spelled
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,10 @@ Value = bool | int | float | str
 Chosen = dict[str, Value]  # by knob: the settings that are not at their default
 
 
+def spelled(settings: Mapping[str, Value]) -> str:
+    return ", ".join(f"{name} = {str(v).lower() if isinstance(v, bool) else v}" for name, v in settings.items())
+
+
 def _values(name: object, given: object) -> tuple[Value, ...]:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*", name):
         raise InputError(f"{name!r} is not the name of a macro")

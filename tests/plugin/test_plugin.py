@@ -19,6 +19,23 @@ def test_a_run_that_does_not_use_the_fixture_imports_nothing_heavy(project):
     assert "imported: []" in project._pytester.runpytest_subprocess().outlines
 
 
+@pytest.mark.parametrize(("pipelines", "imported"), [("vendor", []), ("vendor,specialize", ["specialize"])])
+def test_a_run_imports_only_the_pipelines_that_it_builds_with(project, pipelines, imported):
+    project.tests(
+        """
+        import atexit, sys
+
+        @atexit.register
+        def tell():
+            names = "specialize", "lift", "own"
+            print("imported:", [name for name in names if f"pytest_gpuperf.pipelines.{name}" in sys.modules])
+        """,
+        twice_test(),
+    )
+    run = project._pytester.runpytest_subprocess("--gpuperf-device=cpu", f"--gpuperf-pipelines={pipelines}")
+    assert (run.ret, f"imported: {imported}" in run.outlines) == (0, True)
+
+
 def test_the_gate_runs_only_the_tests_that_use_the_fixture(project):
     project.tests(twice_test(), "def test_other(): assert False")
     assert project.gate().outcomes == {"passed": 1, "deselected": 1}

@@ -12,7 +12,7 @@ from pytest_gpuperf.devices.cpu.faults import describe
 from pytest_gpuperf.devices.cpu.orders import Order, Progress
 from pytest_gpuperf.devices.cpu.results import Results, digest
 from pytest_gpuperf.devices.process import Worker
-from pytest_gpuperf.devices.protocol import Observer
+from pytest_gpuperf.devices.protocol import NEEDS_GPU, Observer
 from pytest_gpuperf.devices.transfer import Bytes
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, LiftError, UncheckedError
 from pytest_gpuperf.model.buffers import POISONS, Role
@@ -28,7 +28,6 @@ _WORKER_MODULE = "pytest_gpuperf.devices.cpu.worker"
 # A repeat of what fitted the budget once gets this many times the budget, so that a busy moment loses nothing.
 _REPEAT_FACTOR = 4
 _COPIES_OF_OUTPUTS = 1 + len(POISONS)
-NEEDS_GPU = "a Python callable runs only on a GPU"
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
