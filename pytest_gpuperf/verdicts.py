@@ -1,5 +1,6 @@
 """The verdicts, and the records that carry them to the reports."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -34,6 +35,15 @@ def worst(verdicts: Iterable[str]) -> Verdict:
 
 def label_of(test: str, name: str | None) -> str:
     return f"{test} ({name})" if name else test
+
+
+def distance_text(rtol: float | None) -> str:
+    """Of results whose bits differ, from the least `rtol` that covers the difference."""
+    if rtol == 0:
+        return "only in the sign of a zero or the bits of a NaN"
+    if rtol is None or rtol == math.inf:
+        return "by more than any rtol covers"
+    return f"by up to {rtol:.2g} of the values' size, as rtol measures it"
 
 
 @dataclass(frozen=True)
@@ -112,6 +122,7 @@ class BuildReport:
     unchecked: str | None = None  # why the CPU could not run it
     repeatable: bool | None = None
     ulps_from_vendor: int | None = None
+    rtol_from_vendor: float | None = None
     fallback: str | None = None
     notes: tuple[str, ...] = ()
     method: str | None = None

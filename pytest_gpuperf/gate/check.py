@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from pytest_gpuperf.devices.protocol import Bench, Sanitized
 from pytest_gpuperf.errors import InputError, UncheckedError
+from pytest_gpuperf.gate.blind_spots import blind_spots
 from pytest_gpuperf.gate.build import Built
 from pytest_gpuperf.gate.checker import Checker, Finding
 from pytest_gpuperf.model.program import Program
@@ -18,6 +19,7 @@ class Checked:
     findings: Mapping[str, Finding]  # by the program's key
     unchecked: Mapping[str, str]  # why a program has no finding, likewise
     outputs: Mapping[str, Array]  # the vendor build's, if they are right and whole
+    blind_spots: tuple[str, ...] = ()
 
 
 def check(built: Built, checker: Checker, settings: Settings) -> Checked:
@@ -34,7 +36,9 @@ def check(built: Built, checker: Checker, settings: Settings) -> Checked:
 
     vendor = findings.get(built.builds[0].program.key)
     is_whole = vendor is not None and vendor.blocks is None
-    return Checked(findings, unchecked, checker.vendor_outputs if is_whole else {})
+    has_passed = vendor is not None and vendor.failure is None
+    spots = tuple(blind_spots(built.expectations)) if has_passed else ()
+    return Checked(findings, unchecked, checker.vendor_outputs if is_whole else {}, spots)
 
 
 def _sanitized(

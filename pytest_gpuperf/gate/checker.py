@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from pytest_gpuperf.devices.protocol import Observer
-from pytest_gpuperf.equivalence import loosened
+from pytest_gpuperf.equivalence.tolerance import loosened
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, InputError, UncheckedError
 from pytest_gpuperf.gate.diagnose import Diagnosis, diagnose
 from pytest_gpuperf.gate.expect import Expectation
@@ -24,6 +24,7 @@ class Finding:
     problems: tuple[str, ...] = ()
     repeatable: bool | None = None
     ulps_from_vendor: int | None = None
+    rtol_from_vendor: float | None = None  # the least that covers the difference
     stalled: bool = False
     sanitized: tuple[str, ...] = ()  # the tools that ran
     notes: tuple[str, ...] = ()
@@ -108,8 +109,12 @@ class Checker:
         if is_vendor:
             self.vendor_outputs = {name: arrays[0] for name, arrays in runs.items()}
             self._vendor_reached = reached
-        ulps = max((d.ulps_from_vendor or 0 for d in diagnoses), default=0) if self.vendor_outputs else None
-        return Finding(None, (), repeatable, ulps, notes=notes, blocks=observation.blocks, waits=observation.waits)
+        finding = Finding(None, (), repeatable, notes=notes, blocks=observation.blocks, waits=observation.waits)
+        if not self.vendor_outputs:
+            return finding
+        ulps = max((diagnosis.ulps_from_vendor or 0 for diagnosis in diagnoses), default=0)
+        rtol = max((diagnosis.rtol_from_vendor for diagnosis in diagnoses), default=0.0)
+        return replace(finding, ulps_from_vendor=ulps, rtol_from_vendor=rtol)
 
     def _require_comparison(self, diagnoses: Mapping[str, Diagnosis]) -> None:
         for name, diagnosis in diagnoses.items():
@@ -118,7 +123,8 @@ class Checker:
                     f"it needs more than the CPU's budget, and the blocks that were sampled wrote nothing of `{name}` "
                     "that could be compared. Add a smaller size, or raise --gpuperf-cpu-budget"
                 )
-            if self._is_vendor_unchecked and self._expectations[name].reference is None:
+            expectation = self._expectations[name]
+            if self._is_vendor_unchecked and expectation.reference is None and not expectation.check:
                 raise UncheckedError(f"`{name}` has no reference, and the vendor build gave nothing to compare it with")
 
     def _reservations(self, observation: Observation) -> Iterator[str]:
@@ -149,6 +155,11 @@ class Checker:
         key = name, tuple(map(id, runs)), is_emulated
         if key not in self._diagnoses:
             expectation, vendor = self._expectations[name], self.vendor_outputs.get(name)
+            if expectation.check and reached is not None:
+                raise UncheckedError(
+                    f"it needs more than the CPU's budget, and the check for `{name}` needs the whole output. "
+                    "Add a smaller size, or raise --gpuperf-cpu-budget"
+                )
             expectation = replace(expectation, tolerance=replace(expectation.tolerance, is_emulated=is_emulated))
             self._diagnoses[key] = diagnose(name, runs, expectation, vendor, reached, self._vendor_reached.get(name))
         return self._diagnoses[key]

@@ -16,6 +16,7 @@ from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.settings import PIPELINES
 from pytest_gpuperf.subjects.builds import Build
+from pytest_gpuperf.verdicts import distance_text
 from pytest_gpuperf.workload.binding import MAIN
 
 
@@ -132,7 +133,9 @@ def _or_fallback(build: Build, vendor: Build, findings: Mapping[str, Finding]) -
     """Nobody ships a build that only advises, so if it alone is broken it falls back. So does one that is not exact."""
     own, vendors = findings.get(build.program.key), findings.get(vendor.program.key)
     if build.is_exact and own and own.ulps_from_vendor and vendors and vendors.repeatable:
-        fallback = f"its own results were up to {own.ulps_from_vendor} ULPs from the vendor build's, not bit-identical"
+        fallback = (
+            f"its results were not bit-identical to vendor's: they differed {distance_text(own.rtol_from_vendor)}"
+        )
         return replace(build, program=vendor.program, fallback=fallback)
     failure = _failure(build.program, findings)
     if build.gating or not failure or _failure(vendor.program, findings):

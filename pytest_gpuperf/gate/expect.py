@@ -1,26 +1,50 @@
-"""Reads a test's reference and tolerances into one expectation for each output."""
+"""Reads a test's reference, tolerances and checks into one expectation for each output."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from pytest_gpuperf.equivalence import Tolerance
+from pytest_gpuperf.equivalence.arrays import Mask, parts
+from pytest_gpuperf.equivalence.tolerance import Tolerance
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.gate.request import Request
-from pytest_gpuperf.workload.arrays import Array, Output, is_same_shape
+from pytest_gpuperf.workload.arrays import Array, InOut, Output, is_same_shape
 from pytest_gpuperf.workload.binding import Workload
 from pytest_gpuperf.workload.foreign import on_host
+
+OwnCheck = Callable[[Array], object]
 
 
 @dataclass(frozen=True)
 class Expectation:
+    """An output is compared part by part: its fields, or its real and imaginary parts. `index` counts those."""
+
     output: Output
     tolerance: Tolerance
     reference: Array | None
+    check: OwnCheck | None = None  # takes the place of every comparison
+    initial: Array | None = None  # of an InOut
+
+    @property
+    def no_elements(self) -> Array:
+        return np.empty(0, self.output.dtype)
+
+    def part(self, array: Array, index: int) -> Array:
+        return list(parts(array, self.output.dtype))[index][1]
+
+    def before(self, index: int) -> Array | None:
+        return None if self.initial is None else self.part(self.initial, index)
+
+    def where(self, index: int) -> Mask:
+        """The output's own mask, spread over the further axes of a field that is an array."""
+        if isinstance(self.output, InOut) or self.output.where is None:
+            return None
+        mask, further = self.output.where, self.part(self.no_elements, index).shape[1:]
+        return np.broadcast_to(mask.reshape(mask.shape + (1,) * len(further)), mask.shape + further).copy()
 
 
 def _by_name(given: Mapping[Any, object], outputs: Mapping[str, Output], what: str) -> dict[str, object]:
@@ -76,19 +100,42 @@ def _references(given: object, outputs: Mapping[str, Output], returned: Sequence
     return {name: _fitted(array, name, outputs[name]) for name, array in _by_name(given, outputs, "reference").items()}
 
 
+def _checks(given: object, outputs: Mapping[str, Output], returned: Sequence[Output]) -> dict[str, OwnCheck]:
+    if given is None:
+        return {}
+    if callable(given) and len(outputs) == 1:
+        given = dict.fromkeys(outputs.values(), given)
+    if not isinstance(given, Mapping):
+        raise InputError(f"`check` must be a dict from an Out or InOut to a function, here for: {', '.join(outputs)}")
+    by_position: dict[object, Output] = dict(enumerate(returned))
+    checks: dict[str, OwnCheck] = {}
+    for name, check in _by_name({by_position.get(key, key): given[key] for key in given}, outputs, "check").items():
+        if not callable(check):
+            raise InputError(f"the check for `{name}` must be a function of its array, not a {type(check).__name__}")
+        checks[name] = check
+    return checks
+
+
+def initial_values(output: Output, contents: Array | None) -> Array | None:
+    return None if contents is None else contents.view(output.dtype).reshape(output.shape)
+
+
 def expectations(request: Request, workload: Workload, *, will_run: bool) -> dict[str, Expectation]:
     """A reference that is a function is called only if there will be something to compare it with."""
     outputs = workload.outputs
     if not outputs:  # only a run could have shown them
         return {}
     rtol, atol = _limits(request.rtol, outputs, "rtol"), _limits(request.atol, outputs, "atol")
+    checks = _checks(request.check, outputs, workload.returned)
     references = {}
     if callable(request.reference):
         if will_run:
             references = _references(request.reference(), outputs, workload.returned)
     elif request.reference is not None:
         references = _references(request.reference, outputs, workload.returned)
-    return {
-        name: Expectation(output, Tolerance(rtol.get(name), atol.get(name)), references.get(name))
-        for name, output in outputs.items()
-    }
+    expected = {}
+    for name, output in outputs.items():
+        tolerance = Tolerance(rtol.get(name), atol.get(name))
+        initial = initial_values(output, workload.contents.get(name))
+        expected[name] = Expectation(output, tolerance, references.get(name), checks.get(name), initial)
+    return expected

@@ -18,6 +18,7 @@ class Request:
     threshold: float
     alpha: float  # its share of the run's chance of a false alarm
     reference: object = None
+    check: object = None
     rtol: object = None
     atol: object = None
     min_speedup: float | None = None

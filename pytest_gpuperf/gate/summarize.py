@@ -57,7 +57,7 @@ def summarize(
         row = _with_times(row, plan, measured, request)
         rows.append(_with_changes(row, plan, device.hardware.arch, settings))
 
-    notes = built.baseline.notes
+    notes = built.baseline.notes + checked.blind_spots
     if built.recipes and not built.recipes.for_call:
         notes += (f"{built.recipes.path} has no recipe for the call with name={request.name!r}",)
     report = CallReport(
@@ -127,6 +127,7 @@ def _with_finding(row: BuildReport, plan: BuildUnderTest, checked: Checked, devi
         checked_blocks=finding.blocks,
         repeatable=finding.repeatable,
         ulps_from_vendor=finding.ulps_from_vendor,
+        rtol_from_vendor=finding.rtol_from_vendor if finding.rtol_from_vendor != math.inf else None,
         notes=row.notes + finding.notes,
         sanitized=finding.sanitized,
     )

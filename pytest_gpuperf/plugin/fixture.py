@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from pytest_gpuperf.plugin.tuning import Tuning
 
 Reference = ArrayLike | Mapping[Output, ArrayLike] | tuple[ArrayLike, ...]
+Check = Callable[[Array], bool | np.bool_]
 Limit = float | Mapping[Output, float]
 
 # Baselines hold checksums of the inputs that tests draw from it, so it never changes.
@@ -92,6 +93,7 @@ class Gpuperf:
         *,
         name: str | None = None,
         reference: Reference | Callable[[], Reference] | None = None,
+        check: Check | Mapping[Output, Check] | Mapping[int, Check] | None = None,
         variants: Mapping[str, Work] | None = None,
         rtol: Limit | None = None,
         atol: Limit | None = None,
@@ -118,6 +120,7 @@ class Gpuperf:
             threshold=self._gate.settings.threshold if threshold is None else parse_threshold(threshold),
             alpha=call_alpha(self._tests, len(self._log.names)),
             reference=reference,
+            check=check,
             rtol=rtol,
             atol=atol,
             min_speedup=positive(min_speedup, "min_speedup"),

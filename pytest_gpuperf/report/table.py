@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from pytest_gpuperf.verdicts import SLOWER, BuildReport, CallReport
+from pytest_gpuperf.verdicts import SLOWER, BuildReport, CallReport, distance_text
 
 Table = tuple[list[str], list[list[str]], list[str]]  # headers, rows and alignments
 
@@ -92,9 +92,8 @@ def _build_notes(build: BuildReport) -> tuple[str, ...]:
     if build.repeatable is False:
         notes.append("not bitwise repeatable: its results differ from run to run, within the tolerance")
     elif build.ulps_from_vendor:
-        notes.append(
-            f"within the tolerance, but not bit-identical to vendor: up to {build.ulps_from_vendor} ULPs apart"
-        )
+        distance = distance_text(build.rtol_from_vendor)
+        notes.append(f"within the tolerance, but not bit-identical to vendor: it differs {distance}")
     return tuple(notes)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,6 +33,9 @@ class Confirmation:
 
 def _value_sets(subjects: Sequence[Subject]) -> Iterator[Sequence[Mapping[str, Bytes]]]:
     """From the freshest to the test's own."""
+    if any(expectation.check for subject in subjects for expectation in subject.expected.values()):
+        yield [{}] * len(subjects)  # a test's own check knows no others, and its builds need not agree
+        return
     rng = np.random.default_rng()
     floats, others = zip(*(fresh_values(subject.builder.workload, rng) for subject in subjects), strict=True)
     if any(others):
@@ -92,10 +95,7 @@ def confirm(
         contents = {
             name: data for s, own in zip(subjects, values, strict=True) for name, data in s.contents(own).items()
         }
-        expected = [
-            {name: replace(e, reference=None) if own else e for name, e in subject.expected.items()}
-            for subject, own in zip(subjects, values, strict=True)
-        ]
+        expected = [subject.expected_on(own) for subject, own in zip(subjects, values, strict=True)]
         with device.bench(contents, timeout_s) as bench:
             try:
                 evaluator = Evaluator(bench, subjects, expected)

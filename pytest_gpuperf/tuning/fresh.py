@@ -3,7 +3,7 @@
 import numpy as np
 
 from pytest_gpuperf.devices.transfer import Bytes
-from pytest_gpuperf.equivalence import DEFAULT_RTOL
+from pytest_gpuperf.equivalence.tolerance import FLOAT_TYPES
 from pytest_gpuperf.workload.arrays import Array, InOut, device_dtype, raw_bytes
 from pytest_gpuperf.workload.binding import Workload
 
@@ -34,7 +34,7 @@ def fresh_values(workload: Workload, rng: np.random.Generator) -> tuple[dict[str
             continue
         values = workload.contents[name].view(device_dtype(given.dtype))
         with np.errstate(all="ignore"):
-            if values.dtype.kind == "c" or values.dtype.name in DEFAULT_RTOL:
+            if values.dtype.kind == "c" or values.dtype.name in FLOAT_TYPES:
                 floats[name] = raw_bytes(_shrunk(values, rng))
             elif values.size > 1 and not (values.dtype.kind in "iu" and _is_sorted(values)):
                 others[name] = raw_bytes(np.roll(values, rng.integers(1, values.size)))

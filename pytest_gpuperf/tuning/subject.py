@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from pytest_gpuperf.devices.transfer import Bytes
 from pytest_gpuperf.files import decode
-from pytest_gpuperf.gate.expect import Expectation, expectations
+from pytest_gpuperf.gate.expect import Expectation, expectations, initial_values
 from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.model.hashing import short_hash
 from pytest_gpuperf.model.program import Program
@@ -43,6 +43,16 @@ class Subject:
 
     def contents(self, instead: Mapping[str, Bytes]) -> dict[str, Bytes]:
         return {self.prefix + name: data for name, data in {**self.builder.workload.contents, **instead}.items()}
+
+    def expected_on(self, instead: Mapping[str, Bytes]) -> dict[str, Expectation]:
+        """The reference holds only for the test's own values."""
+        if not instead:
+            return self.expected
+        contents, expected = self.contents(instead), {}
+        for name, expectation in self.expected.items():
+            initial = initial_values(expectation.output, contents.get(name))
+            expected[name] = replace(expectation, reference=None, initial=initial)
+        return expected
 
     @property
     def identity(self) -> str:

@@ -97,3 +97,26 @@ def test_gpu_samples_reach_pytest_benchmark(project, device):
 def test_it_works_without_pytest_benchmark(project, traces):
     project.loads_other_plugins = True
     project.gate("-p", "no:benchmark").ends("new")
+
+
+def test_a_check_of_ones_own_also_judges_the_stored_binary(project, traces):
+    project.tests(twice_test(call="check=lambda got: bool((got * x >= 0).all())"))
+    project.update()
+    project.kernel(22000, factor=3)
+    project.gate().ends("regressed", fails=True)
+    project.kernel(factor=-1)
+    project.gate().ends("wrong", fails=True).says("`y` fails the test's own check")
+
+
+@pytest.mark.parametrize(
+    ("check", "said"),
+    [("{'y': any}", "not an output of this launch"), ("{y: 1}", "must be a function"), ("[any]", "must be a dict")],
+)
+def test_a_check_that_is_not_usable_is_refused(project, check, said):
+    project.tests(twice_test(call=f"check={check}"))
+    project.run().ends("invalid", fails=True).says(said)
+
+
+def test_with_no_reference_the_report_says_what_was_compared(project, traces):
+    project.tests(twice_test().replace("reference=2 * x,", ""))
+    project.run().ends("passed").says("no reference for `y`, so only builds were compared")

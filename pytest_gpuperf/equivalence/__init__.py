@@ -1,0 +1,1 @@
+"""Whether two arrays agree, and how far apart they are."""

@@ -1,0 +1,34 @@
+"""Says where a check that passed could hardly have failed."""
+
+from collections.abc import Iterator, Mapping
+
+from pytest_gpuperf.equivalence.arrays import parts
+from pytest_gpuperf.equivalence.compare import share_of_idle_passes
+from pytest_gpuperf.equivalence.tolerance import Target
+from pytest_gpuperf.gate.expect import Expectation
+
+_SHARE_WORTH_SAYING = 0.25
+
+
+def blind_spots(expectations: Mapping[str, Expectation]) -> Iterator[str]:
+    compared = {name: expectation for name, expectation in expectations.items() if not expectation.check}
+    if bare := [f"`{name}`" for name, expectation in compared.items() if expectation.reference is None]:
+        yield f"there is no reference for {', '.join(bare)}, so only builds were compared: a fault in all would pass"
+    for name, expectation in compared.items():
+        yield from _idle_passes(name, expectation)
+
+
+def _idle_passes(name: str, expectation: Expectation) -> Iterator[str]:
+    reference = expectation.reference
+    if reference is None or not reference.size:
+        return
+    for index, (suffix, part) in enumerate(parts(expectation.no_elements)):
+        before = expectation.before(index)
+        values = expectation.part(reference, index)
+        share = share_of_idle_passes(
+            Target(values, part.dtype, expectation.tolerance, expectation.where(index), before)
+        )
+        if share >= _SHARE_WORTH_SAYING:
+            idle = "zeros" if before is None else "the untouched input"
+            extent = "all" if share == 1 else f"about {share:.0%}"
+            yield f"{idle} would pass for {extent} of `{name}{suffix}`: use other inputs, or a smaller rtol or atol"

@@ -1,0 +1,23 @@
+"""Situations that users of other tools have reported. In each file, a test's name gives its right outcome."""
+
+import pytest
+from support import DATA
+
+
+def run_case(project, name, *options):
+    project.write("test_it.py", (DATA / "verdicts" / f"{name}.py").read_bytes())
+    run = project.run("--gpuperf-pipelines=vendor", *options)
+    assert run.tests, run.output
+    assert run.verdicts == ["wrong" if "must_fail" in test["id"] else "passed" for test in run.tests], run.output
+    return run
+
+
+@pytest.mark.parametrize("name", ["mask_sentinel", "small_update", "low_bits", "any_order"])
+def test_each_has_the_outcome_in_its_name(project, checked_on, name):
+    # The CPU cannot convert to fp8.
+    run_case(project, name, *(["-k", "not fp8"] if checked_on == "cpu" else []))
+
+
+@pytest.mark.gpu
+def test_rounding_in_atomics_is_told_from_a_race(project, gpu):
+    run_case(project, "half_atomics").says("atomics add in varying order", "is a tolerance that passes")
