@@ -33,6 +33,10 @@ class NoGpuError(GpuperfError):
     """No GPU can be used."""
 
 
+class UnusableGpuError(NoGpuError):
+    """The machine has a GPU's driver, but the GPU cannot be opened."""
+
+
 class DeviceFaultError(GpuperfError):
     """Device work faulted or stalled, and took its worker along."""
 

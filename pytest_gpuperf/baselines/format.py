@@ -88,7 +88,7 @@ def _build_record(entry: Entry) -> schema.BuildRecord:
     )
 
 
-def dumps(baseline: Baseline) -> bytes:
+def dumps(baseline: Baseline, project: str | None = None) -> bytes:
     programs = [entry.program for builds in baseline.calls.values() for entry in builds.values()]
     cubins = {launch.code.cubin for program in programs for launch in program.launches}
     calls = {}
@@ -96,7 +96,7 @@ def dumps(baseline: Baseline) -> bytes:
         calls[call] = {name: _build_record(entry) for name, entry in builds.items()}
     version = max(map(oldest_format, programs), default=1)
     hardware = schema.HardwareRecord.of(baseline.hardware)
-    document = schema.BaselineFile(version, baseline.test, hardware, calls, file.pack(cubins))
+    document = schema.BaselineFile(version, baseline.test, hardware, calls, file.pack(cubins), project)
     data = file.to_json(document, indent=1, sort_keys=True)
     if len(data) > file.LARGEST_FILE_BYTES or sum(map(len, cubins)) > file.LARGEST_BINARIES_BYTES:
         raise ValueError(

@@ -35,11 +35,17 @@ class Lookup:
     def __init__(self, store: Store, collected: Callable[[], Collection[str]], is_gone: Callable[[str], bool]) -> None:
         self.store, self._collected, self._is_gone = store, collected, is_gone
         self._adopted: set[Path] = set()
+        self._stored_calls: dict[tuple[str, str], set[str]] = {}  # by folder and test
         self.looked_up: dict[str, set[str]] = {}  # what each test of this run launches
 
     @cached_property
     def hardware(self) -> dict[str, Hardware]:
         return self.store.hardware()
+
+    @cached_property
+    def unreadable_folders(self) -> dict[str, Path]:
+        """Those in which no file tells what hardware they are for, each with one of its files."""
+        return {path.parent.name: path for path in self.store.paths() if path.parent.name not in self.hardware}
 
     @cached_property
     def orphans(self) -> dict[Path, Baseline]:
@@ -58,15 +64,35 @@ class Lookup:
                     index.setdefault((path.parent.name, call, _identity(builds["vendor"].program)), []).append(path)
         return index
 
+    def _folders(self, hardware: Hardware, against: str | None) -> list[str]:
+        """In the order in which they serve."""
+        if hardware.is_gpu or against:
+            return [against or hardware.name]
+        # Machine code is the same whichever card of an architecture it was recorded on.
+        alike = [name for name, other in self.hardware.items() if other.arch == hardware.arch]
+        # One that cannot be read may be the very one to judge by, or the only sign of an architecture to gate.
+        return [*self.unreadable_folders, hardware.name, *alike]
+
+    def _load(self, folder: str, test: str) -> Baseline | None:
+        baseline = self.store.load(folder, test)
+        self._stored_calls[folder, test] = set(baseline.calls if baseline else ())
+        return baseline
+
+    def stored_calls(self, test: str, hardware: Hardware, against: str | None) -> tuple[Path, set[str]] | None:
+        """The first baseline that is stored under the test's present id, and the names of its calls."""
+        for folder in self._folders(hardware, against):
+            if (folder, test) not in self._stored_calls:
+                self._load(folder, test)
+            if calls := self._stored_calls[folder, test]:
+                return self.store.path(folder, test), calls
+        return None
+
     def find(self, test: str, call: str, program: Program, hardware: Hardware, against: str | None) -> BaselineMatch:
         self.looked_up.setdefault(test, set()).add(_identity(program))
-        folders, other_calls = [against or hardware.name], set[str]()
-        if not hardware.is_gpu and not against:
-            # Machine code is the same whichever card of an architecture it was recorded on.
-            folders += [name for name, other in self.hardware.items() if other.arch == hardware.arch]
-        for folder in folders:
+        other_calls = set[str]()
+        for folder in self._folders(hardware, against):
             notes: tuple[str, ...] = ()
-            baseline = self.store.load(folder, test)
+            baseline = self._load(folder, test)
             if baseline is None and (baseline := self._adopt(folder, test, call, program)):
                 notes = (f"adopted the baseline of {baseline.test}, which no longer exists",)
             if baseline and call in baseline.calls:

@@ -37,9 +37,10 @@ def _record(recipe: Recipe) -> schema.RecipeRecord:
     )
 
 
-def dumps(recipes: Recipes) -> bytes:
+def dumps(recipes: Recipes, project: str | None = None) -> bytes:
     records = {call: _record(recipe) for call, recipe in sorted(recipes.calls.items())}
-    document = schema.RecipeFile(RECIPES.format, recipes.test, schema.HardwareRecord.of(recipes.hardware), records)
+    hardware = schema.HardwareRecord.of(recipes.hardware)
+    document = schema.RecipeFile(RECIPES.format, recipes.test, hardware, records, project)
     return to_json(document, indent=2)
 
 

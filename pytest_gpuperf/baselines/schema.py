@@ -148,6 +148,7 @@ class BaselineFile(Record):
     hardware: HardwareRecord
     calls: dict[str, dict[str, BuildRecord]]
     binaries: dict[str, str]
+    project: str | None = None
 
 
 class FoundForRecord(Record):
@@ -168,3 +169,4 @@ class RecipeFile(Record):
     test: str
     hardware: HardwareRecord
     recipes: dict[str, RecipeRecord]
+    project: str | None = None

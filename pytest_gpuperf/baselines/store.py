@@ -6,6 +6,8 @@ import re
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from enum import Enum, auto
+from functools import cached_property
 from pathlib import Path
 
 from pytest_gpuperf.baselines import document, recipes
@@ -30,9 +32,25 @@ def file_name(test: str) -> str:
     return f"{readable_part(test)}-{digest}.json"
 
 
+class Owner(Enum):
+    THIS_PROJECT = auto()
+    ANOTHER = auto()
+    UNKNOWN = auto()
+
+
 class Store:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, project: Path | None = None) -> None:
+        """`project` is the root directory of the tests. Several projects may share the folder."""
+        self.root, self._project = root, project or root.parent
+
+    @cached_property
+    def _way_to_project(self) -> str:
+        return os.path.relpath(self._project.resolve(), self.root.resolve())
+
+    @property
+    def _mark(self) -> str | None:
+        """What a file says of whose it is. With none, it is that of the project right above the folder."""
+        return None if self._way_to_project == os.pardir else self._way_to_project
 
     def _matching(self, pattern: str) -> list[Path]:
         return sorted(self.root.glob(pattern))
@@ -78,7 +96,7 @@ class Store:
         return self.read(path) if self.has(path) else None
 
     def save(self, baseline: Baseline) -> None:
-        self._save(self.path(baseline.hardware.name, baseline.test), lambda: dumps(baseline))
+        self._save(self.path(baseline.hardware.name, baseline.test), lambda: dumps(baseline, self._mark))
 
     def _save(self, path: Path, data: Callable[[], bytes]) -> None:
         try:
@@ -106,14 +124,16 @@ class Store:
         path, old = self.recipe_path(hardware.name, test), self.load_recipes(hardware.name, test)
         calls = old.calls if old else {}
         if calls.get(call) != recipe:
-            self._save(path, lambda: recipes.dumps(Recipes(test, hardware, calls | {call: recipe})))
+            self._save_recipes(Recipes(test, hardware, calls | {call: recipe}))
         return path
+
+    def _save_recipes(self, new: Recipes) -> None:
+        self._save(self.recipe_path(new.hardware.name, new.test), lambda: recipes.dumps(new, self._mark))
 
     def receive(self, data: bytes) -> None:
         """A file of either kind, which a Snapshot was asked to write."""
         if "recipes" in document.parse(data):
-            sent = recipes.loads(data)
-            self._save(self.recipe_path(sent.hardware.name, sent.test), lambda: data)
+            self._save_recipes(recipes.loads(data))
         else:
             self.save(loads(data))
 
@@ -123,13 +143,27 @@ class Store:
             with suppress(BaselineError):
                 yield path, self.read(path)
 
-    def test_of(self, path: Path) -> str | None:
+    def _text_field(self, path: Path, key: str) -> str | None:
         """Much quicker than reading it whole."""
         try:
-            test = document.parse(self._bytes(path)).get("test")
+            value = document.parse(self._bytes(path)).get(key)
         except document.UnreadableError:
             return None
-        return test if isinstance(test, str) else None
+        return value if isinstance(value, str) else None
+
+    def test_of(self, path: Path) -> str | None:
+        return self._text_field(path, "test")
+
+    def owner_of(self, path: Path, test: str) -> Owner:
+        mark = self._text_field(path, "project")
+        if mark == self._mark:
+            return Owner.THIS_PROJECT
+        if mark is not None:
+            return Owner.ANOTHER if (self.root / mark / test.partition("::")[0]).exists() else Owner.UNKNOWN
+        if (self.root / os.pardir / test.partition("::")[0]).exists():
+            return Owner.ANOTHER
+        # The first releases marked no file.
+        return Owner.THIS_PROJECT if self.root.is_relative_to(self._project) else Owner.UNKNOWN
 
     def hardware(self) -> dict[str, Hardware]:
         """What has baselines, by folder."""

@@ -11,7 +11,7 @@ from pytest_gpuperf.cli import noise, self_check
 from pytest_gpuperf.cli.output import complain, say, say_table, with_progress
 from pytest_gpuperf.devices import gpu
 from pytest_gpuperf.devices.protocol import GpuDevice
-from pytest_gpuperf.errors import BaselineError, GpuperfError, LiftError, NoGpuError
+from pytest_gpuperf.errors import BaselineError, GpuperfError, LiftError, NoGpuError, UnusableGpuError
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.targets import DEFAULT_ARCH
 from pytest_gpuperf.report.table import duration
@@ -48,6 +48,9 @@ def _compiler_works(checks: _Checklist, compiler: Compiler, hardware: Hardware) 
 def _open_gpu(checks: _Checklist, settings: Settings) -> GpuDevice | None:
     try:
         device = gpu.open_gpu(settings, 0, None, complain)
+    except UnusableGpuError as error:
+        checks.add(PROBLEM, "GPU", str(error))
+        return None
     except NoGpuError as error:
         checks.add(
             MISSING,

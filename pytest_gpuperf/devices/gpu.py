@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from pytest_gpuperf.devices import process
 from pytest_gpuperf.devices.lock import CardLock
+from pytest_gpuperf.devices.opening import why_not_open
 from pytest_gpuperf.devices.protocol import Bench, Conditions, GpuDevice, Sampling, Sanitized
 from pytest_gpuperf.devices.sanitizer import sanitize
 from pytest_gpuperf.devices.transfer import Bytes, Transfer, Worker
-from pytest_gpuperf.errors import DeviceFaultError, InputError, NoGpuError
+from pytest_gpuperf.errors import DeviceFaultError, InputError
 from pytest_gpuperf.model.buffers import POISONS
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.observation import Observation
@@ -39,7 +40,7 @@ def open_gpu(
         return Gpu(worker, settings, slot, tell)
     except BaseException as error:
         worker.stop()
-        raise NoGpuError(str(error)) if isinstance(error, DeviceFaultError) else error from None
+        raise why_not_open(str(error)) if isinstance(error, DeviceFaultError) else error from None
 
 
 class Gpu:

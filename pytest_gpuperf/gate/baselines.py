@@ -1,8 +1,9 @@
 """What a run's builds are judged against: each hardware's own baselines, or those that --gpuperf-against names."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from pytest_gpuperf.baselines.format import Entry
 from pytest_gpuperf.baselines.lookup import BaselineMatch, Lookup
@@ -23,12 +24,14 @@ class RecipeMatch:
 
 class Baselines:
     def __init__(self, settings: Settings, lookup: Lookup, hardware: Sequence[Hardware]) -> None:
-        self._settings, self._lookup = settings, lookup
+        self._settings, self._lookup, self._hardware = settings, lookup, hardware
         self._facing_others = self._hardware_facing(settings.against, hardware) if settings.against else []
 
     def _hardware_facing(self, name: str, hardware: Sequence[Hardware]) -> Sequence[Hardware]:
         """--gpuperf-against leaves another maker's hardware with its own baselines."""
         known = self._lookup.hardware
+        if name in self._lookup.unreadable_folders:
+            self._lookup.store.read(self._lookup.unreadable_folders[name])  # which raises, with the reason
         if name not in known:
             root = self._lookup.store.root
             raise InputError(f"{root} has no baselines for {name!r}. It has: {', '.join(known) or 'none'}")
@@ -44,8 +47,27 @@ class Baselines:
     def find(self, request: Request, vendor: Program, hardware: Hardware) -> BaselineMatch:
         if not self._settings.gating:
             return BaselineMatch({}, same_hardware=True)
-        against = self._settings.against if hardware in self._facing_others else None
-        return self._lookup.find(request.test, request.call, vendor, hardware, against)
+        return self._lookup.find(request.test, request.call, vendor, hardware, self._against(hardware))
+
+    def _against(self, hardware: Hardware) -> str | None:
+        return self._settings.against if hardware in self._facing_others else None
+
+    def calls_not_made(self, test: str, made: Collection[str]) -> str | None:
+        """A warning, if a test that ran to its end has a baseline for other calls than those it `made`."""
+        is_replaced = self._settings.update == "all" and bool(made)
+        if is_replaced or not self._settings.gating:
+            return None
+        for hardware in self._hardware:
+            stored = self._lookup.stored_calls(test, hardware, self._against(hardware))
+            if stored is None:
+                continue
+            path, calls = stored
+            if not made:
+                return f"{test} passed without calling gpuperf(). If that is meant, delete {self._shown(path)}"
+            if missing := calls.difference(made):
+                names = ", ".join(f"name={name or None!r}" for name in sorted(missing))
+                return f"{test} no longer makes its stored call with {names}. If that is meant, run --gpuperf-update"
+        return None
 
     def own_entries(self, request: Request, hardware: Hardware, match: BaselineMatch) -> dict[str, Entry]:
         """What an update starts from. Another hardware's entries only serve to judge."""
@@ -64,4 +86,7 @@ class Baselines:
         return RecipeMatch(recipes.calls.get(request.call), path, recipes)
 
     def _recipe_path(self, hardware: Hardware, test: str) -> str:
-        return os.path.relpath(self._lookup.store.recipe_path(hardware.name, test), self._settings.root)
+        return self._shown(self._lookup.store.recipe_path(hardware.name, test))
+
+    def _shown(self, path: Path) -> str:
+        return os.path.relpath(path, self._settings.root)

@@ -6,6 +6,7 @@ import pytest
 
 from pytest_gpuperf.plugin import distribution, hooks, options
 from pytest_gpuperf.plugin.collection import Collection
+from pytest_gpuperf.plugin.lifecycle import Lifecycle
 from pytest_gpuperf.plugin.own_pipelines import with_own_pipelines
 from pytest_gpuperf.plugin.reporting import Reporting
 from pytest_gpuperf.plugin.session import Session
@@ -14,7 +15,7 @@ from pytest_gpuperf.plugin.share import is_worker
 if TYPE_CHECKING:
     from pytest_gpuperf.plugin.fixture import Gpuperf
 
-_SESSION = pytest.StashKey[Session]()
+_LIFECYCLE = pytest.StashKey[Lifecycle]()
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -28,9 +29,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     settings = with_own_pipelines(config, options.read(config))
     collection = Collection(config, settings)
-    session = config.stash[_SESSION] = Session(config, settings, collection)
+    session = Session(config, settings, collection)
+    lifecycle = config.stash[_LIFECYCLE] = Lifecycle(session)
     config.pluginmanager.register(collection, "gpuperf-collection")
     config.pluginmanager.register(session, "gpuperf-session")
+    config.pluginmanager.register(lifecycle, "gpuperf-lifecycle")
     if is_worker(config):
         config.pluginmanager.register(distribution.Worker(config, session), "gpuperf-worker")
     else:
@@ -42,4 +45,4 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def gpuperf(request: pytest.FixtureRequest) -> "Gpuperf":
     """Checks a kernel launch; with --gpuperf, also times it and gates it on its baseline."""
-    return request.config.stash[_SESSION].fixture_for(request)
+    return request.config.stash[_LIFECYCLE].fixture_for(request)

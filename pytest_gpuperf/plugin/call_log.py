@@ -2,27 +2,30 @@
 
 from collections.abc import Iterable
 
+from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.gate.pending import PendingWrites
 from pytest_gpuperf.gate.summarize import Outcome
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.pipelines import VENDOR
+from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.shipping.launches import Data, launches_to_ship
 from pytest_gpuperf.verdicts import BuildReport, CallReport, Verdict
 
 
 class CallLog:
     def __init__(
-        self, test: str, pending: PendingWrites, no_gpu: str | None, *, is_gating: bool, exports: bool
+        self, test: str, pending: PendingWrites, settings: Settings, no_gpu: str | None, missing_tool: str | None
     ) -> None:
-        """`no_gpu` is what to say of a run that has none."""
+        """`no_gpu` is what to say of a run that has none, and `missing_tool` why the CPU cannot stand in for it."""
         self.test, self.pending, self.no_gpu = test, pending, no_gpu
-        self._is_gating, self._exports = is_gating, exports
+        self._settings, self._missing_tool = settings, missing_tool
         self._reports: list[CallReport] = []
         self._to_check: list[BuildReport] = []
         self.names: list[str | None] = []  # of the calls so far
         self.to_ship: list[Data] = []
         self.skipped_for_output = False
         self.not_built: str | None = None  # why a call was not built for any hardware
+        self.warning: str | None = None  # about the test as a whole
 
     def add(self, hardware: Hardware, outcome: Outcome, *, is_first_device: bool) -> None:
         report = outcome.report
@@ -32,11 +35,17 @@ class CallLog:
         if is_first_device or not hardware.target.why_not_run:
             # A variant that has no code of ours skips nothing where it cannot run.
             self._to_check += [row for row in report.builds if row.gating and (row.code_hash or row.name == VENDOR)]
-        if self._exports and not outcome.has_failed:
+        if self._settings.export and not outcome.has_failed:
             self.to_ship += launches_to_ship(report, outcome.builds, outcome.job, hardware.arch)
 
     def add_invalid(self, message: str, hardware: Hardware) -> None:
         self._reports.append(CallReport(self.test, None, hardware.name, Verdict.INVALID.value, (), (message,)))
+
+    def require_tools(self) -> None:
+        """Under --gpuperf-strict, results may go unchecked only for a reason of their own."""
+        has_no_reason = any(not build.checked_on and not build.unchecked for build in self._to_check)
+        if self._settings.strict and self._missing_tool and has_no_reason:
+            raise InputError(f"--gpuperf-strict, but the results could not be checked: {self._missing_tool}")
 
     def why_unchecked(self, builds: Iterable[BuildReport]) -> str | None:
         """Unless all of these ran."""
@@ -52,7 +61,7 @@ class CallLog:
         reason = self.why_unchecked(self._to_check)
         if reason and not any(build.checked_on or build.code_hash for build in self._to_check):
             return f"Nothing was compiled or run. {reason}"
-        if reason and not self._is_gating:
+        if reason and not self._settings.gating:
             return f"Only compiled. {reason}"
         return None
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Generator
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -14,7 +15,7 @@ TEST_ID = pytest.StashKey[str]()
 POSITION = pytest.StashKey[int]()
 
 
-def _uses_fixture(item: pytest.Item) -> bool:
+def uses_fixture(item: pytest.Item) -> bool:
     return "gpuperf" in getattr(item, "fixturenames", ())
 
 
@@ -22,6 +23,7 @@ class Collection:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config, self._gating = config, settings.gating
         self.children: dict[str, set[str]] = {}  # of each file and class that was collected whole
+        self.without_fixture: set[str] = set()  # the tests that --gpuperf leaves out
         self.selected = 0
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -40,19 +42,25 @@ class Collection:
         item.stash[TEST_ID] = item.nodeid
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        if self._gating and (others := [item for item in items if not _uses_fixture(item)]):
+        if self._gating and (others := [item for item in items if not uses_fixture(item)]):
             self._config.hook.pytest_deselected(items=others)
-            items[:] = filter(_uses_fixture, items)
+            self.without_fixture = {item.stash.get(TEST_ID, item.nodeid) for item in others}
+            items[:] = filter(uses_fixture, items)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self.selected = sum(map(_uses_fixture, session.items))
+        self.selected = sum(map(uses_fixture, session.items))
         for position, item in enumerate(session.items):
             item.stash[POSITION] = position
 
-    def add_from_worker(self, children: dict[str, set[str]]) -> None:
-        for place, tests in children.items():
+    def for_controller(self) -> dict[str, Any]:
+        return {"children": self.children, "without_fixture": self.without_fixture, "selected": self.selected}
+
+    def add_from_worker(self, seen: dict[str, Any]) -> None:
+        for place, tests in seen["children"].items():
             self.children.setdefault(place, set()).update(tests)
+        self.without_fixture |= seen["without_fixture"]
+        self.selected = max(self.selected, seen["selected"])
 
     @cached_property
     def outside_root(self) -> bool:
@@ -62,12 +70,14 @@ class Collection:
         return any(not Path(os.path.normpath(path)).is_relative_to(root) for path in paths)
 
     def seen(self) -> set[str]:
-        return set().union(*self.children.values())
+        return set().union(*self.children.values()) - self.without_fixture
 
     def is_gone(self, test: str) -> bool:
-        """True only where that is certain: a test that was just not looked at still exists."""
+        """Or has left the gate. True only where that is certain: a test that was just not looked at still exists."""
         if self.outside_root:
             return False
+        if test in self.without_fixture:
+            return True
         place = test.partition("::")[0]
         if not (self._config.rootpath / place).exists():
             return True

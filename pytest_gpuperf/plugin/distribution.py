@@ -76,6 +76,6 @@ class Worker:
     def pytest_sessionfinish(self) -> None:
         """The controller collects nothing itself, but has to know which tests no longer exist."""
         session = self._session
-        if session.settings.gating:
-            seen = {"collected": session.collection.children, "looked_up": session.lookup.looked_up}
-            vars(self._config)["workeroutput"][XDIST_KEY] = seen
+        looked_up = session.lookup.looked_up if session.settings.gating else {}
+        seen = {"collected": session.collection.for_controller(), "looked_up": looked_up}
+        vars(self._config)["workeroutput"][XDIST_KEY] = seen

@@ -136,6 +136,7 @@ class Gpuperf:
             self._share_samples(outcomes[0])
         if failed := [outcome.report for outcome in outcomes if outcome.has_failed]:
             pytest.fail("\n".join(failure_message(report, self._rerun()) for report in failed), pytrace=False)
+        self._log.require_tools()
         return Result(outcomes, self._log, is_callable=subjects.is_callable)
 
     def _run_on_each_device(self, request: Request) -> list[Outcome]:

@@ -28,7 +28,7 @@ T = TypeVar("T")
 _FLAGS = {
     "": "run only the tests that use the gpuperf fixture; time them and gate them on their baselines",
     "prune": "remove the baselines of tests that no longer exist",
-    "strict": "fail on warnings (new, inconclusive, untimed, an unset __constant__) and on a missing compiler",
+    "strict": "fail on warnings (such as new, inconclusive or untimed), on a missing tool, and if nothing was judged",
     "changed": "do not time builds whose code is unchanged",
     "sass": "show how the machine code of each changed build differs from its baseline's",
     "sanitize": "also run each build under compute-sanitizer's memcheck and racecheck",

@@ -1,4 +1,4 @@
-"""The end of a run: orphaned baselines, the report files and the terminal summary."""
+"""The end of a run: its status, the report files and the terminal summary."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from pytest_gpuperf.files import remove_abandoned, write_atomically
 from pytest_gpuperf.plugin.distribution import Controller
 from pytest_gpuperf.plugin.options import PATH_OPTIONS, without_modes
 from pytest_gpuperf.plugin.session import Session
-from pytest_gpuperf.verdicts import CallReport, TuningReport
+from pytest_gpuperf.verdicts import CallReport, TuningReport, Verdict
 
 if TYPE_CHECKING:
     from pytest_gpuperf.plugin.export import Export
@@ -38,9 +38,12 @@ class Reporting:
     def __init__(self, config: pytest.Config, session: Session, controller: Controller) -> None:
         self._config, self._session, self._settings = config, session, session.settings
         self._controller = controller
-        self._arrived: list[tuple[int, CallReport]] = []
-        self._searches: list[TuningReport] = []
+        # By position and worker. A test that is run again replaces what it gave before.
+        self._arrived: dict[tuple[int, str], list[CallReport]] = {}
+        self._searches: dict[tuple[str, str, str | None], TuningReport] = {}
         self._write_failed = False
+        self._fails_strict = False
+        self._place_option: str | None = None  # that would find the baselines, if they seem to be elsewhere
         self._never_started: list[str] = []  # files that were not collected, and tests whose set-up failed
         self._remarks = dict.fromkeys(self._root_warnings())  # each once, in order
         self._export: Export | None = None
@@ -49,6 +52,13 @@ class Reporting:
 
             self._export = export.Export(self._settings.export)
             config.pluginmanager.register(self._export, "gpuperf-export")
+
+    def _remark(self, *remarks: str) -> None:
+        self._remarks |= dict.fromkeys(remarks)
+
+    def _cannot_write(self, reason: str) -> None:
+        self._remark(f"ERROR: {reason}")
+        self._write_failed = True
 
     def _shown(self, path: Path) -> str:
         return os.path.relpath(path, self._config.invocation_params.dir)
@@ -64,6 +74,22 @@ class Reporting:
             if (path := (start / value).resolve()).exists() and not path.is_relative_to(start)
         ]
 
+    def pytest_sessionstart(self) -> None:
+        """Before an update can make the folder."""
+        folder, root = self._settings.baselines, self._settings.root
+        if not self._settings.gating or self._config.getoption("collectonly") or folder.exists():
+            return
+        from pytest_gpuperf.baselines.missing import found_above
+
+        found = found_above(folder, (root, self._config.invocation_params.dir))
+        if found:
+            # Test ids start from the root directory, so the default folder is of use only with its own.
+            is_default = folder == root / "baselines"
+            self._place_option = f"--rootdir={found.parent}" if is_default else f"--gpuperf-baselines={found}"
+            self._remark(f"There was no baselines folder at {folder}, but there is one at {found}.")
+        elif not self._settings.update:
+            self._remark(f"There is no baselines folder at {folder}.")
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self._never_started.append(report.nodeid)
@@ -71,15 +97,16 @@ class Reporting:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed and report.when == "setup":
             self._never_started.append(report.nodeid)
-        self._searches += _read(getattr(report, "gpuperf_tuning", ()), TuningReport)
+        worker = getattr(report, "worker_id", "")
+        for search in _read(getattr(report, "gpuperf_tuning", ()), TuningReport):
+            self._searches[worker, search.id, search.name] = search
         is_stored = self._store(getattr(report, "gpuperf_files", ()))
         if data := getattr(report, "gpuperf", None):
             calls = _read(data["calls"], CallReport)
             if not is_stored:
                 calls = [call.unrecorded() for call in calls]
-            self._arrived += [(data["position"], call) for call in calls]
-            if data["no_gpu"]:
-                self._remarks[data["no_gpu"]] = None
+            self._arrived[data["position"], worker] = calls
+            self._remark(*data["remarks"])
 
     def _store(self, files: Sequence[str]) -> bool:
         """Those that a worker on another machine has recorded."""
@@ -87,14 +114,14 @@ class Reporting:
             for text in files:
                 self._session.lookup.store.receive(text.encode())
         except (BaselineError, ValueError) as error:
-            self._remarks[f"ERROR: {error}"], self._write_failed = None, True
+            self._cannot_write(str(error))
             return False
         return True
 
     @property
     def _calls(self) -> list[CallReport]:
         """In the order of the tests, whichever worker ended first."""
-        return [call for _, call in sorted(self._arrived, key=lambda pair: pair[0])]
+        return [call for place in sorted(self._arrived) for call in self._arrived[place]]
 
     def _report(self) -> "RunReport":
         from pytest_gpuperf.report.summary import RunReport
@@ -108,12 +135,15 @@ class Reporting:
             baselines,
             list(self._remarks),
             self._settings.sass,
-            self._searches,
+            list(self._searches.values()),
+            self._place_option,
         )
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self._config.getoption("collectonly"):
             return
+        if self._settings.strict and exitstatus == pytest.ExitCode.OK:
+            self._require_a_judgement()
         try:
             if self._settings.gating and exitstatus in _RAN_TO_THE_END and not self._controller.uses_copies:
                 self._handle_orphans(
@@ -122,47 +152,47 @@ class Reporting:
             if self._settings.update or self._settings.tune:
                 for folder in self._settings.baselines.glob("**/"):
                     remove_abandoned(folder)
-            self._write_export(has_passed=exitstatus == pytest.ExitCode.OK)
+            self._write_export(has_passed=exitstatus == pytest.ExitCode.OK and not self._fails_strict)
             self._write_files()
         except OSError as error:
-            self._remarks[f"ERROR: cannot write {error.filename}: {error.strerror}"], self._write_failed = None, True
+            self._cannot_write(f"cannot write {error.filename}: {error.strerror}")
+        if self._fails_strict:
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
         if self._write_failed:
             session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     def _handle_orphans(self, *, ran_all: bool) -> None:
+        from pytest_gpuperf.plugin.orphans import Orphans
+
         if self._session.collection.outside_root:
-            remark = (
+            self._remark(
                 f"The tests lie outside pytest's root directory, {self._config.rootpath}, so their ids depend on "
                 "the command line, and no baseline is adopted or pruned. Choose a root above them with --rootdir."
             )
-            self._remarks[remark] = None
-        lookup = self._session.lookup
-        # A test that failed before its baseline was looked for may be a renamed one.
-        unknown = self._never_started + [call.id for call in self._calls if call.id not in lookup.looked_up]
-        heirs = lookup.heirs()
-        # A recipe has the name of its test's baseline, and goes when that does.
-        by_name = {path.name: heir for path, heir in heirs.items()}
-        heirs |= {path: by_name[path.name] for path in lookup.orphaned_recipes if path.name in by_name}
-        gone = {path: orphan.test for path, orphan in lookup.orphans.items()} | lookup.orphaned_recipes
-        for path, test in gone.items():
-            if path in heirs:
-                remark = f"{self._shown(path)} now serves {heirs[path]}, until an update on that hardware"
-            elif self._settings.prune and unknown:
-                remark = f"Nothing was pruned: {unknown[0]} failed before it could claim a baseline"
-            elif self._settings.prune and ran_all:
-                path.unlink()
-                remark = f"Removed {self._shown(path)}: {test} no longer exists"
-            else:
-                remark = f"{test} no longer exists; --gpuperf-prune removes {self._shown(path)}"
-            self._remarks[remark] = None
+        looked_up = self._session.lookup.looked_up
+        orphans = Orphans(self._session, self._shown)
+        orphans.settle(self._never_started + [c.id for c in self._calls if c.id not in looked_up], ran_all=ran_all)
+        self._remark(*orphans.remarks)
+        if orphans.has_ungated_test and self._settings.strict:
+            self._fail("a test that has a baseline no longer uses the fixture")
+
+    def _require_a_judgement(self) -> None:
+        is_for_us = self._settings.gating or self._session.collection.selected
+        runs_tests = not self._config.getoption("setuponly", False)
+        has_judged = any(call.verdict not in (Verdict.UNCHECKED, Verdict.INVALID) for call in self._calls)
+        if is_for_us and runs_tests and not has_judged:
+            self._fail("no kernel was judged: each test was skipped, could not be checked, or made no call")
+
+    def _fail(self, reason: str) -> None:
+        self._remark(f"FAILED under --gpuperf-strict: {reason}.")
+        self._fails_strict = True
 
     def _write_export(self, *, has_passed: bool) -> None:
         if self._export:
             try:
-                said = self._export.write(self._shown(self._export.folder), has_passed=has_passed)
+                self._remark(*self._export.write(self._shown(self._export.folder), has_passed=has_passed))
             except InputError as error:
-                said, self._write_failed = [f"ERROR: {error}"], True
-            self._remarks |= dict.fromkeys(said)
+                self._cannot_write(str(error))
 
     def _write_files(self) -> None:
         settings = self._settings
@@ -187,7 +217,7 @@ class Reporting:
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._arrived or self._remarks:
+        if self._calls or self._remarks:
             from pytest_gpuperf.report.formats import as_terminal
 
             terminalreporter.section("gpuperf")

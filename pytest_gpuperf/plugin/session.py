@@ -1,17 +1,22 @@
-"""What the tests of one run share, and what happens around each of them."""
+"""What the tests of one run share: the devices, the baselines and the gate."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import pytest
 
-from pytest_gpuperf.errors import CompilerMissingError, GpuperfError, InputError, LiftError, NoGpuError
-from pytest_gpuperf.plugin.collection import POSITION, TEST_ID, Collection
+from pytest_gpuperf.errors import (
+    BaselineError,
+    InputError,
+    LiftError,
+    NoGpuError,
+    UnusableGpuError,
+)
+from pytest_gpuperf.plugin.collection import Collection
 from pytest_gpuperf.plugin.progress import Progress
 from pytest_gpuperf.plugin.share import Share, is_worker
 from pytest_gpuperf.settings import Settings
@@ -20,29 +25,23 @@ if TYPE_CHECKING:
     from pytest_gpuperf.baselines.lookup import Lookup
     from pytest_gpuperf.devices.cpu.device import Cpu
     from pytest_gpuperf.devices.process import Worker
-    from pytest_gpuperf.devices.protocol import Device, GpuDevice
+    from pytest_gpuperf.devices.protocol import GpuDevice
     from pytest_gpuperf.gate.run import Gate
-    from pytest_gpuperf.plugin.call_log import CallLog
-    from pytest_gpuperf.plugin.fixture import Gpuperf
     from pytest_gpuperf.plugin.tuning import Tuning
-
-_CALL_LOG: "pytest.StashKey[CallLog]" = pytest.StashKey()
 
 
 class Session:
     def __init__(self, config: pytest.Config, settings: Settings, collection: Collection) -> None:
         self._config, self.settings, self.collection = config, settings, collection
         self._no_gpu_reason = "--gpuperf-device=cpu was given"
-        self._no_cpu_reason = ""
-        self._has_failed = False  # the running test, as a subtest can without raising
-        self._ending: Literal["complete", "cut short"] | None = None  # of the running test's body, if it held
+        self.missing_tool: str | None = None  # why the CPU cannot stand in for a GPU
         self._gpu: GpuDevice | None = None
         self._share = Share.of(config)
         self._started: Worker | None = None
         self._was_interrupted = False
         self._usage_error: str | None = None
         self._stderr: TextIO | None = None
-        self._tuning: Tuning | None = None
+        self.tuning: Tuning | None = None
         self.runs_elsewhere = False  # whether any worker is on another machine
 
     @cached_property
@@ -50,8 +49,10 @@ class Session:
         from pytest_gpuperf.baselines.lookup import Lookup
         from pytest_gpuperf.baselines.store import Snapshot, Store
 
-        sent = self._share.baselines
-        store = Snapshot(Path(sent[0]), sent[1]) if sent else Store(self.settings.baselines)
+        if sent := self._share.baselines:
+            store: Store = Snapshot(Path(sent[0]), sent[1])
+        else:
+            store = Store(self.settings.baselines, self.settings.root)
         return Lookup(store, self.collection.seen, self.collection.is_gone)
 
     @property
@@ -108,6 +109,10 @@ class Session:
         except NoGpuError as error:
             if self._needs_gpu:
                 raise pytest.UsageError(f"{self._needs_gpu}, but no GPU can be used: {error}") from None
+            if self.settings.strict and isinstance(error, UnusableGpuError):
+                raise pytest.UsageError(
+                    f"--gpuperf-strict, but {error}\nTo run without the GPU, give --gpuperf-device=cpu."
+                ) from None
             self._no_gpu_reason = str(error)
             return None
         except InputError as error:
@@ -121,19 +126,24 @@ class Session:
         try:
             cpu = device.open_cpu(self.settings)
         except LiftError as error:
-            self._no_cpu_reason = str(error)
+            self.missing_tool = str(error)
             return None
         self._config.add_cleanup(cpu.close)
         return cpu
 
-    def _without_gpu(self, first: "Device") -> str:
+    @property
+    def no_gpu(self) -> str | None:
+        """What to say of a run that has none."""
+        first = self.gate.devices[0]
+        if self._gpu:
+            return None
         if first.hardware.target.why_not_run:
             lines = [f"Code for {first.hardware.arch} was compiled, but nothing was run or timed."]
         elif first.checks_on:
             lines = [f"No GPU, so nothing was timed, and numerics were left to the CPU: {self._no_gpu_reason}"]
         else:
             lines = [f"No GPU, so numerics were not checked and nothing was timed: {self._no_gpu_reason}"]
-            lines.append(f"The CPU could check them, but {self._no_cpu_reason}")
+            lines.append(f"The CPU could check them, but {self.missing_tool}")
         if self.settings.sanitize:
             lines.append("compute-sanitizer did not run either.")
         return "\n".join(lines)
@@ -148,33 +158,28 @@ class Session:
         stored = self.lookup.hardware if self._gpu is None else {}
         try:
             return Gate(self.settings, self.lookup, choose_devices(self.settings, stored, self._gpu, cpu))
-        except InputError as error:
+        except (InputError, BaselineError) as error:
             raise pytest.UsageError(f"--gpuperf-against: {error}") from None
 
-    def fixture_for(self, request: pytest.FixtureRequest) -> "Gpuperf":
-        from pytest_gpuperf.gate.pending import PendingWrites
-        from pytest_gpuperf.plugin.call_log import CallLog
-        from pytest_gpuperf.plugin.fixture import Gpuperf
+    def require_gate(self) -> "Gate":
+        """For a test, which a usage error can only fail. No later test tries the device again."""
+        if self._usage_error is None:
+            try:
+                return self.gate
+            except pytest.UsageError as error:
+                self._usage_error = str(error)
+        raise InputError(self._usage_error)
 
-        try:
-            gate = None if self._usage_error else self.gate
-        except pytest.UsageError as error:
-            gate, self._usage_error = None, str(error)
-        if gate is None:
-            raise InputError(self._usage_error)
-        settings, store = self.settings, self.lookup.store
-        test = request.node.stash.get(TEST_ID, request.node.nodeid)
-        no_gpu = None if self._gpu else self._without_gpu(gate.devices[0])
-        pending = PendingWrites(test, store, settings.update)
-        log = CallLog(test, pending, no_gpu, is_gating=settings.gating, exports=bool(settings.export))
-        request.node.stash[_CALL_LOG] = log
-        if settings.tune and self._gpu and not self._tuning:
+    def start_tuning(self, items: Sequence[pytest.Item]) -> None:
+        if self.settings.tune and self._gpu and not self.tuning:
             from pytest_gpuperf.plugin.tuning import Tuning
 
             progress = Progress(self._stderr, is_alone=not is_worker(self._config))
-            self._tuning = Tuning(gate, self._gpu, store, progress, request.session.items)
-        tests = max(1, self.collection.selected) * self._share.copies
-        return Gpuperf(request, gate, log, tests, self._tuning)
+            self.tuning = Tuning(self.gate, self._gpu, self.lookup.store, progress, items)
+
+    @property
+    def tests_in_run(self) -> int:
+        return max(1, self.collection.selected) * self._share.copies
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
@@ -185,82 +190,3 @@ class Session:
             self.gate  # noqa: B018 (making it is the check)
             if self._gpu and self._distributes:
                 self._gpu.close()
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        self._has_failed, self._ending = False, None
-        try:
-            return (yield)
-        except GpuperfError as error:
-            failure = self._plain_failure(item, error)
-        raise failure
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        try:
-            yield
-        except pytest.skip.Exception:
-            log = item.stash.get(_CALL_LOG, None)
-            if log and log.skipped_for_output:
-                self._ending = "cut short"
-            raise
-        except GpuperfError as error:
-            failure = self._plain_failure(item, error)
-        else:
-            self._ending = "complete"
-            log = item.stash.get(_CALL_LOG, None)
-            if log and (reason := log.why_skipped()):
-                raise pytest.skip.Exception(reason, _use_item_location=True)
-            return
-        raise failure
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
-        """Past its fixtures' teardown, the whole test has run. This also comes for one that was skipped."""
-        yield
-        try:
-            return self._commit(item)
-        except GpuperfError as error:
-            failure = self._plain_failure(item, error)
-        raise failure
-
-    def _commit(self, item: pytest.Item) -> None:
-        log = item.stash.get(_CALL_LOG, None)
-        if log and self._ending and not self._has_failed:
-            log.pending.note_passed(is_complete=self._ending == "complete")
-        if log:
-            log.pending.commit()
-        # A search across a test's parameters finds their recipes only now.
-        for pending in self._tuning.after(item) if self._tuning else ():
-            pending.commit()
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._has_failed |= report.failed
-
-    def _plain_failure(self, item: pytest.Item, error: GpuperfError) -> BaseException:
-        """A user's mistake shows its message, and no traceback of ours."""
-        if isinstance(error, CompilerMissingError) and not self.settings.strict:
-            return pytest.skip.Exception(str(error), _use_item_location=True)
-        if log := item.stash.get(_CALL_LOG, None):
-            log.add_invalid(str(error), self.gate.devices[0].hardware)
-        return pytest.fail.Exception(str(error), pytrace=False)
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        if call.when == "teardown" and self._tuning:
-            vars(report)["gpuperf_tuning"] = list(map(asdict, self._tuning.take_reports()))
-        if call.when == "teardown" and self.settings.gating:
-            vars(report)["gpuperf_files"] = [data.decode() for data in self.lookup.store.take_written()]
-        if call.when == "teardown" and (log := item.stash.get(_CALL_LOG, None)):
-            del item.stash[_CALL_LOG]
-            # As plain data on the report, so that it also arrives from a pytest-xdist worker.
-            vars(report)["gpuperf"] = {
-                "calls": list(map(asdict, log.final_reports())),
-                "no_gpu": log.no_gpu,
-                "position": item.stash.get(POSITION, 0),
-                "to_ship": log.to_ship,
-            }
-        return report

@@ -37,6 +37,7 @@ def as_json(run: RunReport) -> str:
         "format": JSON_FORMAT,
         "tests": [asdict(call) for call in run.calls],
         "tuning": list(map(asdict, run.searches)),
+        "remarks": list(run.remarks),
     }
     return json.dumps(document, indent=1, allow_nan=False) + "\n"
 

@@ -12,7 +12,12 @@ from pytest_gpuperf.errors import CompileError, CompilerMissingError
 from pytest_gpuperf.toolchain.tools import locate, run_tool
 
 # These change what nvcc does without showing on its command line.
-_ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "PTXAS_FLAGS", "CUDAFE_FLAGS")
+_ENVIRONMENT = (
+    *("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"),
+    *("CUDAFE_FLAGS", "NVVM_FLAGS", "LLVMC_FLAGS", "LLVMDIS_FLAGS", "OCG_FLAGS", "PTXAS_FLAGS"),
+    *("NVASM_FLAGS", "NVDISASM_FLAGS", "NVLINK_FLAGS"),
+    *("NV_NVVM_VERSION", "_NVVM_BRANCH_", "CICC_PATH", "NVVMIR_LIBRARY_DIR"),
+)
 _HEADER_PACKAGES = {
     "cublas": "cuda-toolkit[cublas]",
     "cufft": "cuda-toolkit[cufft]",
@@ -102,6 +107,6 @@ def find_nvcc(configured: str | None) -> Nvcc:
     version = re.search(r"\bV(\d+\.\d+\.\d+)", banner)
     if not version:
         raise CompilerMissingError(f"{found} is not nvcc: it reports no CUDA version. {install}")
-    tools = (path, path.with_name("ptxas"), path.parent.parent / "nvvm" / "bin" / "cicc")
+    tools = (path, path.with_name("nvcc.profile"), path.with_name("ptxas"), path.parent.parent / "nvvm/bin/cicc")
     stamps = [(str(tool), tool.stat().st_size, tool.stat().st_mtime_ns) for tool in tools if tool.exists()]
     return Nvcc(path, version[1], repr((banner, stamps)))

@@ -1,0 +1,155 @@
+"""What happens around each test: it gets its fixture, its errors are put plainly, and its records are written."""
+
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
+
+import pytest
+
+from pytest_gpuperf.errors import CompilerMissingError, GpuperfError, InputError
+from pytest_gpuperf.plugin.collection import POSITION, TEST_ID, uses_fixture
+from pytest_gpuperf.plugin.session import Session
+
+if TYPE_CHECKING:
+    from pytest_gpuperf.plugin.call_log import CallLog
+    from pytest_gpuperf.plugin.fixture import Gpuperf
+
+
+@dataclass
+class _Attempt:
+    """The running test. Its outcome is read from its reports: subtests and unittest fail or skip without raising."""
+
+    log: "CallLog | None" = None
+    own_skip: BaseException | None = None  # one that says nothing against the test
+    has_held: bool = False  # whether its body ended with no exception but that
+    has_failed: bool = False
+    is_cut_short: bool = False  # whether some of it did not run
+
+    def note(self, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
+        self.has_failed |= report.failed
+        if call.when == "call":
+            self.has_held = call.excinfo is None or call.excinfo.value is self.own_skip
+            self.is_cut_short |= not self.has_held
+
+
+class Lifecycle:
+    def __init__(self, session: Session) -> None:
+        self._session, self._settings = session, session.settings
+        self._attempt = _Attempt()
+
+    def fixture_for(self, request: pytest.FixtureRequest) -> "Gpuperf":
+        from pytest_gpuperf.gate.pending import PendingWrites
+        from pytest_gpuperf.plugin.call_log import CallLog
+        from pytest_gpuperf.plugin.fixture import Gpuperf
+
+        if not uses_fixture(request.node):
+            raise InputError(
+                "this test asks for gpuperf only as it runs, with request.getfixturevalue, so --gpuperf would never "
+                'select it. Make gpuperf one of its parameters, or mark it with @pytest.mark.usefixtures("gpuperf")'
+            )
+        session = self._session
+        gate = session.require_gate()
+        test = request.node.stash.get(TEST_ID, request.node.nodeid)
+        pending = PendingWrites(test, session.lookup.store, self._settings.update)
+        log = self._attempt.log = CallLog(test, pending, self._settings, session.no_gpu, session.missing_tool)
+        session.start_tuning(request.session.items)
+        return Gpuperf(request, gate, log, session.tests_in_run, session.tuning)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self) -> Generator[None, None, None]:
+        self._attempt = _Attempt()
+        with self._plain_errors():
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        attempt = self._attempt
+        with self._plain_errors():
+            try:
+                yield
+            except pytest.skip.Exception as skip:
+                if attempt.log and attempt.log.skipped_for_output:
+                    attempt.own_skip, attempt.is_cut_short = skip, True
+                raise
+            if attempt.log:
+                self._end_body(attempt.log)
+
+    def _end_body(self, log: "CallLog") -> None:
+        if reason := log.why_skipped():
+            self._attempt.own_skip = pytest.skip.Exception(reason, _use_item_location=True)
+            raise self._attempt.own_skip
+        if self._settings.strict and (warning := self._calls_not_made(log)):
+            raise InputError(f"{warning}\n--gpuperf-strict makes this warning a failure.")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
+        """Past its fixtures' teardown, the whole test has run. This also comes for one that was skipped."""
+        yield
+        with self._plain_errors():
+            self._commit(item)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        self._attempt.note(call, report)
+        if call.when == "teardown":
+            vars(report).update(self._plain_data(item))
+            self._attempt = _Attempt()
+        return report
+
+    @contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except GpuperfError as error:
+            raise self._plain_failure(error) from None
+        except MemoryError as error:
+            if self._attempt.log is None:
+                raise
+            cause = str(error) or "an allocation failed"
+            message = f"out of memory: {cause}. Use a smaller size, or a machine with more memory"
+            raise self._plain_failure(InputError(message)) from None
+
+    def _plain_failure(self, error: GpuperfError) -> BaseException:
+        """A user's mistake shows its message, and no traceback of ours."""
+        if isinstance(error, CompilerMissingError) and not self._settings.strict:
+            return pytest.skip.Exception(str(error), _use_item_location=True)
+        if log := self._attempt.log:
+            log.add_invalid(str(error), self._session.gate.devices[0].hardware)
+        return pytest.fail.Exception(str(error), pytrace=False)
+
+    def _calls_not_made(self, log: "CallLog") -> str | None:
+        """Only a test that has run whole shows which those are."""
+        if self._attempt.has_failed or self._attempt.is_cut_short:
+            return None
+        return self._session.gate.baselines.calls_not_made(log.test, [name or "" for name in log.names])
+
+    def _commit(self, item: pytest.Item) -> None:
+        attempt, log, tuning = self._attempt, self._attempt.log, self._session.tuning
+        if log and attempt.has_held and not attempt.has_failed:
+            log.warning = self._calls_not_made(log)
+            log.pending.note_passed(is_complete=not attempt.is_cut_short)
+            log.pending.commit()
+        # A search across a test's parameters finds their recipes only now.
+        for pending in tuning.after(item) if tuning else ():
+            pending.commit()
+
+    def _plain_data(self, item: pytest.Item) -> dict[str, object]:
+        """For the test's last report, on which it also arrives from a pytest-xdist worker."""
+        session, log = self._session, self._attempt.log
+        data: dict[str, object] = {}
+        if session.tuning:
+            data["gpuperf_tuning"] = list(map(asdict, session.tuning.take_reports()))
+        if self._settings.gating:
+            data["gpuperf_files"] = [written.decode() for written in session.lookup.store.take_written()]
+        if log:
+            data["gpuperf"] = {
+                "calls": list(map(asdict, log.final_reports())),
+                "remarks": [remark for remark in (log.no_gpu, log.warning) if remark],
+                "position": item.stash.get(POSITION, 0),
+                "to_ship": log.to_ship,
+            }
+        return data
