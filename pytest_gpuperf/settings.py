@@ -15,6 +15,7 @@ from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.model.targets import is_arch
 
 PIPELINES = ("vendor", "optimized", "specialize", "lift", "lift-unoptimized")
+DEFAULT_CACHE_BYTES = 4 << 30
 PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # `${name}` is a shell's
 _PLACEHOLDERS = ("source", "ptx", "cubin", "output", "arch", "flags", "options", "root")
 
@@ -77,6 +78,7 @@ class Settings:
     root: Path  # what test ids start from
     options_dir: Path  # what relative paths in `options` start from
     own_pipelines: Mapping[str, Any] = field(default_factory=dict)  # each a Command or a function
+    cache_bytes: int = DEFAULT_CACHE_BYTES
 
 
 def default_cache_dir() -> Path:
@@ -123,6 +125,15 @@ def parse_budget(text: str) -> Budget:
     if unit.startswith("trial"):
         return Budget(trials=int(number))
     return Budget(seconds=number * {"s": 1, "h": 3600}.get(unit, 60))
+
+
+def parse_size(text: str) -> int:
+    """In bytes, from `500MB` or `4 GiB`."""
+    match = re.fullmatch(r"(.*?)\s*([kmgt])(i?)b?", text.strip().lower())
+    if not match or not 0 < _number(match[1]) < math.inf:
+        raise InputError(f"{text!r} is not a size: give one such as 500MB or 4GiB")
+    base = 1024 if match[3] else 1000
+    return int(_number(match[1]) * base ** ("kmgt".index(match[2]) + 1))
 
 
 def parse_choice(text: str, choices: tuple[str, ...]) -> str:

@@ -88,6 +88,10 @@ class Lifecycle:
         yield
         with self._plain_errors():
             self._commit(item)
+        if self._attempt.log:
+            from pytest_gpuperf.toolchain import cache
+
+            cache.trim(self._settings.cache_dir, self._settings.cache_bytes)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

@@ -10,6 +10,7 @@ import pytest
 
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.settings import (
+    DEFAULT_CACHE_BYTES,
     Budget,
     Settings,
     default_cache_dir,
@@ -20,6 +21,7 @@ from pytest_gpuperf.settings import (
     parse_defines,
     parse_pipelines,
     parse_seconds,
+    parse_size,
     parse_threshold,
 )
 
@@ -110,6 +112,7 @@ def declare(parser: pytest.Parser) -> None:
             parser.addini(_key(name), text)
     parser.addini(_key("nvcc"), "the nvcc to use")
     parser.addini(_key("cache_dir"), "where compiled code is kept (default: ~/.cache/pytest-gpuperf)")
+    parser.addini(_key("cache_size"), "how large the cache may grow, such as 500MB (default: 4GiB)")
     parser.addini(_key("lock_dir"), "where runs that share a GPU keep its lock (default: /tmp)")
     parser.addini(_key("defines"), "NAME or NAME=VALUE for every kernel, one a line", type="linelist")
     parser.addini(_key("include_dirs"), "include folders for every kernel, one a line", type="linelist")
@@ -216,6 +219,7 @@ def read(config: pytest.Config) -> Settings:
         export=export,
         nvcc=reader.value("nvcc", partial(find_program, start=reader.ini_dir), None),
         cache_dir=reader.path("cache_dir", is_folder=True) or default_cache_dir(),
+        cache_bytes=reader.value("cache_size", parse_size, DEFAULT_CACHE_BYTES),
         lock_dir=reader.path("lock_dir", is_folder=True),
         defines=reader.ini("defines", parse_defines),
         include_dirs=reader.ini("include_dirs", lambda lines: tuple(reader.ini_dir / line for line in lines)),

@@ -179,7 +179,8 @@ class Reporting:
     def _require_a_judgement(self) -> None:
         is_for_us = self._settings.gating or self._session.collection.selected
         runs_tests = not self._config.getoption("setuponly", False)
-        has_judged = any(call.verdict not in (Verdict.UNCHECKED, Verdict.INVALID) for call in self._calls)
+        builds = [build for call in self._calls for build in call.builds if build.gating]
+        has_judged = any(build.verdict not in (Verdict.UNCHECKED, Verdict.INVALID) for build in builds)
         if is_for_us and runs_tests and not has_judged:
             self._fail("no kernel was judged: each test was skipped, could not be checked, or made no call")
 

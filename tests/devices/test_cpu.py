@@ -8,7 +8,7 @@ from support.caches import link_compiled_code
 from support.project import twice_test
 
 from pytest_gpuperf import sass
-from pytest_gpuperf.devices.cpu import device, results
+from pytest_gpuperf.devices.cpu import device
 from pytest_gpuperf.devices.cpu.blocks import scattered
 
 pytestmark = pytest.mark.usefixtures("cpu")
@@ -264,13 +264,13 @@ def test_a_cached_result_does_not_pass_where_its_reference_is_not_computed(proje
     project.run().ends("unchecked")
 
 
-def test_the_cache_of_results_drops_the_oldest(project, sessions, monkeypatch):
-    monkeypatch.setattr(results, "MOST_BYTES", 3000)
-    for n in (1, 2, 3, 3):
+def test_results_and_compiled_code_stay_within_one_limit(project, empty_cache):
+    project.write("pytest.ini", "[pytest]\ngpuperf_cache_size = 60kB\ngpuperf_pipelines = vendor\n")
+    for n in (1, 2, 3, 4):
         kernel(project, "y[i] = 2 * x[i];", n=n)
         project.run().ends("passed")
-    assert len(sessions) == 3
-    assert 0 < sum(path.stat().st_size for path in project.path.glob("cache/cpu-results/*")) <= 3000
+        assert 0 < sum(path.stat().st_blocks * 512 for path in empty_cache.glob("*/*")) <= 60_000
+    assert list(empty_cache.glob("cpu-results/*"))
 
 
 def test_a_worker_that_dies_costs_one_test(project, monkeypatch):

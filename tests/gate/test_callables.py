@@ -339,12 +339,12 @@ def test_a_call_that_cannot_be_made_is_refused(make, message):
 @pytest.mark.parametrize("flags", [(), ("--gpuperf", "--gpuperf-strict"), ("--gpuperf-update",)])
 def test_with_no_gpu_it_skips_and_stores_nothing(project, cpu, flags):
     write(project, "lambda: 1 / 0")
-    run = project.run(*flags).ends("unchecked")
+    run = project.run(*flags).ends("unchecked", fails="--gpuperf-strict" in flags)
     run.says("runs only on a GPU")
     assert (run.outcomes, project.baselines) == ({"skipped": 1}, {})
 
 
-def test_with_no_gpu_the_launches_beside_it_still_gate(project):
+def test_with_no_gpu_the_launches_beside_it_still_gate(project, cpu):
     write(project, LAUNCH, "{'library': taking(200)(x)}")
     project.update()
     run = project.gate("--gpuperf-strict").ends("unchecked")

@@ -25,7 +25,7 @@ def spill(project, count, seed=1):
 def test_machine_code_is_gated_and_no_time_or_check_is_claimed(project):
     project.gate("--gpuperf-strict").ends("new", fails=True)
     assert project.update().tests[0]["hardware"] == "no-gpu-sm_90"
-    run = project.gate("--gpuperf-strict").ends("unchanged")
+    run = project.gate().ends("unchanged")
     run.says("numerics were not checked")
     assert {(b["median_us"], b["speedup"], b["checked_on"]) for b in run.tests[0]["builds"]} == {(None, None, None)}
     project.kernel(21000)

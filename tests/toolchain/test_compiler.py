@@ -58,6 +58,15 @@ def test_options_and_the_environment_are_part_of_the_key(compiler, source, monke
     assert hash_of(compiler, source, **divides) == fast != exact
 
 
+@pytest.mark.parametrize("name", ["OCG_FLAGS", "NVVM_FLAGS", "PTXAS_FLAGS"])
+def test_what_a_variable_once_changed_is_not_served_afterwards(source, tmp_path, monkeypatch, name):
+    compiler, divides = Compiler(None, tmp_path / "cache"), {"defines": {"VALUE": "y[1] / y[2]"}}
+    with monkeypatch.context() as once:
+        once.setenv(name, "-O0")
+        changed = hash_of(compiler, source, **divides)
+    assert hash_of(compiler, source, **divides) != changed
+
+
 def test_another_toolkit_does_not_share_entries(compiler, source, tmp_path, commands):
     wrapper = tmp_path / "nvcc"
     wrapper.write_text(f'#!/bin/sh\nexec "{compiler.nvcc.path}" "$@"\n')

@@ -22,7 +22,7 @@ from pytest_gpuperf.model.steps import Code, Copy, Fill, KernelLaunch
 from pytest_gpuperf.sass import lifter_identity, require_lifter
 from pytest_gpuperf.sass.llvm.layout import NativeKernel
 from pytest_gpuperf.sass.routes import native_kernel, scheduler_code
-from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.settings import DEFAULT_CACHE_BYTES, Settings
 
 _WORKER_MODULE = "pytest_gpuperf.devices.cpu.worker"
 # A repeat of what fitted the budget once gets this many times the budget, so that a busy moment loses nothing.
@@ -41,7 +41,7 @@ def _memory_bytes() -> int:
 def open_cpu(settings: Settings) -> "Cpu":
     """Raises LiftError with what to install."""
     require_lifter()
-    return Cpu(settings.cache_dir, settings.cpu_budget_s, settings.timeout_s)
+    return Cpu(settings.cache_dir, settings.cpu_budget_s, settings.timeout_s, settings.cache_bytes)
 
 
 def _why_only_a_gpu(program: Program) -> str | None:
@@ -57,8 +57,11 @@ def _why_only_a_gpu(program: Program) -> str | None:
 
 
 class Cpu:
-    def __init__(self, cache_dir: Path, budget_s: float, timeout_s: float) -> None:
-        self.cache_dir, self.budget_s, self.timeout_s = cache_dir, budget_s, timeout_s
+    def __init__(
+        self, cache_dir: Path, budget_s: float, timeout_s: float, cache_bytes: int = DEFAULT_CACHE_BYTES
+    ) -> None:
+        self.cache_dir, self.cache_bytes = cache_dir, cache_bytes
+        self.budget_s, self.timeout_s = budget_s, timeout_s
         self._worker: Worker | None = None
 
     def worker(self) -> Worker:
@@ -105,7 +108,7 @@ class _CpuBench:
     def __init__(self, cpu: Cpu, contents: Mapping[str, Bytes]) -> None:
         self._cpu, self._contents = cpu, contents
         self._digests = {name: digest(data) for name, data in contents.items()}
-        self._results = Results(cpu.cache_dir / "cpu-results")
+        self._results = Results(cpu.cache_dir, cpu.cache_bytes)
 
     def observe(self, program: Program) -> Observation:
         kernels = self._cpu.kernels(program)  # first: where this fails, no reference was computed

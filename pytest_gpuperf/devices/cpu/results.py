@@ -1,7 +1,6 @@
-"""What programs gave on the CPU, on disk. Equal outputs are stored once, and the least recently used go first."""
+"""What programs gave on the CPU, in the cache. Equal outputs are stored once."""
 
 import hashlib
-import os
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -10,10 +9,8 @@ import msgspec
 import numpy as np
 
 from pytest_gpuperf.devices.transfer import Bytes
-from pytest_gpuperf.files import remove_abandoned, write_atomically
 from pytest_gpuperf.model.observation import Observation, StrayWrite
-
-MOST_BYTES = 2 << 30
+from pytest_gpuperf.toolchain.cache import CPU_RESULTS, add_entry, note_use
 
 
 def digest(data: Bytes) -> str:
@@ -29,10 +26,9 @@ class _Entry(msgspec.Struct):
 
 
 class Results:
-    """A damaged entry is as good as none, and a folder that cannot be written only costs time."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, cache_dir: Path, cache_bytes: int) -> None:
+        self._cache_dir, self._folder = cache_dir, cache_dir / CPU_RESULTS
+        self._most_bytes = cache_bytes // 4  # of one program's outputs, so that they push out little else
         self._held: WeakValueDictionary[tuple[str, str], Bytes] = WeakValueDictionary()
         self._digests: dict[int, str] = {}  # of arrays in `_held`, by their id
 
@@ -49,7 +45,7 @@ class Results:
         return self._folder / f"{hashlib.sha256(repr(inputs).encode()).hexdigest()}.json"
 
     def _read(self, name: str, wanted: str) -> Bytes:
-        os.utime(self._folder / wanted)
+        note_use(self._folder / wanted)
         data = self._held.get((name, wanted))
         if data is None:
             data = self._held[name, wanted] = np.fromfile(self._folder / wanted, np.uint8)
@@ -62,7 +58,7 @@ class Results:
     def load(self, inputs: object) -> Observation | None:
         with suppress(OSError, ValueError, msgspec.DecodeError):
             entry = msgspec.json.decode(self._entry(inputs).read_bytes(), type=_Entry)
-            os.utime(self._entry(inputs))
+            note_use(self._entry(inputs))
             outputs = {name: [self._read(name, wanted) for wanted in runs] for name, runs in entry.outputs.items()}
             return Observation(outputs, entry.stray_writes, entry.changed_inputs, entry.approximations, entry.blocks)
         return None
@@ -70,24 +66,14 @@ class Results:
     def save(self, inputs: object, seen: Observation) -> None:
         """Its outputs must come from `interned`."""
         arrays = {self._digests[id(data)]: data for runs in seen.outputs.values() for data in runs}
-        if sum(data.size for data in arrays.values()) > MOST_BYTES // 2:
+        if sum(data.size for data in arrays.values()) > self._most_bytes:
             return
         outputs = {name: [self._digests[id(data)] for data in runs] for name, runs in seen.outputs.items()}
         entry = _Entry(outputs, seen.stray_writes, seen.changed_inputs, seen.approximations, seen.blocks)
         with suppress(OSError):
             for name, data in arrays.items():
                 if (self._folder / name).exists():
-                    os.utime(self._folder / name)
+                    note_use(self._folder / name)
                 else:
-                    write_atomically(self._folder / name, data.data)
-            write_atomically(self._entry(inputs), msgspec.json.encode(entry))
-            self._trim()
-
-    def _trim(self) -> None:
-        remove_abandoned(self._folder)
-        files = [(path.stat(), path) for path in self._folder.iterdir() if not path.name.startswith(".")]
-        room = MOST_BYTES
-        for status, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):
-            room -= status.st_size
-            if room < 0:
-                path.unlink(missing_ok=True)
+                    add_entry(self._cache_dir, self._folder / name, data.data)
+            add_entry(self._cache_dir, self._entry(inputs), msgspec.json.encode(entry))
