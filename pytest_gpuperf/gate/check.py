@@ -10,6 +10,7 @@ from pytest_gpuperf.gate.build import Built
 from pytest_gpuperf.gate.checker import Checker, Finding
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.subjects.builds import Build
 from pytest_gpuperf.verdicts import Verdict
 from pytest_gpuperf.workload.arrays import Array
 
@@ -31,6 +32,10 @@ def check(built: Built, checker: Checker, settings: Settings) -> Checked:
             findings[key] = checker.examine(program)
         except UncheckedError as error:
             unchecked[key] = str(error)
+    for build in built.builds:
+        finding = findings.get(build.program.key)
+        if finding and not finding.failure:
+            findings[build.program.key] = _with_alternatives(finding, build, checker)
     if settings.sanitize and isinstance(checker.bench, Bench):
         findings |= _sanitized(checker.bench, list(programs.values()), findings, must_run=settings.strict)
 
@@ -39,6 +44,24 @@ def check(built: Built, checker: Checker, settings: Settings) -> Checked:
     has_passed = vendor is not None and vendor.failure is None
     spots = tuple(blind_spots(built.expectations)) if has_passed else ()
     return Checked(findings, unchecked, checker.vendor_outputs if is_whole else {}, spots)
+
+
+def _with_alternatives(finding: Finding, build: Build, checker: Checker) -> Finding:
+    """The first that fails fails the build."""
+    notes = finding.notes
+    for other in build.alternatives:
+        if other.program is None:
+            notes += (f"{other.label} was not checked: {other.why_not_built}",)
+        elif other.program.key != build.program.key:
+            try:
+                found = checker.examine(other.program)
+            except UncheckedError as error:
+                notes += (f"{other.label} was not checked: {error}",)
+                continue
+            if found.failure:
+                problems = tuple(f"{other.label}: {problem}" for problem in found.problems)
+                return replace(finding, failure=found.failure, problems=problems, stalled=found.stalled)
+    return replace(finding, notes=notes)
 
 
 def _sanitized(

@@ -9,6 +9,7 @@ from pytest_gpuperf.model.targets import Target
 from pytest_gpuperf.pipelines import OPTIMIZED, VENDOR, pipeline_named
 from pytest_gpuperf.pipelines.protocol import Job, Site
 from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.subjects.alternatives import Alternative
 from pytest_gpuperf.subjects.given import Subjects
 from pytest_gpuperf.subjects.jobs import typed
 from pytest_gpuperf.subjects.symbols import unset_constants
@@ -40,6 +41,7 @@ class Build(BuildSpec):
     recipe: RecipeReport | None = None
     is_exact: bool = False  # whether it must give the vendor build's very bits
     warnings: tuple[str, ...] = ()
+    alternatives: tuple[Alternative, ...] = ()
 
 
 def builds_wanted(

@@ -1,10 +1,11 @@
 """From subjects of any kind to their builds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_gpuperf.devices.protocol import Device
 from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.pipelines.protocol import Job
+from pytest_gpuperf.subjects.alternatives import alternatives_of
 from pytest_gpuperf.subjects.builds import Build, BuildSpec, build_all
 from pytest_gpuperf.subjects.callables import callable_builds, returned_outputs
 from pytest_gpuperf.subjects.given import Subjects
@@ -27,9 +28,12 @@ def programs_of(subjects: Subjects, specs: list[BuildSpec], context: BuildContex
     returned = returned_outputs(subjects, device, settings.timeout_s)
     workload, jobs = context.jobs(subjects.launches, device.memory_bytes, subjects.callables, returned)
     builds = build_all(specs, jobs, settings)
-    for build in builds:
+    for index, build in enumerate(builds):
         if build.pipeline == VENDOR or build.pipeline in settings.own_pipelines:
             check_launchable(build.program, context.hardware)
+        if build.pipeline == VENDOR and device.checks_on:
+            alternatives = alternatives_of(subjects.launches[build.variant], jobs[build.variant], workload, context)
+            builds[index] = replace(build, alternatives=alternatives)
     builds += callable_builds(subjects, workload)
     builds.sort(key=lambda build: subjects.variants.index(build.variant))
     return Programs(workload, builds, frozenset(jobs), jobs.get(MAIN))
