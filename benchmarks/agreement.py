@@ -22,7 +22,7 @@ from random_kernels.generator import launch, write_source
 from pytest_gpuperf.devices.cpu.device import Cpu
 from pytest_gpuperf.devices.gpu import open_gpu
 from pytest_gpuperf.equivalence.compare import find_mismatch
-from pytest_gpuperf.equivalence.tolerance import Target, Tolerance
+from pytest_gpuperf.equivalence.tolerance import Bounds, Tolerance
 from pytest_gpuperf.errors import GpuperfError
 from pytest_gpuperf.pipelines.fitting import first_that_fit, product_of
 from pytest_gpuperf.pipelines.lift import Lift
@@ -109,8 +109,8 @@ def difference(outputs, wanted, *, is_emulated):
     for name, data in outputs.items():
         dtype = np.float32 if name == "near" and is_emulated else np.uint32
         got, expected = data.view(dtype), wanted[name].view(dtype)
-        target = Target(expected, got.dtype, Tolerance(rtol=0, is_emulated=True))
-        if dtype is np.float32 and (worst := find_mismatch(got, target)):
+        bounds = Bounds(expected, got.dtype, Tolerance(rtol=0, is_emulated=True))
+        if dtype is np.float32 and (worst := find_mismatch(got, bounds)):
             return f"`near` has {worst.actual} for {worst.expected}"
         if dtype is np.uint32 and (differs := got != expected).any():
             return f"`{name}` differs in {differs.sum()} words, first in word {differs.argmax()}"

@@ -1,13 +1,13 @@
 """Which baseline a test is judged against."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from pytest_gpuperf.baselines.format import Baseline, Entry
 from pytest_gpuperf.baselines.recipes import Recipes
-from pytest_gpuperf.baselines.store import Store
+from pytest_gpuperf.baselines.store import Owner, Store
 from pytest_gpuperf.model.buffers import Role
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.hashing import short_hash
@@ -51,8 +51,15 @@ class Lookup:
     def orphans(self) -> dict[Path, Baseline]:
         """The baselines of tests that no longer exist."""
         others = self.store.other_than(self._collected())
-        gone = (path for path in others if (test := self.store.test_of(path)) is not None and self._is_gone(test))
-        return dict(self.store.readable(gone))
+        return dict(self.store.readable(self._of_gone_tests(others)))
+
+    def _of_gone_tests(self, paths: Iterable[Path]) -> dict[Path, str]:
+        gone = {}
+        for path in paths:
+            test = self.store.test_of(path)
+            if test is not None and self._is_gone(test) and self.store.owner_of(path, test) is not Owner.ANOTHER:
+                gone[path] = test
+        return gone
 
     @cached_property
     def _adoptable(self) -> dict[tuple[str, str, str], list[Path]]:
@@ -134,8 +141,7 @@ class Lookup:
     @cached_property
     def orphaned_recipes(self) -> dict[Path, str]:
         """With the test that each was for."""
-        tests = {path: self.store.test_of(path) for path in self.store.recipe_paths()}
-        return {path: test for path, test in tests.items() if test is not None and self._is_gone(test)}
+        return self._of_gone_tests(self.store.recipe_paths())
 
     def heirs(self) -> dict[Path, str]:
         """The orphans that a renamed test needs, having no baseline of its own on their hardware yet."""

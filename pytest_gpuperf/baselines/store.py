@@ -48,7 +48,7 @@ class Store:
         return os.path.relpath(self._project.resolve(), self.root.resolve())
 
     @property
-    def _mark(self) -> str | None:
+    def _project_field(self) -> str | None:
         """What a file says of whose it is. With none, it is that of the project right above the folder."""
         return None if self._way_to_project == os.pardir else self._way_to_project
 
@@ -96,7 +96,7 @@ class Store:
         return self.read(path) if self.has(path) else None
 
     def save(self, baseline: Baseline) -> None:
-        self._save(self.path(baseline.hardware.name, baseline.test), lambda: dumps(baseline, self._mark))
+        self._save(self.path(baseline.hardware.name, baseline.test), lambda: dumps(baseline, self._project_field))
 
     def _save(self, path: Path, data: Callable[[], bytes]) -> None:
         try:
@@ -128,7 +128,7 @@ class Store:
         return path
 
     def _save_recipes(self, new: Recipes) -> None:
-        self._save(self.recipe_path(new.hardware.name, new.test), lambda: recipes.dumps(new, self._mark))
+        self._save(self.recipe_path(new.hardware.name, new.test), lambda: recipes.dumps(new, self._project_field))
 
     def receive(self, data: bytes) -> None:
         """A file of either kind, which a Snapshot was asked to write."""
@@ -155,14 +155,14 @@ class Store:
         return self._text_field(path, "test")
 
     def owner_of(self, path: Path, test: str) -> Owner:
-        mark = self._text_field(path, "project")
-        if mark == self._mark:
+        stored_way = self._text_field(path, "project")
+        if stored_way == self._project_field:
             return Owner.THIS_PROJECT
-        if mark is not None:
-            return Owner.ANOTHER if (self.root / mark / test.partition("::")[0]).exists() else Owner.UNKNOWN
+        if stored_way is not None:
+            return Owner.ANOTHER if (self.root / stored_way / test.partition("::")[0]).exists() else Owner.UNKNOWN
         if (self.root / os.pardir / test.partition("::")[0]).exists():
             return Owner.ANOTHER
-        # The first releases marked no file.
+        # It may be older than that field.
         return Owner.THIS_PROJECT if self.root.is_relative_to(self._project) else Owner.UNKNOWN
 
     def hardware(self) -> dict[str, Hardware]:
@@ -196,9 +196,9 @@ class Store:
 class Snapshot(Store):
     """A folder that is elsewhere: on the machine that started the run, or in a git revision."""
 
-    def __init__(self, root: Path, files: Mapping[str, bytes | str]) -> None:
+    def __init__(self, root: Path, files: Mapping[str, bytes | str], project: Path | None = None) -> None:
         """`files` has each one's bytes, or why they could not be read."""
-        super().__init__(root)
+        super().__init__(root, project)
         self._files = {root / name: content for name, content in files.items()}
         self._written: list[bytes] = []
 

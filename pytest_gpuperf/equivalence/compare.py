@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_gpuperf.equivalence.arrays import Index, chunks, sample_of_nonzero
-from pytest_gpuperf.equivalence.tolerance import Target
+from pytest_gpuperf.equivalence.tolerance import Bounds
 from pytest_gpuperf.workload.arrays import Array
 
 # Gives a share to within about a percent.
@@ -26,17 +26,17 @@ class Mismatch:
     atol: float
     count: int
     before: float | None = None  # what it held, if only the size of its update makes it wrong
-    is_in_small_part: bool = False  # whether its atol comes from a part that is much smaller than the rest
+    is_in_small_region: bool = False  # whether its atol comes from a region that is much smaller than the rest
 
 
 @np.errstate(all="ignore")
-def find_mismatch(actual: Array, target: Target) -> Mismatch | None:
+def find_mismatch(actual: Array, bounds: Bounds) -> Mismatch | None:
     """NaN agrees only with NaN; by default, integers must be equal."""
     worst_index, worst_excess, count = 0, -np.inf, 0
-    for span, got, wanted, mask in chunks(actual, target.values, target.where):
+    for span, got, wanted, mask in chunks(actual, bounds.values, bounds.where):
         if got.dtype == wanted.dtype and np.array_equal(got, wanted):
             continue
-        excess, outside = _outside(got, wanted, target.allowed(span))
+        excess, outside = _outside(got, wanted, bounds.allowed(span))
         failing = np.flatnonzero(outside if mask is None else outside & mask)
         if not failing.size:
             continue
@@ -44,20 +44,20 @@ def find_mismatch(actual: Array, target: Target) -> Mismatch | None:
         excess = np.nan_to_num(excess[failing], nan=np.inf, posinf=np.inf)
         if excess.max() > worst_excess:
             worst_index, worst_excess = span.start + int(failing[excess.argmax()]), excess.max()
-    return _mismatch_at(worst_index, actual, target, count) if count else None
+    return _mismatch_at(worst_index, actual, bounds, count) if count else None
 
 
-def _mismatch_at(index: int, actual: Array, target: Target, count: int) -> Mismatch:
+def _mismatch_at(index: int, actual: Array, bounds: Bounds, count: int) -> Mismatch:
     at = slice(index, index + 1)
-    got, wanted = actual.flat[index].item(), target.values.flat[index].item()
+    got, wanted = actual.flat[index].item(), bounds.values.flat[index].item()
     error = abs(float(got) - float(wanted))
-    allowed, atol = target.allowed(at).item(), np.asarray(target.atol(at)).item()
+    allowed, atol = bounds.allowed(at).item(), np.asarray(bounds.atol(at)).item()
     before = None
-    if target.before is not None and allowed < error <= target.allowed_by_value(at).item():
-        before = target.before.flat[index].item()
-    has_default_atol = target.tolerance.atol is None and target.rtol > 0
-    is_in_small_part = has_default_atol and bool(np.all(target.scale.at(at) < target.scale.typical))
-    return Mismatch(index, got, wanted, error, allowed, target.rtol, atol, count, before, is_in_small_part)
+    if bounds.before is not None and allowed < error <= bounds.allowed_by_value(at).item():
+        before = bounds.before.flat[index].item()
+    has_default_atol = bounds.tolerance.atol is None and bounds.rtol > 0
+    is_in_small_region = has_default_atol and bool(np.all(bounds.scale.at(at) < bounds.scale.typical))
+    return Mismatch(index, got, wanted, error, allowed, bounds.rtol, atol, count, before, is_in_small_region)
 
 
 def _outside(got: Array, wanted: Array, allowed: Array) -> tuple[Array, NDArray[np.bool_]]:
@@ -76,20 +76,20 @@ def _outside(got: Array, wanted: Array, allowed: Array) -> tuple[Array, NDArray[
 
 
 @np.errstate(all="ignore")
-def share_of_idle_passes(target: Target) -> float:
+def share_passing_untouched(bounds: Bounds) -> float:
     """Of the elements that should differ from zero, or from their input: the share that would pass if they did not.
 
     It is 1 if none should differ.
     """
-    if target.before is None:
-        picks = sample_of_nonzero(target.values, target.where, _SHARE_SAMPLE_SIZE)
-        idle = np.zeros(len(picks), target.dtype)
+    if bounds.before is None:
+        picks = sample_of_nonzero(bounds.values, bounds.where, _SHARE_SAMPLE_SIZE)
+        idle = np.zeros(len(picks), bounds.dtype)
     else:
-        picks = sample_of_nonzero(target.values != target.before, target.where, _SHARE_SAMPLE_SIZE)
-        idle = target.before.reshape(-1)[picks]
-    return _share_inside(idle, target, picks) if len(picks) else 1.0
+        picks = sample_of_nonzero(bounds.values != bounds.before, bounds.where, _SHARE_SAMPLE_SIZE)
+        idle = bounds.before.reshape(-1)[picks]
+    return _share_inside(idle, bounds, picks) if len(picks) else 1.0
 
 
-def _share_inside(got: Array, target: Target, index: Index) -> float:
-    _, outside = _outside(got, target.values.reshape(-1)[index], target.allowed(index))
+def _share_inside(got: Array, bounds: Bounds, index: Index) -> float:
+    _, outside = _outside(got, bounds.values.reshape(-1)[index], bounds.allowed(index))
     return 1 - float(outside.mean())

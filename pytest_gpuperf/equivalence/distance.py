@@ -3,15 +3,15 @@
 import numpy as np
 
 from pytest_gpuperf.equivalence.arrays import Mask, bits, chunks
-from pytest_gpuperf.equivalence.tolerance import Target
+from pytest_gpuperf.equivalence.tolerance import Bounds
 from pytest_gpuperf.workload.arrays import Array
 
 
 @np.errstate(all="ignore")
-def least_rtol(actual: Array, target: Target) -> float:
+def least_rtol(actual: Array, bounds: Bounds) -> float:
     """The smallest `rtol=` under which `actual` passes. Infinite if none would do."""
     least = 0.0
-    for span, got, wanted, mask in chunks(actual, target.values, target.where):
+    for span, got, wanted, mask in chunks(actual, bounds.values, bounds.where):
         got, wanted = got.astype(np.float64), wanted.astype(np.float64)
         differ = (got != wanted) & ~(np.isnan(got) & np.isnan(wanted))
         if mask is not None:
@@ -19,10 +19,10 @@ def least_rtol(actual: Array, target: Target) -> float:
         if not differ.any():
             continue
         error = np.abs(got - wanted)
-        if target.tolerance.atol is None:
-            needed = error / (np.abs(wanted) + target.atol_per_rtol(span))
+        if bounds.tolerance.atol is None:
+            needed = error / (np.abs(wanted) + bounds.atol_per_rtol(span))
         else:
-            needed = (error - target.tolerance.atol) / np.abs(wanted)
+            needed = (error - bounds.tolerance.atol) / np.abs(wanted)
         least = max(least, float(np.nan_to_num(needed[differ], nan=np.inf, posinf=np.inf).max()))
     return least
 

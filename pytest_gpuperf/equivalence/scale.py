@@ -14,11 +14,11 @@ _TYPICAL_QUANTILE = 0.75
 _MASK_SPREAD = 0.01
 _LEAST_MASKED = 8
 _MASK_RATIO = 16
-# A part has a scale of its own if it holds this share of the nonzero elements, and they are so many times smaller
+# A region has a scale of its own if it holds this share of the nonzero elements, and they are so many times smaller
 # than is typical. By chance, about one normal value in 35 is that small.
-_PART_SHARE = 1 / 16
-_PART_RATIO = 32
-# Shows the parts of a flat array, which has no rows.
+_REGION_SHARE = 1 / 16
+_REGION_RATIO = 32
+# Shows the regions of a flat array, which has no rows.
 _RUN_LENGTH = 64
 # Values that vary this often are like independent draws, and the largest shows their scale. The tail of a smooth
 # function, such as GELU on sorted inputs, does not: it may be what is left of subtracting much larger values.
@@ -32,7 +32,7 @@ _LARGEST_NOISE = 1e-9
 @dataclass(frozen=True)
 class Scale:
     typical: float
-    by_element: Array | None = None  # flat, if a part of the array is much smaller than is typical
+    by_element: Array | None = None  # flat, if a region of the array is much smaller than is typical
 
     def at(self, index: Index) -> Array | float:
         return self.typical if self.by_element is None else self.by_element[index]
@@ -48,17 +48,17 @@ def scale_of(values: Array, where: Mask = None) -> Scale:
     if masks_from < np.inf:
         sample = sample[(sample > noise) & (sample < masks_from)]
     typical = _quantile(sample, _TYPICAL_QUANTILE)
-    if _quantile(sample, _PART_SHARE) * _PART_RATIO >= typical:
+    if _quantile(sample, _REGION_SHARE) * _REGION_RATIO >= typical:
         return Scale(typical)
 
     magnitudes = np.abs(values.astype(np.float64))
-    counts = (magnitudes > noise) & (magnitudes < masks_from)
+    is_counted = (magnitudes > noise) & (magnitudes < masks_from)
     if where is not None:
-        counts &= where
-    magnitudes[~counts] = 0
+        is_counted &= where
+    magnitudes[~is_counted] = 0
     nearby = _largest_nearby(magnitudes)
-    smallest = float(np.quantile(nearby[counts], _PART_SHARE, method="lower"))
-    if smallest * _PART_RATIO >= typical:
+    smallest = float(np.quantile(nearby[is_counted], _REGION_SHARE, method="lower"))
+    if smallest * _REGION_RATIO >= typical:
         return Scale(typical)
     return Scale(typical, nearby.clip(smallest, typical).reshape(-1))
 

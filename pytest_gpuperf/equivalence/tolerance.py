@@ -42,9 +42,18 @@ FLOAT_TYPES = {
     "float8_e5m2fnuz": _float8(2, 2.0**-17),
 }
 _EXACT = FloatType(0.0, 0.0, rtol=0.0)
-# An update in place may be off by this fraction of its size, and by so many roundings of the value.
+# A small region may be what is left of subtracting large values, as in GELU's tail or a filter's stop band.
+# It then has so many of their roundings as its error.
+_CANCELLING_ROUNDINGS = 16
+# Nothing in the output tells that from a region that is simply small. But values beyond this seldom cancel to
+# nothing, and their roundings would hide errors in ordinary values beside them.
+_LARGEST_CANCELLING = 1e3
+# An update in place may be off by this fraction of its size, and by so many roundings of the value:
+# a stencil or a sum of atomics rounds it again and again.
 _UPDATE_RTOL = 1 / 32
-_UPDATE_ROUNDINGS = 4
+_UPDATE_ROUNDINGS = 64
+# An element near zero has this many roundings of a typical one.
+_NEAR_ZERO_ROUNDINGS = 4
 
 
 @dataclass(frozen=True)
@@ -70,7 +79,7 @@ def loosened(tolerance: Tolerance, dtype: np.dtype[Any]) -> float | None:
     return None
 
 
-class Target:
+class Bounds:
     """The values that an output of plain numbers should have. Their scale is worked out only if it is needed.
 
     `before` is what an output that is updated in place held at the start.
@@ -95,7 +104,13 @@ class Target:
 
     def atol_per_rtol(self, index: Index) -> Array | float:
         """For the default atol."""
-        return self._type.atol_factor * self.scale.at(index)
+        return self._type.atol_factor * self.scale_at(index)
+
+    def scale_at(self, index: Index) -> Array | float:
+        if not self._type.rtol:
+            return self.scale.at(index)
+        cancelled = _CANCELLING_ROUNDINGS * self._working_epsilon * min(self.scale.typical, _LARGEST_CANCELLING)
+        return np.maximum(self.scale.at(index), cancelled / (self._type.rtol * self._type.atol_factor))
 
     def atol(self, index: Index) -> Array | float:
         if self.tolerance.atol is not None:
@@ -114,25 +129,28 @@ class Target:
             return allowed
         changes, scale = self._update
         rounding = min(_UPDATE_ROUNDINGS * self._type.epsilon, self.rtol) * np.abs(self._flat[index].astype(np.float64))
-        rounding += self._arithmetic_error + self._type.smallest
+        rounding += self._error_near_zero + self._type.smallest
         allowed_by_update = _UPDATE_RTOL * (np.abs(changes[index]) + scale.at(index)) + rounding
         return np.asarray(np.fmin(allowed, allowed_by_update))
 
     @property
-    def _arithmetic_error(self) -> float:
-        """That of an element near zero. Narrow types are worked on in float32."""
-        epsilon = min(self._type.epsilon, FLOAT_TYPES["float32"].epsilon)
-        return _UPDATE_ROUNDINGS * epsilon * self.scale.typical
+    def _working_epsilon(self) -> float:
+        """Narrow types are worked on in float32."""
+        return min(self._type.epsilon, FLOAT_TYPES["float32"].epsilon)
+
+    @property
+    def _error_near_zero(self) -> float:
+        return _NEAR_ZERO_ROUNDINGS * self._working_epsilon * self.scale.typical
 
     @cached_property
     def _update(self) -> tuple[Array, Scale] | None:
         """Each element's change, and their scale. None if the output is judged by its values alone."""
-        is_default = self.tolerance.rtol is None and self.tolerance.atol is None
-        if self.before is None or not is_default or not self.rtol:
+        is_loosened = self.tolerance.atol is not None or self.rtol > self._type.rtol
+        if self.before is None or is_loosened or not self.rtol:
             return None
         changes = self.values.astype(np.float64) - self.before.astype(np.float64)
         scale = scale_of(changes, self.where)
         # A kernel may be meant to give back its input, as a round trip is.
-        if scale.typical <= self._arithmetic_error:
+        if scale.typical <= self._error_near_zero:
             return None
         return changes.reshape(-1), scale

@@ -1,6 +1,7 @@
 """What a run's builds are judged against: each hardware's own baselines, or those that --gpuperf-against names."""
 
 import os
+import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,8 +55,7 @@ class Baselines:
 
     def calls_not_made(self, test: str, made: Collection[str]) -> str | None:
         """A warning, if a test that ran to its end has a baseline for other calls than those it `made`."""
-        is_replaced = self._settings.update == "all" and bool(made)
-        if is_replaced or not self._settings.gating:
+        if not self._settings.gating:
             return None
         for hardware in self._hardware:
             stored = self._lookup.stored_calls(test, hardware, self._against(hardware))
@@ -66,7 +66,10 @@ class Baselines:
                 return f"{test} passed without calling gpuperf(). If that is meant, delete {self._shown(path)}"
             if missing := calls.difference(made):
                 names = ", ".join(f"name={name or None!r}" for name in sorted(missing))
-                return f"{test} no longer makes its stored call with {names}. If that is meant, run --gpuperf-update"
+                advice = "If that is meant, run --gpuperf-update"
+                if self._settings.update == "all":
+                    advice = f"The update drops it: see git diff {shlex.quote(self._shown(self._settings.baselines))}"
+                return f"{test} no longer makes its stored call with {names}. {advice}"
         return None
 
     def own_entries(self, request: Request, hardware: Hardware, match: BaselineMatch) -> dict[str, Entry]:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from pytest_gpuperf.equivalence.arrays import parts
-from pytest_gpuperf.equivalence.compare import share_of_idle_passes
-from pytest_gpuperf.equivalence.tolerance import Target
+from pytest_gpuperf.equivalence.compare import share_passing_untouched
+from pytest_gpuperf.equivalence.tolerance import Bounds
 from pytest_gpuperf.gate.expect import Expectation
 
 _SHARE_WORTH_SAYING = 0.25
@@ -25,8 +25,8 @@ def _idle_passes(name: str, expectation: Expectation) -> Iterator[str]:
     for index, (suffix, part) in enumerate(parts(expectation.no_elements)):
         before = expectation.before(index)
         values = expectation.part(reference, index)
-        share = share_of_idle_passes(
-            Target(values, part.dtype, expectation.tolerance, expectation.where(index), before)
+        share = share_passing_untouched(
+            Bounds(values, part.dtype, expectation.tolerance, expectation.where(index), before)
         )
         if share >= _SHARE_WORTH_SAYING:
             idle = "zeros" if before is None else "the untouched input"

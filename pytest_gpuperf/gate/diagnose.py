@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pytest_gpuperf.equivalence.arrays import Mask, bits, parts
 from pytest_gpuperf.equivalence.distance import least_rtol, max_ulps
-from pytest_gpuperf.equivalence.tolerance import Target, Tolerance
+from pytest_gpuperf.equivalence.tolerance import Bounds, Tolerance
 from pytest_gpuperf.gate.expect import Expectation
 from pytest_gpuperf.gate.own_check import own_check_problems
 from pytest_gpuperf.gate.symptoms import Runs, distinct
@@ -61,7 +61,7 @@ def diagnose(
             vendors = expectation.part(vendor, index)
             if apart := max_ulps(values[0], vendors, compared):
                 ulps = max(ulps, apart)
-                rtol = max(rtol, least_rtol(values[0], Target(vendors, vendors.dtype, Tolerance(), compared)))
+                rtol = max(rtol, least_rtol(values[0], Bounds(vendors, vendors.dtype, Tolerance(), compared)))
     if expectation.check and not problems:
         problems += own_check_problems(name, distinct(runs), expectation.check)
     return Diagnosis(problems, repeatable, None if vendor is None else ulps, rtol, is_missed and runs[0].size > 0)

@@ -24,6 +24,6 @@ def _refusal(name: str, run: Array, check: OwnCheck) -> str | None:
     except (AssertionError, IndexError) as error:  # a wrong output, used as indices, can be out of range
         return f"{type(error).__name__}: {str(error).strip()}"
     if not isinstance(answer, bool | np.bool_):
-        advice = ", as .all() does" if isinstance(answer, np.ndarray) else ""
+        advice = ", as .all() does" if isinstance(answer, np.ndarray) else ", even after asserts"
         raise InputError(f"the check for `{name}` returned a {type(answer).__name__}: return True or False{advice}")
     return None if answer else "it returned False"

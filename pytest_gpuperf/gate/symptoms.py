@@ -9,7 +9,7 @@ import numpy as np
 from pytest_gpuperf.equivalence.arrays import Mask, bits
 from pytest_gpuperf.equivalence.compare import Mismatch, find_mismatch
 from pytest_gpuperf.equivalence.distance import least_rtol
-from pytest_gpuperf.equivalence.tolerance import Target, Tolerance, float_type
+from pytest_gpuperf.equivalence.tolerance import Bounds, Tolerance, float_type
 from pytest_gpuperf.model.buffers import POISONS
 from pytest_gpuperf.workload.arrays import Array
 
@@ -45,16 +45,16 @@ class Runs:
         written = self.where
         if unwritten is not None:
             written = ~unwritten if written is None else written & ~unwritten
-        target, mismatch = None, None
+        bounds, mismatch = None, None
         if expected is not None:
-            target = self._target(expected, written, before)
-            mismatches = (find_mismatch(run, target) for run in distinct(self.values))
+            bounds = self._bounds(expected, written, before)
+            mismatches = (find_mismatch(run, bounds) for run in distinct(self.values))
             mismatch = next(filter(None, mismatches), None)
-        if (mismatch or target is None) and (unstable := self._instability(written, target)):
+        if (mismatch or bounds is None) and (unstable := self._instability(written, bounds)):
             return [unstable]
         problems = self.unwritten_problems() if unwritten is not None else []
         if mismatch:
-            problems.append(self._difference(mismatch, source) + self._atomics_advice(written, target))
+            problems.append(self._difference(mismatch, source) + self._atomics_advice(written, bounds))
         return problems
 
     def unwritten_problems(self) -> list[str]:
@@ -68,8 +68,8 @@ class Runs:
             "If that is meant, give Out a mask with where="
         ]
 
-    def _target(self, values: Array, where: Mask, before: Array | None = None) -> Target:
-        return Target(values, self.values[0].dtype, self.tolerance, where, before)
+    def _bounds(self, values: Array, where: Mask, before: Array | None = None) -> Bounds:
+        return Bounds(values, self.values[0].dtype, self.tolerance, where, before)
 
     def _at(self, flat: int) -> str:
         shape = self.values[0].shape
@@ -84,9 +84,9 @@ class Runs:
             unwritten &= bits(run) == int.from_bytes(bytes([poison]) * run.itemsize)
         return unwritten if unwritten.any() else None
 
-    def _instability(self, where: Mask, expected: Target | None) -> str | None:
+    def _instability(self, where: Mask, expected: Bounds | None) -> str | None:
         first, second, again = self.values
-        like_first = self._target(first, where)
+        like_first = self._bounds(first, where)
         if again is not first and (varies := find_mismatch(again, like_first)):
             advice = self._atomics_advice(where, expected) or ". Look for a race, or for state kept between launches"
             return (
@@ -107,10 +107,10 @@ class Runs:
             f"{values} with one poison pattern there, and {depends.actual:.9g} with another. {advice}"
         )
 
-    def _atomics_advice(self, where: Mask, expected: Target | None) -> str:
+    def _atomics_advice(self, where: Mask, expected: Bounds | None) -> str:
         """Empty unless runs with the same poison differ, and nothing differs by more than rounding could explain."""
         first, _, again = self.values
-        like_first = self._target(first, where)
+        like_first = self._bounds(first, where)
         if again is first or not least_rtol(again, like_first):
             return ""
         needed = max(least_rtol(run, expected or like_first) for run in distinct(self.values))
@@ -137,12 +137,12 @@ class Runs:
         if worst.before is not None:
             return (
                 f"{difference} ({extent}). It held {worst.before:.9g} before, and an update in place is judged by "
-                "the size of its change. To judge only the values, give rtol="
+                "the size of its change. To judge only the values, give atol="
             )
         difference += f" (rtol={worst.rtol:.3g}, atol={worst.atol:.3g}; {extent})"
-        if worst.is_in_small_part:
+        if worst.is_in_small_region:
             difference += (
-                ". That atol comes from this part of the output, which is much smaller than the rest. "
-                "If the part is what is left when larger values cancel, give atol="
+                ". That atol comes from this region of the output, which is much smaller than the rest. "
+                "If it is what is left when larger values cancel, give atol="
             )
         return difference

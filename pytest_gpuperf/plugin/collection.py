@@ -19,6 +19,11 @@ def uses_fixture(item: pytest.Item) -> bool:
     return "gpuperf" in getattr(item, "fixturenames", ())
 
 
+def _is_marked_to_skip(item: pytest.Item) -> bool:
+    """It may stand in for a test of ours that this machine cannot run."""
+    return any(mark.name in ("skip", "skipif") for mark in item.iter_markers())
+
+
 class Collection:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config, self._gating = config, settings.gating
@@ -44,7 +49,8 @@ class Collection:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if self._gating and (others := [item for item in items if not uses_fixture(item)]):
             self._config.hook.pytest_deselected(items=others)
-            self.without_fixture = {item.stash.get(TEST_ID, item.nodeid) for item in others}
+            running = [item for item in others if not _is_marked_to_skip(item)]
+            self.without_fixture = {item.stash.get(TEST_ID, item.nodeid) for item in running}
             items[:] = filter(uses_fixture, items)
 
     @pytest.hookimpl(tryfirst=True)
@@ -70,14 +76,12 @@ class Collection:
         return any(not Path(os.path.normpath(path)).is_relative_to(root) for path in paths)
 
     def seen(self) -> set[str]:
-        return set().union(*self.children.values()) - self.without_fixture
+        return set().union(*self.children.values())
 
     def is_gone(self, test: str) -> bool:
-        """Or has left the gate. True only where that is certain: a test that was just not looked at still exists."""
+        """True only where that is certain: a test that was just not looked at still exists."""
         if self.outside_root:
             return False
-        if test in self.without_fixture:
-            return True
         place = test.partition("::")[0]
         if not (self._config.rootpath / place).exists():
             return True

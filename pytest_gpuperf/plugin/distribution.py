@@ -54,7 +54,7 @@ class Controller:
         machine, baselines = _machine(spec), None
         if settings.gating and _has_own_copy(spec):
             self._files = self._files or self._session.lookup.store.files()
-            baselines = str(settings.baselines), self._files
+            baselines = str(settings.baselines), str(settings.root), self._files
         copies = node.workerinput["workercount"] if self._config.getoption("dist") == "each" else 1
         node.workerinput[XDIST_KEY] = asdict(Share(self._workers[machine], copies, baselines))
         self._workers[machine] += 1

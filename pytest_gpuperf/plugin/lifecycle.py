@@ -22,15 +22,16 @@ class _Attempt:
 
     log: "CallLog | None" = None
     own_skip: BaseException | None = None  # one that says nothing against the test
-    has_held: bool = False  # whether its body ended with no exception but that
+    own_failure: BaseException | None = None  # one of our errors, put plainly
+    body_passed: bool = False  # whether its body ended with no exception but that
     has_failed: bool = False
     is_cut_short: bool = False  # whether some of it did not run
 
     def note(self, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
         self.has_failed |= report.failed
         if call.when == "call":
-            self.has_held = call.excinfo is None or call.excinfo.value is self.own_skip
-            self.is_cut_short |= not self.has_held
+            self.body_passed = call.excinfo is None or call.excinfo.value is self.own_skip
+            self.is_cut_short |= not self.body_passed
 
 
 class Lifecycle:
@@ -79,7 +80,8 @@ class Lifecycle:
         if reason := log.why_skipped():
             self._attempt.own_skip = pytest.skip.Exception(reason, _use_item_location=True)
             raise self._attempt.own_skip
-        if self._settings.strict and (warning := self._calls_not_made(log)):
+        is_accepted = self._settings.update == "all" and log.names
+        if self._settings.strict and not is_accepted and (warning := self._calls_not_made(log)):
             raise InputError(f"{warning}\n--gpuperf-strict makes this warning a failure.")
 
     @pytest.hookimpl(wrapper=True)
@@ -98,7 +100,10 @@ class Lifecycle:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        self._attempt.note(call, report)
+        attempt = self._attempt
+        attempt.note(call, report)
+        if attempt.log and call.excinfo and call.excinfo.value is attempt.own_failure:
+            attempt.log.add_invalid(str(attempt.own_failure), self._session.gate.devices[0].hardware)
         if call.when == "teardown":
             vars(report).update(self._plain_data(item))
             self._attempt = _Attempt()
@@ -121,9 +126,8 @@ class Lifecycle:
         """A user's mistake shows its message, and no traceback of ours."""
         if isinstance(error, CompilerMissingError) and not self._settings.strict:
             return pytest.skip.Exception(str(error), _use_item_location=True)
-        if log := self._attempt.log:
-            log.add_invalid(str(error), self._session.gate.devices[0].hardware)
-        return pytest.fail.Exception(str(error), pytrace=False)
+        self._attempt.own_failure = pytest.fail.Exception(str(error), pytrace=False)
+        return self._attempt.own_failure
 
     def _calls_not_made(self, log: "CallLog") -> str | None:
         """Only a test that has run whole shows which those are."""
@@ -133,7 +137,7 @@ class Lifecycle:
 
     def _commit(self, item: pytest.Item) -> None:
         attempt, log, tuning = self._attempt, self._attempt.log, self._session.tuning
-        if log and attempt.has_held and not attempt.has_failed:
+        if log and attempt.body_passed and not attempt.has_failed:
             log.warning = self._calls_not_made(log)
             log.pending.note_passed(is_complete=not attempt.is_cut_short)
             log.pending.commit()

@@ -1,6 +1,7 @@
 """The end of a run: its status, the report files and the terminal summary."""
 
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -43,7 +44,7 @@ class Reporting:
         self._searches: dict[tuple[str, str, str | None], TuningReport] = {}
         self._write_failed = False
         self._fails_strict = False
-        self._place_option: str | None = None  # that would find the baselines, if they seem to be elsewhere
+        self._option_for_baselines: str | None = None  # that would find the baselines, if they seem to be elsewhere
         self._never_started: list[str] = []  # files that were not collected, and tests whose set-up failed
         self._remarks = dict.fromkeys(self._root_warnings())  # each once, in order
         self._export: Export | None = None
@@ -85,8 +86,11 @@ class Reporting:
         if found:
             # Test ids start from the root directory, so the default folder is of use only with its own.
             is_default = folder == root / "baselines"
-            self._place_option = f"--rootdir={found.parent}" if is_default else f"--gpuperf-baselines={found}"
-            self._remark(f"There was no baselines folder at {folder}, but there is one at {found}.")
+            self._option_for_baselines = f"--rootdir={found.parent}" if is_default else f"--gpuperf-baselines={found}"
+            self._remark(
+                f"There was no baselines folder at {folder}, but there is one at {found}. "
+                f"To use that, add {shlex.quote(self._option_for_baselines)}"
+            )
         elif not self._settings.update:
             self._remark(f"There is no baselines folder at {folder}.")
 
@@ -136,7 +140,7 @@ class Reporting:
             list(self._remarks),
             self._settings.sass,
             list(self._searches.values()),
-            self._place_option,
+            self._option_for_baselines,
         )
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
@@ -162,7 +166,7 @@ class Reporting:
             session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     def _handle_orphans(self, *, ran_all: bool) -> None:
-        from pytest_gpuperf.plugin.orphans import Orphans
+        from pytest_gpuperf.plugin import orphans
 
         if self._session.collection.outside_root:
             self._remark(
@@ -170,10 +174,11 @@ class Reporting:
                 "the command line, and no baseline is adopted or pruned. Choose a root above them with --rootdir."
             )
         looked_up = self._session.lookup.looked_up
-        orphans = Orphans(self._session, self._shown)
-        orphans.settle(self._never_started + [c.id for c in self._calls if c.id not in looked_up], ran_all=ran_all)
-        self._remark(*orphans.remarks)
-        if orphans.has_ungated_test and self._settings.strict:
+        unclaimed = self._never_started + [call.id for call in self._calls if call.id not in looked_up]
+        self._remark(*orphans.list_or_prune(self._session, self._shown, unclaimed, ran_all=ran_all))
+        warnings = list(orphans.left_by_their_tests(self._session, self._shown))
+        self._remark(*warnings)
+        if warnings and self._settings.strict:
             self._fail("a test that has a baseline no longer uses the fixture")
 
     def _require_a_judgement(self) -> None:

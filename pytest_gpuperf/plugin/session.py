@@ -50,7 +50,8 @@ class Session:
         from pytest_gpuperf.baselines.store import Snapshot, Store
 
         if sent := self._share.baselines:
-            store: Store = Snapshot(Path(sent[0]), sent[1])
+            folder, project, files = sent
+            store: Store = Snapshot(Path(folder), files, Path(project))
         else:
             store = Store(self.settings.baselines, self.settings.root)
         return Lookup(store, self.collection.seen, self.collection.is_gone)

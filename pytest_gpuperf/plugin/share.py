@@ -13,7 +13,8 @@ class Share:
 
     slot: int = 0  # among the workers of its machine, which share out that machine's GPUs
     copies: int = 1  # how many times each test runs
-    baselines: tuple[str, dict[str, bytes | str]] | None = None  # the folder's name and files, if it is out of reach
+    # If the baselines are out of reach: their folder, the root directory beside it, and their files.
+    baselines: tuple[str, str, dict[str, bytes | str]] | None = None
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Share":

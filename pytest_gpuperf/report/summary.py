@@ -19,7 +19,7 @@ class RunReport:
     remarks: Sequence[str] = field(default_factory=list)
     shows_sass: bool = False
     searches: Sequence[TuningReport] = ()
-    place_option: str | None = None  # that would find the baselines, if they seem to be elsewhere
+    option_for_baselines: str | None = None  # that would find the baselines, if they seem to be elsewhere
 
     def searches_on(self, hardware: str) -> list[TuningReport]:
         order = {(call.id, call.name): place for place, call in enumerate(self.calls)}
@@ -52,8 +52,10 @@ def _next_step(run: RunReport) -> str:
         return f"Fix the failures, then: {run.command(*['--gpuperf'] * run.gating)}"
     if not run.gating:
         return f"To gate these kernels on their baselines: {run.command('--gpuperf')}"
-    if run.place_option and not any(build.recorded for build in builds):
-        return f"To use the baselines that were found: {run.command('--gpuperf')} {shlex.quote(run.place_option)}"
+    if run.option_for_baselines and not any(build.recorded for build in builds):
+        return (
+            f"To use the baselines that were found: {run.command('--gpuperf')} {shlex.quote(run.option_for_baselines)}"
+        )
     if any(build.withheld for build in builds):
         return f"The card was disturbed, so not all was recorded. On a quiet one: {run.command('--gpuperf-update')}"
     if any(search.recipe for search in run.searches) and not open_ & SLOWER and not any(b.recorded for b in builds):

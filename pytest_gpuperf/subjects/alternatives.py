@@ -11,6 +11,7 @@ from pytest_gpuperf.pipelines.vendor import Vendor
 from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.subjects.limits import check_launchable
 from pytest_gpuperf.toolchain.tools import in_parallel
+from pytest_gpuperf.toolchain.triton.reader import is_skipped_by_autotune
 from pytest_gpuperf.toolchain.units import TritonUnit
 from pytest_gpuperf.workload.binding import Workload
 from pytest_gpuperf.workload.kernel import Launch
@@ -29,7 +30,10 @@ class Alternative:
 def alternatives_of(
     launches: Sequence[Launch], job: Job, workload: Workload, context: BuildContext
 ) -> tuple[Alternative, ...]:
-    """One for each configuration of each kernel, with the other kernels as they are in `job`."""
+    """One for each configuration of each kernel, with the other kernels as they are in `job`.
+
+    Raises CompileError for one that would stop Triton's autotuner too.
+    """
     offering: dict[tuple[str, str], set[Launch]] = defaultdict(set)  # by kernel and configuration
     for launch, site in zip(launches, job.sites, strict=True):
         unit = job.units[site.unit]
@@ -45,7 +49,11 @@ def alternatives_of(
             program = Vendor().build(context.job_on(workload, configured)).program
             check_launchable(program, context.hardware)
         except (CompileError, InputError) as error:
+            if isinstance(error, CompileError) and not is_skipped_by_autotune(error):
+                raise CompileError(f"{label}: {error}") from None
             return Alternative(label, None, str(error))
+        if any(launch.triton and launch.triton.grid is None for launch in offering[choice]):
+            label += ", on a grid that is the same for every configuration"
         return Alternative(label, program)
 
     return tuple(in_parallel(build, list(offering)))

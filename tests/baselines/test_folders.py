@@ -90,6 +90,15 @@ def test_projects_that_share_a_folder_prune_only_their_own(project, monkeypatch,
     assert stored_tests(project.path / folder) == ["test_256", "test_512"]
 
 
+def test_a_project_does_not_adopt_the_baseline_of_anothers_living_test(project, monkeypatch):
+    one, other = (Sharer(project, monkeypatch, name, "shared", 256) for name in "ab")
+    one.run("--gpuperf-update")
+    other.tests(twice_test("test_alike", n=256))
+    other.run("--gpuperf").ends("new")
+    one.tests(twice_test("test_renamed", n=256))
+    one.run("--gpuperf").ends("unchanged")
+
+
 def test_the_files_of_a_project_that_is_not_checked_out_are_kept(project, monkeypatch):
     one, other = Sharer(project, monkeypatch, "a", "shared", 256), Sharer(project, monkeypatch, "b", "shared", 512)
     other.run("--gpuperf-update")

@@ -102,7 +102,7 @@ def test_the_doctor_reads_them_too(project, capsys):
     assert "cannot read the recipe" in capsys.readouterr().out
 
 
-def test_with_no_gpu_a_cards_recipe_is_built_and_gated(project):
+def test_with_no_gpu_a_cards_recipe_is_built_and_gated(project, cpu):
     options = "--gpuperf-device=cpu", "--gpuperf-strict"
     assert project.gate(*options).ends("unchanged").build("optimized")["recipe"]["settings"] == {"STEPS": 10000}
     project.update(options[0])

@@ -5,14 +5,14 @@ from ml_dtypes import bfloat16, finfo, float8_e4m3fn, float8_e5m2
 
 from pytest_gpuperf.equivalence.compare import find_mismatch
 from pytest_gpuperf.equivalence.distance import least_rtol, max_ulps
-from pytest_gpuperf.equivalence.tolerance import FLOAT_TYPES, Target, Tolerance
+from pytest_gpuperf.equivalence.tolerance import FLOAT_TYPES, Bounds, Tolerance
 
 X = np.random.default_rng(0).standard_normal(200_000)
 FLOATS = [np.float16, bfloat16, np.float32, np.float64]
 
 
 def mismatch(actual, expected, before=None, **limits):
-    return find_mismatch(actual, Target(expected, actual.dtype, Tolerance(**limits), before=before))
+    return find_mismatch(actual, Bounds(expected, actual.dtype, Tolerance(**limits), before=before))
 
 
 def normal(*shape, seed=0):
@@ -89,7 +89,7 @@ def test_ulps_count_the_values_between(dtype):
 
 def test_the_least_rtol_is_the_one_that_just_passes_also_near_zero():
     actual = (X + 1e-6).astype("f4")
-    least = least_rtol(actual, Target(X, actual.dtype, Tolerance()))
+    least = least_rtol(actual, Bounds(X, actual.dtype, Tolerance()))
     assert max_ulps(actual, X.astype("f4")) > 10_000
     assert least == pytest.approx(1e-6, rel=0.2)
     assert mismatch(actual, X, rtol=1.01 * least) is None
@@ -151,6 +151,10 @@ def sigmoid_by_tanh(x):
     return (1 + np.tanh(x.astype("f4") / 2)) / 2, scipy.special.expit(x.astype("f4").astype("f8"))
 
 
+def both(function, x, **options):
+    return function(x.astype("f4"), **options), function(x.astype("f4").astype("f8"), **options)
+
+
 CANCELS = {
     "product": lambda: product(normal(256, 2048), normal(2048, 256, seed=1)),
     "rows of two sizes": lambda: product(SCORES * np.where(ROWS % 2, 1e6, 1), normal(256, 100, seed=1)),
@@ -160,6 +164,11 @@ CANCELS = {
     "gelu on a sweep in rows": lambda: gelu_by_tanh(np.linspace(-6, 6, 65536).reshape(256, 256)),
     "gelu on wide draws": lambda: gelu_by_tanh(3 * SCORES),
     "saturated sigmoid": lambda: sigmoid_by_tanh(10 * SCORES),
+    "gelu with a bias for each column": lambda: gelu_by_tanh(SCORES + 4 * normal(256, seed=1)),
+    "log-softmax where one class leads": lambda: both(scipy.special.log_softmax, SCORES + 16 * (COLUMNS == 0), axis=1),
+    "elu on small rows": lambda: both(lambda x: np.exp(x) - 1, SCORES * np.where(ROWS % 2, 1, 1e-5)),
+    "running sums that end at zero": lambda: both(np.cumsum, SCORES[:, :8] - SCORES[:, :8].mean(1)[:, None], axis=1),
+    "a stop band": lambda: both(lambda x: np.fft.rfft(x).real, np.fft.irfft(SCORES[:, :64] * 100, 256)),
     "black and white image": lambda: through_fft(255.0 * (ROWS > 100) * (SCATTERED < 0.9)),
 }
 
@@ -177,7 +186,9 @@ def test_an_update_in_place_is_judged_by_its_size(dtype, step, taken):
     assert mismatch(expected.astype(dtype), expected, before) is None
     wrong = (before.astype("f8") + taken * change).astype(dtype)
     assert mismatch(wrong, expected, before).before is not None
-    assert mismatch(wrong, expected, before, rtol=FLOAT_TYPES[wrong.dtype.name].rtol) is None
+    rtol = FLOAT_TYPES[wrong.dtype.name].rtol
+    assert mismatch(wrong, expected, before, rtol=0.9 * rtol)
+    assert mismatch(wrong, expected, before, rtol=1.1 * rtol) is None
 
 
 def test_an_update_in_many_small_steps_passes():
@@ -187,6 +198,19 @@ def test_an_update_in_many_small_steps_passes():
         actual -= np.float32(1e-5) * actual
         expected -= 1e-5 * expected
     assert mismatch(actual, expected, before) is None
+
+
+def test_a_stencil_that_rounds_in_every_step_passes():
+    before = (300 + np.sin(np.linspace(0, 2 * np.pi, 256))).astype("f4")
+    actual, expected = before, before.astype("f8")
+    for _ in range(100):
+        actual, expected = (0.8 * u + 0.1 * np.roll(u, 1) + 0.1 * np.roll(u, -1) for u in (actual, expected))
+    assert mismatch(actual, expected, before) is None
+
+
+def test_a_step_left_out_shows_where_all_weights_are_one():
+    ones = np.ones(1000, "f4")
+    assert mismatch(ones, ones - 1e-5 * np.sign(X[:1000]), ones)
 
 
 def test_a_round_trip_in_place_passes():

@@ -65,13 +65,20 @@ def test_a_stored_call_that_is_no_longer_made_warns_and_fails_under_strict(proje
     assert [(run.status, said in run.output) for run in runs] == [(0, True), (1, True), (1, True)]
 
 
-def test_an_update_accepts_a_dropped_call_and_pruning_a_dropped_fixture(project, traces):
-    project.tests(twice_test(after=SECOND_CALL), OTHER_TEST)
+def test_an_update_accepts_a_dropped_call(project, traces):
+    project.tests(twice_test(after=SECOND_CALL))
     project.update()
-    project.tests(twice_test(), "def test_other(): pass")
-    project.update(STRICT, "--gpuperf-prune")
-    assert len(project.baselines) == 1
+    project.tests(twice_test())
+    project.update(STRICT).says("name='half'. The update drops it")
     project.gate(STRICT).ends("unchanged")
+
+
+def test_a_skipped_stand_in_keeps_its_baseline_and_fails_nothing(project, traces):
+    project.tests(twice_test(), OTHER_TEST)
+    project.update()
+    project.tests(twice_test(), "@pytest.mark.skip\ndef test_other(): pass")
+    project.gate(STRICT, "--gpuperf-prune").ends("unchanged")
+    assert len(project.baselines) == 2
 
 
 def test_with_no_gpu_a_dropped_call_shows_against_a_cards_baseline(project, traces):
@@ -116,6 +123,15 @@ def test_a_unittest_that_does_not_pass_stores_nothing(project, traces, ending):
     project.tests(as_unittest(ending))
     assert project.run("--gpuperf-update").verdict == "regressed"
     assert project.baselines == good
+
+
+def test_a_unittest_that_skips_has_dropped_nothing(project, traces):
+    project.tests(
+        as_unittest("self.gpuperf(Kernel('twice.cu', 'twice')(8, 512, (x, Out(4096, 'f4'), 4096)), name='b')")
+    )
+    project.update()
+    project.tests(as_unittest("self.skipTest('enough')"))
+    project.gate(STRICT).ends("unchanged")
 
 
 def test_a_test_that_is_run_again_counts_once_and_stores_nothing(project, traces):

@@ -43,3 +43,8 @@ def test_one_that_cannot_be_built_is_named_and_fails_nothing(project, cpu, obsta
     project.tests(tuned(256, 128, **obstacle), triton_test(launch="", grid="16"))
     (note,) = project.run(VENDOR, "--gpuperf-strict").ends("passed").build()["notes"]
     assert ("BLOCK=128" in note, "was not checked" in note, said in note) == (True, True, True)
+
+
+def test_one_that_would_stop_the_autotuner_fails(project, cpu):
+    project.tests(tuned(256, 128, spoil="if BLOCK == 128: undefined"), triton_test(launch=""))
+    project.run(VENDOR).ends("crashed", fails=True).says("configuration BLOCK=128", "NameError")

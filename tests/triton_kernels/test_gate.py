@@ -67,7 +67,7 @@ def test_a_slowdown_of_5_percent_is_regressed_against_the_stored_binary(project,
 
 
 @pytest.mark.parametrize("arch", ["sm_90", "gfx942"])
-def test_an_edit_that_spills_is_regressed_with_no_gpu(project, arch):
+def test_an_edit_that_spills_is_regressed_with_no_gpu(project, cpu, arch):
     project.tests(SPILLING.replace("ROWS", "8"), triton_test(grid="1", launch="BLOCK=1024, num_warps=16"))
     recorded = project.update(f"--gpuperf-arch={arch}")
     assert (recorded.tests[0]["hardware"], recorded.build()["spill_bytes"]) == (f"no-gpu-{arch}", 0)
@@ -79,7 +79,7 @@ def test_an_edit_that_spills_is_regressed_with_no_gpu(project, arch):
     run.says(f"registers: {recorded.build()['registers']} -> {run.build()['registers']}")
 
 
-def test_a_name_a_comment_and_a_moved_checkout_change_nothing(project, tmp_path, monkeypatch):
+def test_a_name_a_comment_and_a_moved_checkout_change_nothing(project, cpu, tmp_path, monkeypatch):
     project.tests(twice_triton(), triton_test())
     project.update(BOTH)
     binaries = [binary for data in project.baselines.values() for binary in binaries_in(data)]

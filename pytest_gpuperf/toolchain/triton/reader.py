@@ -37,6 +37,11 @@ class _UnfitError(GpuperfError):
         self.cause, self.configs = cause, configs
 
 
+def is_skipped_by_autotune(error: CompileError) -> bool:
+    """On any other, Triton's autotuner gives up."""
+    return any(f"{kind}:" in str(error) for kind in _SKIPPED_BY_AUTOTUNE)
+
+
 @contextmanager
 def _blaming(kernel: str) -> Iterator[None]:
     """Triton refuses arguments with Python's own errors, and a grid or a heuristic is the user's code."""
@@ -100,8 +105,7 @@ def _read(launch: Launch, call: TritonCall, hardware: Hardware, cache_dir: Path)
         compiled = compile_kernel(kernel, cache_dir)
     except CompileError as error:
         refusal = CompileError(f"{name} in {path} does not compile for {arch}:\n{error}")
-        is_unfit = any(f"{kind}:" in str(error) for kind in _SKIPPED_BY_AUTOTUNE)
-        raise (_UnfitError(refusal, configs) if is_unfit else refusal) from None
+        raise (_UnfitError(refusal, configs) if is_skipped_by_autotune(error) else refusal) from None
     entry, shared_bytes = compiled.metadata["name"], compiled.metadata["shared"]
     if target.block_shared_bytes and shared_bytes > target.block_shared_bytes:
         needs = f"{name} needs {shared_bytes} bytes of shared memory, where {arch} has {target.block_shared_bytes}"
