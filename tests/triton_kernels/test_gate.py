@@ -67,11 +67,11 @@ def test_a_slowdown_of_5_percent_is_regressed_against_the_stored_binary(project,
 
 
 @pytest.mark.parametrize("arch", ["sm_90", "gfx942"])
-def test_an_edit_that_spills_is_regressed_with_no_gpu(project, cpu, arch):
+def test_an_edit_that_spills_is_regressed_with_no_gpu(project, arch):
     project.tests(SPILLING.replace("ROWS", "8"), triton_test(grid="1", launch="BLOCK=1024, num_warps=16"))
     recorded = project.update(f"--gpuperf-arch={arch}")
     assert (recorded.tests[0]["hardware"], recorded.build()["spill_bytes"]) == (f"no-gpu-{arch}", 0)
-    project.gate("--gpuperf-strict", f"--gpuperf-arch={arch}").ends("unchanged")
+    project.gate(f"--gpuperf-arch={arch}").ends("unchanged")
     project.tests(SPILLING.replace("ROWS", "128"), triton_test(grid="1", launch="BLOCK=1024, num_warps=16"))
     run = project.gate(f"--gpuperf-arch={arch}").ends("regressed", fails=True)
     run.says("spills grew with the same toolkit", "spills: 0 bytes of stores", "instructions: ")
@@ -179,3 +179,9 @@ def test_a_cooperative_grid_is_launched_as_one(project, checked_on):
     project.tests(twice_triton(), body)
     assert project.update().build()["checked_on"] == ("gpu" if checked_on == "gpu" else None)
     assert all(b'"cooperative": true' in data for data in project.baselines.values())
+
+
+def test_code_for_amd_needs_none_of_the_cpus_tools_under_strict(project):
+    project.tests(twice_triton(), triton_test())
+    project.update("--gpuperf-arch=gfx942")
+    project.gate("--gpuperf-strict", "--gpuperf-arch=gfx942").ends("unchanged")
