@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_gpuperf.equivalence.arrays import Index, chunks, sample_of_nonzero
+from pytest_gpuperf.equivalence.arrays import chunks, sample_of_nonzero
 from pytest_gpuperf.equivalence.tolerance import Bounds
 from pytest_gpuperf.workload.arrays import Array
 
-# Gives a share to within about a percent.
-_SHARE_SAMPLE_SIZE = 4096
+# Gives a share to within about two percent.
+_SHARE_SAMPLE_SIZE = 2048
+# A difference of these is rounded too finely to matter.
+_WIDE_FLOATS = (np.float32, np.float64)
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,9 @@ def find_mismatch(actual: Array, bounds: Bounds) -> Mismatch | None:
     worst_index, worst_excess, count = 0, -np.inf, 0
     for span, got, wanted, mask in chunks(actual, bounds.values, bounds.where):
         if got.dtype == wanted.dtype and np.array_equal(got, wanted):
+            continue
+        # Most right results are within their atol alone, which takes a fraction of the time to see.
+        if got.dtype in _WIDE_FLOATS and np.abs(got - wanted).max() <= bounds.allowed_everywhere(span):
             continue
         excess, outside = _outside(got, wanted, bounds.allowed(span))
         failing = np.flatnonzero(outside if mask is None else outside & mask)
@@ -76,20 +81,25 @@ def _outside(got: Array, wanted: Array, allowed: Array) -> tuple[Array, NDArray[
 
 
 @np.errstate(all="ignore")
-def share_passing_untouched(bounds: Bounds) -> float:
+def share_passing_untouched(bounds: Bounds, least: float) -> float | None:
     """Of the elements that should differ from zero, or from their input: the share that would pass if they did not.
 
-    It is 1 if none should differ.
+    It is 1 if none should differ, and None if it is under `least`.
     """
-    if bounds.before is None:
-        picks = sample_of_nonzero(bounds.values, bounds.where, _SHARE_SAMPLE_SIZE)
-        idle = np.zeros(len(picks), bounds.dtype)
-    else:
-        picks = sample_of_nonzero(bounds.values != bounds.before, bounds.where, _SHARE_SAMPLE_SIZE)
-        idle = bounds.before.reshape(-1)[picks]
-    return _share_inside(idle, bounds, picks) if len(picks) else 1.0
+    changes = bounds.values if bounds.before is None else bounds.values != bounds.before
+    picks = sample_of_nonzero(changes, bounds.where, _SHARE_SAMPLE_SIZE)
+    if not len(picks):
+        return 1.0
+    wanted = bounds.values.reshape(-1)[picks]
+    before = None if bounds.before is None else bounds.before.reshape(-1)[picks]
+    untouched = np.zeros(len(picks), bounds.dtype) if before is None else before
 
+    def share_within(allowed: Array) -> float:
+        return 1 - float(_outside(untouched, wanted, allowed)[1].mean())
 
-def _share_inside(got: Array, bounds: Bounds, index: Index) -> float:
-    _, outside = _outside(got, bounds.values.reshape(-1)[index], bounds.allowed(index))
-    return 1 - float(outside.mean())
+    # The sample's own scale costs next to nothing, and rules out most outputs.
+    rough = Bounds(wanted, bounds.dtype, bounds.tolerance, before=before)
+    if share_within(rough.allowed(slice(None))) < least / 2:
+        return None
+    share = share_within(bounds.allowed(picks))
+    return share if share >= least else None

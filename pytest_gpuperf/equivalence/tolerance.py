@@ -119,6 +119,9 @@ class Bounds:
             return 0.0
         return np.maximum(self.rtol * self.atol_per_rtol(index), self._type.smallest)
 
+    def allowed_everywhere(self, index: Index) -> float:
+        return 0.0 if self._update else float(np.min(self.atol(index)))
+
     def allowed_by_value(self, index: Index) -> Array:
         allowed: Array = self.atol(index) + self.rtol * np.abs(self._flat[index].astype(np.float64))
         return allowed

@@ -25,10 +25,8 @@ def _idle_passes(name: str, expectation: Expectation) -> Iterator[str]:
     for index, (suffix, part) in enumerate(parts(expectation.no_elements)):
         before = expectation.before(index)
         values = expectation.part(reference, index)
-        share = share_passing_untouched(
-            Bounds(values, part.dtype, expectation.tolerance, expectation.where(index), before)
-        )
-        if share >= _SHARE_WORTH_SAYING:
+        bounds = Bounds(values, part.dtype, expectation.tolerance, expectation.where(index), before)
+        if share := share_passing_untouched(bounds, least=_SHARE_WORTH_SAYING):
             idle = "zeros" if before is None else "the untouched input"
             extent = "all" if share == 1 else f"about {share:.0%}"
             yield f"{idle} would pass for {extent} of `{name}{suffix}`: use other inputs, or a smaller rtol or atol"
