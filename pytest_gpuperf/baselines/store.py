@@ -44,13 +44,10 @@ class Store:
         self.root, self._project = root, project or root.parent
 
     @cached_property
-    def _way_to_project(self) -> str:
-        return os.path.relpath(self._project.resolve(), self.root.resolve())
-
-    @property
     def _project_field(self) -> str | None:
         """What a file says of whose it is. With none, it is that of the project right above the folder."""
-        return None if self._way_to_project == os.pardir else self._way_to_project
+        way = os.path.relpath(self._project.resolve(), self.root.resolve())
+        return None if way == os.pardir else way
 
     def _matching(self, pattern: str) -> list[Path]:
         return sorted(self.root.glob(pattern))

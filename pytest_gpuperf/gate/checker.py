@@ -11,7 +11,7 @@ from pytest_gpuperf.gate.expect import Expectation
 from pytest_gpuperf.model.observation import Observation
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.verdicts import Verdict
-from pytest_gpuperf.workload.arrays import Array
+from pytest_gpuperf.workload.arrays import Array, shaped_as
 
 # Outputs other than the vendor build's are kept for comparison up to this size in all.
 _KEPT_BYTES = 64 << 20
@@ -144,8 +144,7 @@ class Checker:
                 )
 
     def _shaped(self, name: str, raw: Array) -> Array:
-        output = self._expectations[name].output
-        return raw.view(output.dtype).reshape(output.shape)
+        return shaped_as(self._expectations[name].output, raw)
 
     def _typed(self, name: str, raw: Array) -> Array:
         # `raw` is kept too, so that its id is never reused.

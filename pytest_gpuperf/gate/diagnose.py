@@ -15,10 +15,10 @@ from pytest_gpuperf.workload.arrays import Array, Out
 @dataclass(frozen=True)
 class Diagnosis:
     problems: list[str]
-    repeatable: bool = True
-    ulps_from_vendor: int | None = None
-    rtol_from_vendor: float = 0.0  # the least that covers the difference
-    is_missed: bool = False  # whether a sample of blocks left nothing to look at
+    repeatable: bool
+    ulps_from_vendor: int | None
+    rtol_from_vendor: float  # the least that covers the difference
+    is_missed: bool  # whether a sample of blocks left nothing to look at
 
 
 def _narrowed(where: Mask, reached: Array | None, index: int) -> Mask:

@@ -12,7 +12,7 @@ from pytest_gpuperf.equivalence.arrays import Mask, parts
 from pytest_gpuperf.equivalence.tolerance import Tolerance
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.gate.request import Request
-from pytest_gpuperf.workload.arrays import Array, InOut, Output, is_same_shape
+from pytest_gpuperf.workload.arrays import Array, InOut, Output, is_same_shape, shaped_as
 from pytest_gpuperf.workload.binding import Workload
 from pytest_gpuperf.workload.foreign import on_host
 
@@ -117,7 +117,7 @@ def _checks(given: object, outputs: Mapping[str, Output], returned: Sequence[Out
 
 
 def initial_values(output: Output, contents: Array | None) -> Array | None:
-    return None if contents is None else contents.view(output.dtype).reshape(output.shape)
+    return None if contents is None else shaped_as(output, contents)
 
 
 def expectations(request: Request, workload: Workload, *, will_run: bool) -> dict[str, Expectation]:

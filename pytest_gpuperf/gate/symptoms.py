@@ -52,13 +52,15 @@ class Runs:
             mismatch = next(filter(None, mismatches), None)
         if (mismatch or bounds is None) and (unstable := self._instability(written, bounds)):
             return [unstable]
-        problems = self.unwritten_problems() if unwritten is not None else []
+        problems = self._never_written(unwritten)
         if mismatch:
             problems.append(self._difference(mismatch, source) + self._atomics_advice(written, bounds))
         return problems
 
     def unwritten_problems(self) -> list[str]:
-        unwritten = self._unwritten()
+        return self._never_written(self._unwritten())
+
+    def _never_written(self, unwritten: Mask) -> list[str]:
         if unwritten is None:
             return []
         count = int(unwritten.sum())

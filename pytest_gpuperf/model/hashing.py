@@ -1,7 +1,11 @@
-"""The short digests that baselines store."""
+"""Digests of plain values: whole for the cache's keys, and short for baselines."""
 
 import hashlib
 
 
+def full_hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()
+
+
 def short_hash(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+    return full_hash(value)[:16]

@@ -23,7 +23,7 @@ class _Attempt:
     log: "CallLog | None" = None
     own_skip: BaseException | None = None  # one that says nothing against the test
     own_failure: BaseException | None = None  # one of our errors, put plainly
-    body_passed: bool = False  # whether its body ended with no exception but that
+    body_passed: bool = False  # whether its body ended with no exception but `own_skip`
     has_failed: bool = False
     is_cut_short: bool = False  # whether some of it did not run
 

@@ -9,13 +9,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import pytest
 
-from pytest_gpuperf.errors import (
-    BaselineError,
-    InputError,
-    LiftError,
-    NoGpuError,
-    UnusableGpuError,
-)
+from pytest_gpuperf.errors import BaselineError, InputError, LiftError, NoGpuError, UnusableGpuError
 from pytest_gpuperf.plugin.collection import Collection
 from pytest_gpuperf.plugin.progress import Progress
 from pytest_gpuperf.plugin.share import Share, is_worker

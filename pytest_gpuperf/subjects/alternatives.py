@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pytest_gpuperf.errors import CompileError, InputError
 from pytest_gpuperf.model.program import Program
@@ -44,7 +44,7 @@ def alternatives_of(
     def build(choice: tuple[str, str]) -> Alternative:
         kernel, config = choice
         label = f"{kernel} with @triton.autotune's configuration {config}"
-        configured = [_with_config(launch, config) if launch in offering[choice] else launch for launch in launches]
+        configured = [each.choosing({CONFIG: config}) if each in offering[choice] else each for each in launches]
         try:
             program = Vendor().build(context.job_on(workload, configured)).program
             check_launchable(program, context.hardware)
@@ -57,8 +57,3 @@ def alternatives_of(
         return Alternative(label, program)
 
     return tuple(in_parallel(build, list(offering)))
-
-
-def _with_config(launch: Launch, config: str) -> Launch:
-    assert launch.triton, "only a Triton kernel has configurations"
-    return replace(launch, triton=replace(launch.triton, chosen={CONFIG: config}))

@@ -25,11 +25,9 @@ from pytest_gpuperf.workload.tunable import Chosen, Tunable, Value, spelled
 
 
 def _configured(launch: Launch, settings: Chosen) -> Launch:
-    if launch.triton is None:
-        return launch
     names = {f"{family(launch.kernel.name)}.{name}": name for name in TRITON_SETTINGS}
     chosen = {names[setting]: value for setting, value in settings.items() if setting in names}
-    return replace(launch, triton=replace(launch.triton, chosen=chosen))
+    return launch.choosing(chosen)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 A damaged entry is made again, and a folder that cannot be written only costs time.
 """
 
-import hashlib
 import math
 import os
 import re
@@ -13,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pytest_gpuperf.files import remove_abandoned, write_atomically
+from pytest_gpuperf.model.hashing import full_hash
 
 CPU_RESULTS = "cpu-results"
 # Its length is the number of blocks that the entries take. So a writer need only append, with no lock, and
@@ -27,7 +27,7 @@ _OWN_FILE = re.compile(r"[0-9a-f]{62,64}(\.json)?")
 
 
 def cached(folder: Path, inputs: object, make: Callable[[], bytes]) -> bytes:
-    name = hashlib.sha256(repr(inputs).encode()).hexdigest()
+    name = full_hash(inputs)
     path = folder / name[:2] / name[2:]
     with suppress(OSError, zlib.error):
         result = zlib.decompress(path.read_bytes())

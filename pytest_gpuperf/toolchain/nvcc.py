@@ -13,10 +13,22 @@ from pytest_gpuperf.toolchain.tools import locate, run_tool
 
 # These change what nvcc does without showing on its command line.
 _ENVIRONMENT = (
-    *("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"),
-    *("CUDAFE_FLAGS", "NVVM_FLAGS", "LLVMC_FLAGS", "LLVMDIS_FLAGS", "OCG_FLAGS", "PTXAS_FLAGS"),
-    *("NVASM_FLAGS", "NVDISASM_FLAGS", "NVLINK_FLAGS"),
-    *("NV_NVVM_VERSION", "_NVVM_BRANCH_", "CICC_PATH", "NVVMIR_LIBRARY_DIR"),
+    "NVCC_PREPEND_FLAGS",
+    "NVCC_APPEND_FLAGS",
+    "NVCC_CCBIN",
+    "CUDAFE_FLAGS",
+    "NVVM_FLAGS",
+    "LLVMC_FLAGS",
+    "LLVMDIS_FLAGS",
+    "OCG_FLAGS",
+    "PTXAS_FLAGS",
+    "NVASM_FLAGS",
+    "NVDISASM_FLAGS",
+    "NVLINK_FLAGS",
+    "NV_NVVM_VERSION",
+    "_NVVM_BRANCH_",
+    "CICC_PATH",
+    "NVVMIR_LIBRARY_DIR",
 )
 _HEADER_PACKAGES = {
     "cublas": "cuda-toolkit[cublas]",

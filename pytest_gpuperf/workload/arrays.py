@@ -136,3 +136,8 @@ ArrayArgument = Array | Out | InOut | Scratch
 
 def size_bytes_of(array: ArrayArgument) -> int:
     return math.prod(array.shape) * array.dtype.itemsize
+
+
+def shaped_as(output: Output, raw: Array) -> Array:
+    """An output's bytes, as its array."""
+    return raw.view(output.dtype).reshape(output.shape)

@@ -225,6 +225,10 @@ class Launch:
         """Whether its values can be packed only once the compiler has told how their types are laid out."""
         return bool(self.symbols) or any(map(is_nested, self.args))
 
+    def choosing(self, chosen: Mapping[str, object]) -> "Launch":
+        """With these of Triton's settings. A launch of CUDA has none."""
+        return replace(self, triton=replace(self.triton, chosen=chosen)) if self.triton else self
+
     def on_host(self, copies: HostCopies) -> "Launch":
         """With NumPy arrays for other libraries'."""
 

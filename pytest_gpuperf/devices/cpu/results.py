@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from pytest_gpuperf.devices.transfer import Bytes
+from pytest_gpuperf.model.hashing import full_hash
 from pytest_gpuperf.model.observation import Observation, StrayWrite
 from pytest_gpuperf.toolchain.cache import CPU_RESULTS, add_entry, note_use
 
@@ -42,7 +43,7 @@ class Results:
         return held
 
     def _entry(self, inputs: object) -> Path:
-        return self._folder / f"{hashlib.sha256(repr(inputs).encode()).hexdigest()}.json"
+        return self._folder / f"{full_hash(inputs)}.json"
 
     def _read(self, name: str, wanted: str) -> Bytes:
         note_use(self._folder / wanted)
