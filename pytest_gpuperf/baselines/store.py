@@ -155,12 +155,13 @@ class Store:
         stored_way = self._text_field(path, "project")
         if stored_way == self._project_field:
             return Owner.THIS_PROJECT
-        if stored_way is not None:
-            return Owner.ANOTHER if (self.root / stored_way / test.partition("::")[0]).exists() else Owner.UNKNOWN
-        if (self.root / os.pardir / test.partition("::")[0]).exists():
+        its_project = self.root / (os.pardir if stored_way is None else stored_way)
+        if (its_project / test.partition("::")[0]).exists():
             return Owner.ANOTHER
-        # It may be older than that field.
-        return Owner.THIS_PROJECT if self.root.is_relative_to(self._project) else Owner.UNKNOWN
+        # A file that names no project may be older than that field.
+        if stored_way is None and self.root.is_relative_to(self._project):
+            return Owner.THIS_PROJECT
+        return Owner.UNKNOWN
 
     def hardware(self) -> dict[str, Hardware]:
         """What has baselines, by folder."""
