@@ -26,6 +26,15 @@ class ReferenceBuild:
     build: str
     fingerprint: str
     ratio: float
+    bounds: tuple[float, float] | None = None  # of the ratio; format 2 has none
+
+    @property
+    def low(self) -> float:
+        return self.bounds[0] if self.bounds else self.ratio
+
+    @property
+    def high(self) -> float:
+        return self.bounds[1] if self.bounds else self.ratio
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,7 @@ class Entry:
     cache: str
     toolkit: str | None
     timing: Timing | None
+    peak_bytes: int | None = None  # the most memory that a callable had allocated at once
 
     @property
     def reference_build(self) -> ReferenceBuild | None:
@@ -85,16 +95,25 @@ def _build_record(entry: Entry) -> schema.BuildRecord:
         timing=_timing_record(entry.timing) if entry.timing else None,
         callable=program.host_call.name if program.host_call else None,
         memory_steps=memory_step_records(program),
+        captured_from=program.captured_from,
+        peak_bytes=entry.peak_bytes,
     )
 
 
+def _oldest_format(entry: Entry) -> int:
+    has_bounds = entry.reference_build is not None and entry.reference_build.bounds is not None
+    if has_bounds or entry.peak_bytes is not None:
+        return 3
+    return oldest_format(entry.program)
+
+
 def dumps(baseline: Baseline, project: str | None = None) -> bytes:
-    programs = [entry.program for builds in baseline.calls.values() for entry in builds.values()]
-    cubins = {launch.code.cubin for program in programs for launch in program.launches}
+    entries = [entry for builds in baseline.calls.values() for entry in builds.values()]
+    cubins = {launch.code.cubin for entry in entries for launch in entry.program.launches}
     calls = {}
     for call, builds in baseline.calls.items():
         calls[call] = {name: _build_record(entry) for name, entry in builds.items()}
-    version = max(map(oldest_format, programs), default=1)
+    version = max(map(_oldest_format, entries), default=1)
     hardware = schema.HardwareRecord.of(baseline.hardware)
     document = schema.BaselineFile(version, baseline.test, hardware, calls, file.pack(cubins), project)
     data = file.to_json(document, indent=1, sort_keys=True)
@@ -117,7 +136,7 @@ def _read_timing(record: schema.TimingRecord) -> Timing:
 
 def _read_entry(record: schema.BuildRecord, cubins: Mapping[str, bytes]) -> Entry:
     timing = _read_timing(record.timing) if record.timing else None
-    return Entry(read_program(record, cubins), record.cache, record.toolkit, timing)
+    return Entry(read_program(record, cubins), record.cache, record.toolkit, timing, record.peak_bytes)
 
 
 def loads(data: bytes) -> Baseline:

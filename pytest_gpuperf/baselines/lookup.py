@@ -8,7 +8,6 @@ from pathlib import Path
 from pytest_gpuperf.baselines.format import Baseline, Entry
 from pytest_gpuperf.baselines.recipes import Recipes
 from pytest_gpuperf.baselines.store import Owner, Store
-from pytest_gpuperf.model.buffers import Role
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.hashing import short_hash
 from pytest_gpuperf.model.program import Program
@@ -23,7 +22,7 @@ class BaselineMatch:
 
 
 def _identity(program: Program) -> str:
-    arrays = [(buffer.layout, buffer.checksum) for buffer in program.buffers if buffer.role is not Role.SCRATCH]
+    arrays = [(buffer.layout, buffer.checksum) for buffer in program.buffers if not buffer.is_working_memory]
     return short_hash(([code.kernel for code in program.codes], arrays))
 
 

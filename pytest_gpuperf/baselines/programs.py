@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import msgspec
 
@@ -30,7 +30,7 @@ def oldest_format(program: Program) -> int:
     attributes = [launch.call.attributes for launch in program.launches]
     has_memory_steps = program.setup or any(isinstance(step, Fill | Copy) for step in program.steps)
     is_plain = all(argument.is_plain for argument in program.arguments)
-    if has_memory_steps or not is_plain or any(each.cluster for each in attributes):
+    if program.captured_from or has_memory_steps or not is_plain or any(each.cluster for each in attributes):
         return 3
     if program.host_call or any(each.cooperative or each.in_graph for each in attributes):
         return 2
@@ -113,7 +113,7 @@ def read_program(build: schema.BuildRecord, cubins: Mapping[str, bytes]) -> Prog
     steps: list[Step] = [*placed[0]]
     for count, launch in enumerate(build.launches, start=1):
         steps += [reader.launch(launch), *placed[count]]
-    return Program.of(steps, buffers.values(), placed[None])
+    return replace(Program.of(steps, buffers.values(), placed[None]), captured_from=build.captured_from)
 
 
 def _read_buffer(record: schema.ArrayRecord) -> Buffer:
@@ -162,9 +162,10 @@ class _StepReader:
             record.spill_load_bytes,
             record.local_bytes,
             record.shared_bytes,
+            record.is_closed,
         )
         arguments = tuple(map(self.argument, record.arguments))
-        attributes = Attributes(record.cooperative, record.in_graph, record.cluster)
+        attributes = Attributes(record.cooperative, record.in_graph, record.cluster, record.programmatic)
         return KernelLaunch(code, Call(record.grid, record.block, record.shared_mem, arguments, attributes))
 
     def memory_step(self, record: schema.MemoryStepRecord) -> MemoryStep:

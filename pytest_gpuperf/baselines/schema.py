@@ -97,6 +97,8 @@ class LaunchRecord(Record):
     cooperative: bool = False  # format 2
     in_graph: bool = False  # format 2
     cluster: Sizes | None = None  # format 3
+    programmatic: bool = False  # format 3
+    is_closed: bool = False  # format 3
 
 
 class VariableRecord(Record):
@@ -122,6 +124,7 @@ class ReferenceBuildRecord(Record):
     build: str
     fingerprint: str
     ratio: Positive
+    bounds: tuple[Positive, Positive] | None = None  # format 3
 
 
 class TimingRecord(Record):
@@ -140,6 +143,8 @@ class BuildRecord(Record):
     timing: TimingRecord | None
     callable: str | None = None  # format 2
     memory_steps: tuple[MemoryStepRecord, ...] = ()  # format 3
+    captured_from: str | None = None  # format 3
+    peak_bytes: Count | None = None  # format 3
 
 
 class BaselineFile(Record):

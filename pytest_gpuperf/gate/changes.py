@@ -44,6 +44,8 @@ def _unusual(attributes: Attributes) -> Iterator[str]:
         yield "cooperative"
     if attributes.in_graph:
         yield "in a graph"
+    if attributes.programmatic:
+        yield "with programmatic dependent launch"
     if attributes.cluster:
         yield f"with clusters of {' x '.join(map(str, attributes.cluster))} blocks"
 

@@ -29,6 +29,7 @@ class Role(StrEnum):
     OUT = "out"
     INOUT = "inout"
     SCRATCH = "scratch"
+    STATE = "state"  # a library's own memory, such as a workspace: restored before every run, and never compared
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,19 @@ class Buffer:
         return self.role in (Role.OUT, Role.INOUT)
 
     @property
+    def is_working_memory(self) -> bool:
+        """Whether it belongs to one way of doing the work, and not to the work itself."""
+        return self.role in (Role.SCRATCH, Role.STATE)
+
+    @property
+    def has_original(self) -> bool:
+        """Whether a device keeps a copy of its contents, to restore it from."""
+        return self.role in (Role.INOUT, Role.STATE)
+
+    @property
     def is_restored(self) -> bool:
         """Before every run."""
-        return self.role is Role.INOUT or bool(self.fill)
+        return self.has_original or bool(self.fill)
 
     @property
     def is_undefined(self) -> bool:

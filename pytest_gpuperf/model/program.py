@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pytest_gpuperf.model.arguments import Address, Argument
@@ -16,6 +16,7 @@ class Program:
     steps: tuple[Step, ...]  # in order, and timed together
     buffers: tuple[Buffer, ...]  # in order of first use
     setup: tuple[MemoryStep, ...] = ()  # before every run, and outside its time
+    captured_from: str | None = None  # the name of the callable that queued these steps
 
     @classmethod
     def of(cls, steps: Iterable[Step], buffers: Iterable[Buffer], setup: Iterable[MemoryStep] = ()) -> "Program":
@@ -31,7 +32,8 @@ class Program:
         names = {old: buffer.name for old, buffer in bound.items()}
         steps = [step.renamed(names) for step in self.steps]
         setup = [step.renamed(names) for step in self.setup]
-        return Program.of(steps, [bound[buffer.name] for buffer in self.buffers], setup)
+        program = Program.of(steps, [bound[buffer.name] for buffer in self.buffers], setup)
+        return replace(program, captured_from=self.captured_from)
 
     @cached_property
     def launches(self) -> list[KernelLaunch]:
@@ -93,7 +95,7 @@ class Program:
     @property
     def stored_identity(self) -> object:
         """All that a baseline keeps of it, but for the names of its kernels and arrays."""
-        callable_name = self.host_call.name if self.host_call else None
+        callable_name = self.host_call.name if self.host_call else self.captured_from
         return self.fingerprint, self.checksums, callable_name
 
     @cached_property
@@ -114,7 +116,7 @@ class Program:
     @property
     def array_bytes(self) -> int:
         """The least that a run moves, if it reads each input and writes each output once."""
-        passes = {Role.INPUT: 1, Role.OUT: 1, Role.INOUT: 2, Role.SCRATCH: 0}
+        passes = {Role.INPUT: 1, Role.OUT: 1, Role.INOUT: 2, Role.SCRATCH: 0, Role.STATE: 0}
         return sum(buffer.size_bytes * passes[buffer.role] for buffer in self.buffers)
 
     @property

@@ -20,6 +20,7 @@ class Attributes:
     cooperative: bool = False
     in_graph: bool = False  # with its neighbours that are too
     cluster: Dim3 | None = None
+    programmatic: bool = False  # a programmatic dependent launch, which may start before the last kernel has ended
 
     @property
     def identity(self) -> list[object]:
@@ -31,6 +32,8 @@ class Attributes:
             identity.append("in_graph")
         if self.cluster:
             identity.append(self.cluster)
+        if self.programmatic:
+            identity.append("programmatic")
         return identity
 
 
@@ -67,6 +70,7 @@ class Code:
     spill_load_bytes: int | None
     local_bytes: int
     shared_bytes: int
+    is_closed: bool = False  # from one of NVIDIA's closed libraries, and so not the user's to publish
 
     @property
     def spill_bytes(self) -> int | None:

@@ -66,7 +66,7 @@ class Arena:
                 band.fill(poison)
             if buffer.is_undefined:
                 self.view(buffer).fill(poison)
-        self._restore(buffer for buffer in self._buffers if buffer.role is Role.INOUT)
+        self._restore(buffer for buffer in self._buffers if buffer.has_original)
 
     def resolved(self, argument: Argument) -> bytes:
         def encode(pointer: Pointer) -> bytes:

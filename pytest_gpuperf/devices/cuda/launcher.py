@@ -60,6 +60,11 @@ def _config(call: Call) -> Any:
         sizes = cluster.value.clusterDim
         sizes.x, sizes.y, sizes.z = call.attributes.cluster
         attributes.append(cluster)
+    if call.attributes.programmatic:
+        programmatic = driver.CUlaunchAttribute()
+        programmatic.id = _LAUNCH.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        programmatic.value.programmaticStreamSerializationAllowed = 1
+        attributes.append(programmatic)
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = call.grid
     config.blockDimX, config.blockDimY, config.blockDimZ = call.block

@@ -16,7 +16,7 @@ def _extent_bytes(card: Card, buffer: Buffer) -> tuple[int, int]:
     if card.exact:
         return buffer.size_bytes, 0
     guarded = -(-buffer.size_bytes // ALIGNMENT_BYTES) * ALIGNMENT_BYTES + 2 * GUARD_BYTES
-    return guarded, buffer.size_bytes if buffer.role is Role.INOUT else 0
+    return guarded, buffer.size_bytes if buffer.has_original else 0
 
 
 class DeviceBuffer:
