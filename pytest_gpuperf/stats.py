@@ -23,6 +23,9 @@ Floats = NDArray[np.float64]
 
 # The chance of any false alarm in a whole run, however many tests it has.
 RUN_ALPHA = 0.01
+# Each side of an interval that a baseline stores. Later runs may have any number of tests, and 1,000 of these add
+# only a tenth to their chance of a false alarm, before the threshold makes that smaller still.
+STORED_ALPHA = 1e-6
 # Each side of the intervals that are only shown, and decide nothing.
 DISPLAY_ALPHA = 0.025
 # Once a candidate has passed, it may take this many times as many rounds to show an improvement.

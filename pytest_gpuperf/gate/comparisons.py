@@ -189,7 +189,8 @@ def _by_ratio_if_possible(plan: BuildUnderTest, plans: Sequence[BuildUnderTest],
         return plan
     for program in (other.program, other.stand_in):
         if program.fingerprint == reference.fingerprint:
-            limit, improved_below = reference.ratio * (1 + threshold), reference.ratio / (1 + threshold)
+            # The stored ratio was measured too, so the threshold counts from its bounds.
+            limit, improved_below = reference.high * (1 + threshold), reference.low / (1 + threshold)
             question = Question(program.key, plan.program.key, limit, improved_below)
             return replace(plan, comparison=StoredRatio(question, reference, can_move=not program.is_replayable))
     return plan

@@ -1,17 +1,19 @@
 """The third stage: race today's builds and the stored ones, then check their results again."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from pytest_gpuperf.devices.protocol import Bench, Conditions, Sampling
+from pytest_gpuperf.devices.protocol import Bench, Conditions
 from pytest_gpuperf.errors import DeviceFaultError
 from pytest_gpuperf.gate.build import Built
 from pytest_gpuperf.gate.check import Checked
 from pytest_gpuperf.gate.checker import Checker, Finding
 from pytest_gpuperf.gate.comparisons import BuildUnderTest, NotGated, SameBinary, StoredRatio, plan_comparisons
 from pytest_gpuperf.gate.drift import Drift, DriftWatch
-from pytest_gpuperf.gate.race import Question, Race, run_race
+from pytest_gpuperf.gate.race import Race, run_race
+from pytest_gpuperf.gate.reference_build import ratios_to_store
 from pytest_gpuperf.gate.sampling import Sampler
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.settings import Settings
@@ -85,14 +87,12 @@ def _race(
     waiting = [plan.program for plan in timed if plan.waits]
     sampler = Sampler(bench, programs, request.cache)
 
-    def race_by(sampling: Sampling, asked: Collection[Question] = ()) -> Race:
-        return run_race(
-            bench, programs, asked, sampling, budget_s=settings.budget_s, alpha=request.alpha, traced=waiting
-        )
+    estimates = ratios_to_store(timed, request.threshold) if settings.update else set()
+    race_for = partial(run_race, bench, programs, budget_s=settings.budget_s, alpha=request.alpha, traced=waiting)
 
-    race = race_by(sampler.best(), questions)
+    race = race_for(questions, sampler.best(), estimates=estimates)
     conditions = bench.conditions() if settings.update or _is_doubtful(race, timed) else None
-    watch = DriftWatch(bench, sampler, race_by, built.device.environment)
+    watch = DriftWatch(bench, sampler, partial(race_for, ()), built.device.environment)
     drifts = watch.drifts(timed, race, conditions)
     return Measured(timed, race, drifts, conditions, (started, time.time()))
 

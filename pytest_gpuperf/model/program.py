@@ -69,6 +69,15 @@ class Program:
         return self.host_call is None
 
     @property
+    def callable_name(self) -> str | None:
+        return self.host_call.name if self.host_call else self.captured_from
+
+    @property
+    def is_of_callable(self) -> bool:
+        """Whether it calls Python or was captured from a call, and so may depend on what no test spells out."""
+        return self.callable_name is not None
+
+    @property
     def preparation(self) -> list[MemoryStep]:
         """All that comes before a run, but for putting back what each InOut held."""
         fills = [Fill(Address(buffer.name), buffer.fill, buffer.size_bytes) for buffer in self.buffers if buffer.fill]
@@ -95,8 +104,7 @@ class Program:
     @property
     def stored_identity(self) -> object:
         """All that a baseline keeps of it, but for the names of its kernels and arrays."""
-        callable_name = self.host_call.name if self.host_call else self.captured_from
-        return self.fingerprint, self.checksums, callable_name
+        return self.fingerprint, self.checksums, self.callable_name
 
     @cached_property
     def key(self) -> str:

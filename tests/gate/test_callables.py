@@ -45,6 +45,7 @@ def test_alone_it_is_gated_on_stored_samples(project, traces, us, verdict):
 @pytest.mark.parametrize("other", [LAUNCH, "taking(300)(x)"], ids=["launch", "callable"])
 @pytest.mark.parametrize(("us", "verdict"), [(200, "passed"), (210, "regressed"), (180, "improved")])
 def test_beside_a_variant_it_is_gated_on_their_ratio(project, traces, other, us, verdict):
+    traces.use_no_noise()
     write(project, variants=f"{{'other': {other}}}")
     project.update()
     write(project, f"taking({us})(x)", f"{{'other': {other}}}")

@@ -118,7 +118,9 @@ def test_a_disturbed_card_withholds_the_entry_and_keeps_the_old_one():
 
 def test_a_ratio_is_stored_to_a_binary_that_the_same_update_records():
     result = recorded([build(python()), build(NEW, "other")], {}, "all")
-    assert result.entries["vendor"].timing.reference_build == ReferenceBuild("other/vendor", NEW.fingerprint, 1.0)
+    assert result.entries["vendor"].timing.reference_build == ReferenceBuild(
+        "other/vendor", NEW.fingerprint, 1.0, (1, 1)
+    )
 
 
 @pytest.mark.parametrize(
