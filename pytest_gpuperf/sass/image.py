@@ -8,6 +8,7 @@ from pathlib import Path
 from pytest_gpuperf.errors import CompileError, LiftError
 from pytest_gpuperf.sass.instructions import Instruction, read_instructions, section_of
 from pytest_gpuperf.toolchain import cubin as elf
+from pytest_gpuperf.toolchain.elf import Relocation, Symbol
 from pytest_gpuperf.toolchain.sass import disassemble
 
 # The later sm_8x have sm_80's instructions, and lay out a launch as it does.
@@ -69,11 +70,11 @@ class Image:
                 return name.removeprefix(".nv."), data
         return None
 
-    def address_slot(self, offset: int) -> elf.Relocation | None:
+    def address_slot(self, offset: int) -> Relocation | None:
         slots = self.cubin.relocations.get(f".nv.constant{ADDRESS_BANK}", [])
         return next((slot for slot in slots if slot.offset <= offset < slot.offset + 8), None)
 
-    def initial_value(self, symbol: elf.Symbol) -> bytes | None:
+    def initial_value(self, symbol: Symbol) -> bytes | None:
         """Of a variable in global memory, unless it holds addresses. Empty for all zeros."""
         is_global = (symbol.section or "").startswith(".nv.global")
         return self.cubin.initial_value(symbol) if is_global else None

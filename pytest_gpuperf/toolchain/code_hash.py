@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 
 from pytest_gpuperf.model.hashing import short_hash
 from pytest_gpuperf.toolchain import cubin as elf
-from pytest_gpuperf.toolchain.cubin import Cubin, Relocation, Symbol
+from pytest_gpuperf.toolchain.cubin import Cubin
+from pytest_gpuperf.toolchain.elf import Relocation, Symbol
 
 _LAUNCH_ATTRIBUTES = (
     elf.MAX_THREADS,
