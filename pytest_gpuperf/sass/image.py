@@ -82,7 +82,7 @@ class Image:
 
 def listing_of(data: bytes, entry: str, cache_dir: Path) -> str:
     try:
-        return section_of(disassemble(data, cache_dir), entry)
+        return section_of(disassemble(data, entry, cache_dir), entry)
     except CompileError as error:
         raise LiftError(str(error)) from None
 

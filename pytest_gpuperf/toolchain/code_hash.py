@@ -6,14 +6,27 @@ what a slot points at in place of its number. And a failing `assert` passes its 
 Where an instruction is not recognised it is hashed as it is, so an error can only cost a race.
 """
 
-import struct
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from pytest_gpuperf.model.hashing import short_hash
+from pytest_gpuperf.model.steps import CONSTANT_SECTION
 from pytest_gpuperf.toolchain import cubin as elf
 from pytest_gpuperf.toolchain.cubin import Cubin
 from pytest_gpuperf.toolchain.elf import Relocation, Symbol
+from pytest_gpuperf.toolchain.encoding import (
+    ADDRESS_TABLE,
+    CALL_ABSOLUTE,
+    DECODED_SM,
+    IMMEDIATE,
+    SLOT_BYTES,
+    block_before,
+    instruction_halves,
+    moves_immediate,
+    opcode_of,
+    take_table_offsets,
+)
+from pytest_gpuperf.toolchain.reach import reach_of
 
 _LAUNCH_ATTRIBUTES = (
     elf.MAX_THREADS,
@@ -22,74 +35,30 @@ _LAUNCH_ATTRIBUTES = (
     elf.EXPLICIT_CLUSTER,
     elf.MAX_CLUSTER_RANK,
 )
-_TABLE, _TABLE_BANK, _SLOT_BYTES = ".nv.constant4", 4, 8
-# The encodings below are sm_90's. Tests hold them to architectures from sm_75 to sm_120; outside this
-# range, every slot counts.
-_DECODED_SM = range(75, 122)
-
-# Instructions take 128 bits. The low 64 hold: opcode 0-11, destination 16-23, first source 24-31,
-# and either an immediate 32-63 or a constant's offset 38-53 and bank 54-58.
-_LDC, _LDCU, _CALL_ABSOLUTE = 0xB82, 0x7AC, 0x343
-_MOV, _IMAD, _HFMA2, _HFMA2_MMA = 0x802, 0x424, 0x431, 0x435
-_CONTROL = {0x941, 0x944, 0x945, 0x947, 0x949, 0x94D, 0x950, _CALL_ABSOLUTE}
-_RZ = 0xFF
 _ASSERT_LINE_REGISTER = 8  # __assertfail's third argument
-_IMMEDIATE = 0xFFFFFFFF << 32
-
-
-def _opcode(word: int) -> int:
-    return word & 0xFFF
-
-
-def _moves_immediate(word: int, register: int) -> bool:
-    from_zero = _opcode(word) in (_IMAD, _HFMA2, _HFMA2_MMA) and word >> 24 & 0xFF == _RZ
-    return (_opcode(word) == _MOV or from_zero) and word >> 16 & 0xFF == register
-
-
-def _reads_table(word: int) -> bool:
-    opcode = _opcode(word)
-    takes_constant = opcode in (_LDC, _LDCU) or opcode >> 8 in (0x6, 0xA)
-    return takes_constant and word >> 54 & 0x1F == _TABLE_BANK
-
-
-def _block_before(words: list[int], end: int) -> list[int]:
-    """The positions in the straight run of code that ends at `end`, last first."""
-    start = end
-    while start and _opcode(words[start - 1]) not in _CONTROL:
-        start -= 1
-    return list(range(end - 1, start - 1, -1))
-
-
-def _take_table_offsets(words: list[int]) -> dict[int, int | None]:
-    """Blank each offset into the address table, and return them by position; None for one not traced."""
-    offsets: dict[int, int | None] = {}
-    sources = set()
-    for position, word in enumerate(words):
-        if not _reads_table(word):
-            continue
-        shift, register = 37 if _opcode(word) == _LDCU else 38, word >> 24 & 0xFF
-        mask = (1 << 54) - (1 << shift)
-        offset, index = (word & mask) >> shift, 0
-        if _opcode(word) in (_LDC, _LDCU) and register != _RZ:
-            # A call loads its target through a register that was set just before.
-            setters = (at for at in _block_before(words, position) if _moves_immediate(words[at], register))
-            source = next(setters, None) if _opcode(word) == _LDC else None
-            if source is None:
-                offsets[position] = None
-                continue
-            sources.add(source)
-            index = words[source] >> 32
-        offsets[position] = offset + index
-        words[position] &= ~mask
-    for source in sources:
-        words[source] &= ~_IMMEDIATE
-    return offsets
+_NO_SECTION: object = (b"", [])  # how a section that the cubin lacks is described
 
 
 @dataclass
 class _Describer:
     cubin: Cubin
+    across_calls: bool = False  # tracing more would change the hashes that baselines hold for launches
     seen: dict[int, int] = field(default_factory=dict)
+
+    def kernel(self, entry: str, *, with_constants: bool) -> tuple[object, ...]:
+        cubin = self.cubin
+        return (
+            cubin.sm,
+            self.symbol(cubin.symbol(entry)),
+            self.whole(f".nv.constant2.{entry}"),  # the compiler's own constants
+            # __constant__ variables, whose addresses leave no trace
+            self.whole(CONSTANT_SECTION) if with_constants else _NO_SECTION,
+            cubin.registers(entry),
+            cubin.local_bytes(entry),
+            cubin.shared_bytes(entry),
+            cubin.parameter_sizes(entry),
+            [cubin.attribute(entry, attribute) for attribute in _LAUNCH_ATTRIBUTES],
+        )
 
     def symbol(self, symbol: Symbol) -> object:
         if symbol.section is None:
@@ -118,36 +87,35 @@ class _Describer:
 
     def _code(self, section: str) -> object:
         code = self.cubin.section(section)
-        if self.cubin.sm not in _DECODED_SM:
-            return code, self.whole(_TABLE)
-        halves = struct.unpack(f"<{len(code) // 8}Q", code)
-        words = list(halves[::2])
-        table = {r.offset: r for r in self.cubin.relocations.get(_TABLE, ())}
-        offsets = _take_table_offsets(words)
-        slots = {at: None if o is None else table.get(o - o % _SLOT_BYTES) for at, o in offsets.items()}
+        if self.cubin.sm not in DECODED_SM:
+            return code, self.whole(ADDRESS_TABLE)
+        words, high_words = instruction_halves(code)
+        table = {r.offset: r for r in self.cubin.relocations.get(ADDRESS_TABLE, ())}
+        offsets = take_table_offsets(words, across_calls=self.across_calls)
+        slots = {at: None if o is None else table.get(o - o % SLOT_BYTES) for at, o in offsets.items()}
         _forget_asserts(words, slots)
         targets = [
-            (at, (offsets[at] or 0) % _SLOT_BYTES, slot.addend, self.symbol(slot.symbol))
+            (at, (offsets[at] or 0) % SLOT_BYTES, slot.addend, self.symbol(slot.symbol))
             if slot
-            else (at, offsets[at], self.whole(_TABLE))
+            else (at, offsets[at], self.whole(ADDRESS_TABLE))
             for at, slot in slots.items()
         ]
-        return words, halves[1::2], targets
+        return words, high_words, targets
 
 
 def _forget_asserts(words: list[int], slots: dict[int, Relocation | None]) -> None:
     for position, word in enumerate(words):
-        if _opcode(word) != _CALL_ABSOLUTE:
+        if opcode_of(word) != CALL_ABSOLUTE:
             continue
-        block = _block_before(words, position)
+        block = block_before(words, position)
         names = {at: slot.symbol.name for at in block if (slot := slots.get(at))}
         if "__assertfail" not in names.values():
             continue
         for at, name in names.items():
             if name.startswith(("$str", "__unnamed_")):
                 del slots[at]
-        for at in [at for at in block if _moves_immediate(words[at], _ASSERT_LINE_REGISTER)][:1]:
-            words[at] &= ~_IMMEDIATE
+        for at in [at for at in block if moves_immediate(words[at], _ASSERT_LINE_REGISTER)][:1]:
+            words[at] &= ~IMMEDIATE
 
 
 def code_hashes(cubin: Cubin, entries: Iterable[str]) -> dict[str, str]:
@@ -156,18 +124,15 @@ def code_hashes(cubin: Cubin, entries: Iterable[str]) -> dict[str, str]:
     first_use: dict[int, tuple[int, int]] = {}
     for position, entry in enumerate(dict.fromkeys(entries)):
         describer = _Describer(cubin)
-        description = (
-            cubin.sm,
-            describer.symbol(cubin.symbol(entry)),
-            describer.whole(f".nv.constant2.{entry}"),  # the compiler's own constants
-            describer.whole(".nv.constant3"),  # __constant__ variables, whose addresses leave no trace
-            cubin.registers(entry),
-            cubin.local_bytes(entry),
-            cubin.shared_bytes(entry),
-            cubin.parameter_sizes(entry),
-            [cubin.attribute(entry, attribute) for attribute in _LAUNCH_ATTRIBUTES],
-        )
+        description = describer.kernel(entry, with_constants=True)
         shared = [(number, first_use[symbol]) for symbol, number in describer.seen.items() if symbol in first_use]
         first_use = {symbol: (position, number) for symbol, number in describer.seen.items()} | first_use
         hashes[entry] = short_hash((*description, *shared))
     return hashes
+
+
+def lone_hash(cubin: Cubin, entry: str) -> str:
+    """For a kernel among strangers, whose `__constant__` variables count only if it may read one."""
+    reads_constants = reach_of(cubin, entry).reads_constants
+    describer = _Describer(cubin, across_calls=True)
+    return short_hash(describer.kernel(entry, with_constants=reads_constants))

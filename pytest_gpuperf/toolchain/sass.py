@@ -13,6 +13,7 @@ from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Code
 from pytest_gpuperf.toolchain import amd
 from pytest_gpuperf.toolchain.cache import cached
+from pytest_gpuperf.toolchain.cubin import read_cubin
 from pytest_gpuperf.toolchain.tools import NVDISASM, in_parallel, run_tool
 
 _SECTION = re.compile(r"^\s*\.section\s+\.text\.([^,\s]+)")
@@ -20,6 +21,8 @@ _INSTRUCTION = re.compile(r"^\s*/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;")
 _LABEL = re.compile(r"\.L_x_\d+")
 # One more live value renumbers most registers, which would bury the change that caused it.
 _NUMBERING = re.compile(r"(?<![\w.])(U?[RP]|B|[vsa])(?:\d+\b|\[\d+:\d+\])|(?<=\.)L(?:BB\d+_)?\d+|\.reuse")
+# nvdisasm takes 0.3 s to start, so the kernels of a small file are best listed at once.
+_MOST_BYTES_LISTED_WHOLE = 512 * 1024
 _CONTEXT_LINES = 3
 # Looking for the best match takes quadratic time; past this, the commonest lines are left out of the search.
 _MOST_LINES_MATCHED_EXACTLY = 2000
@@ -27,21 +30,38 @@ _MOST_DIFF_LINES = 2000
 _MOST_OPCODES_SHOWN = 8
 
 
-def disassemble(cubin: bytes, cache_dir: Path) -> str:
-    """Raises CompileError with the reason."""
+def _selection(cubin: bytes, entry: str) -> list[str]:
+    """The options that leave other kernels out, unless one listing can serve them all."""
+    try:
+        module = read_cubin(cubin)
+    except ValueError as error:
+        raise CompileError(f"the binary cannot be read: {error}") from None
+    if entry not in module.entries:
+        return []
+    if len(cubin) <= _MOST_BYTES_LISTED_WHOLE:
+        has_zeroed_kernels = not all(any(module.section(f".text.{kernel}")) for kernel in module.entries)
+        if not has_zeroed_kernels:
+            return []
+    return ["--cuda-function-index", str(module.symbol(entry).index)]
+
+
+def disassemble(cubin: bytes, entry: str, cache_dir: Path) -> str:
+    """A listing that has this kernel, and perhaps others. Raises CompileError with the reason."""
     tool = NVDISASM.find()
     if tool is None:
         raise CompileError(NVDISASM.missing)
+    selection = _selection(cubin, entry)
 
     def run() -> bytes:
         with tempfile.TemporaryDirectory(prefix="gpuperf-") as temporary:
             Path(temporary, "unit.cubin").write_bytes(cubin)
-            status, text = run_tool([tool, "--print-code", "--no-dataflow", "unit.cubin"], Path(temporary))
+            status, text = run_tool([tool, "--print-code", "--no-dataflow", *selection, "unit.cubin"], Path(temporary))
         if status:
             raise CompileError(f"nvdisasm cannot read the binary: {text.strip()[-300:]}")
         return text.encode()
 
-    return cached(cache_dir, (tool, Path(tool).stat().st_mtime_ns, hashlib.sha256(cubin).hexdigest()), run).decode()
+    inputs = tool, Path(tool).stat().st_mtime_ns, hashlib.sha256(cubin).hexdigest(), *selection
+    return cached(cache_dir, inputs, run).decode()
 
 
 def _lines(code: Code, cache_dir: Path) -> list[str]:
@@ -53,7 +73,7 @@ def _lines(code: Code, cache_dir: Path) -> list[str]:
 def instructions_of(cubin: bytes, entry: str, cache_dir: Path) -> list[str]:
     """Indented, and their labels not. Raises CompileError with the reason."""
     lines, inside = [], False
-    for line in disassemble(cubin, cache_dir).splitlines():
+    for line in disassemble(cubin, entry, cache_dir).splitlines():
         if section := _SECTION.match(line):
             inside = section[1] == entry
         elif inside and (instruction := _INSTRUCTION.match(line)):
