@@ -1,7 +1,6 @@
 """A baseline or recipe file as JSON, in whatever state people and version control have left it."""
 
 import base64
-import hashlib
 import json
 import lzma
 import re
@@ -13,6 +12,7 @@ from typing import Any
 import msgspec
 
 from pytest_gpuperf.files import decode
+from pytest_gpuperf.model.steps import Binary
 
 # Real files take some kilobytes, and nest 8 deep. Past these limits a file is refused before it costs much.
 LARGEST_FILE_BYTES = 64 << 20
@@ -22,7 +22,10 @@ DEEPEST_NESTING = 16
 _DECOMPRESSOR_BYTES = 128 << 20
 _CONFLICT = re.compile(r"^(?:<{7,}|>{7,}|={7,})(?: |$)", re.MULTILINE)
 _MISSING_FIELD = re.compile(r"Object missing required field `(\w+)`")
-_LFS_POINTER = "version https://git-lfs.github.com/spec/"
+LFS_POINTER = "version https://git-lfs.github.com/spec/"
+IS_LFS_POINTER = (
+    "it is a Git LFS pointer, not the file itself. Fetch that with git lfs pull (in CI, check out with LFS)."
+)
 
 
 @dataclass(frozen=True)
@@ -30,13 +33,15 @@ class Kind:
     name: str
     format: int
     option: str  # that writes it
+    to_delete: str = "it"  # so that it is written anew
 
     @property
     def remedy(self) -> str:
-        return f"Restore it from version control, or delete it and record again with {self.option}."
+        return f"Restore it from version control, or delete {self.to_delete} and record again with {self.option}."
 
 
 BASELINE, RECIPES = Kind("baseline", 3, "--gpuperf-update"), Kind("recipe", 1, "--gpuperf-tune")
+BINARY = Kind("binary", BASELINE.format, BASELINE.option, to_delete="the baseline")
 REMEDY = BASELINE.remedy
 
 
@@ -63,8 +68,8 @@ def _is_too_deep(document: object) -> bool:
 def _why_not_json(text: str, error: ValueError, kind: Kind) -> str:
     if not text.strip("\0 \t\n"):
         return f"it is empty. {kind.remedy}"
-    if text.startswith(_LFS_POINTER):
-        return "it is a Git LFS pointer, not the file itself. Fetch that with git lfs pull (in CI, check out with LFS)."
+    if text.startswith(LFS_POINTER):
+        return IS_LFS_POINTER
     if _CONFLICT.search(text):
         return (
             "it has merge conflict markers. Keep one side whole, with git checkout --ours or --theirs, "
@@ -126,8 +131,33 @@ def to_json(document: msgspec.Struct, *, indent: int, sort_keys: bool = False) -
     return json.dumps(data, indent=indent, sort_keys=sort_keys).encode() + b"\n"
 
 
+def _indented(value: object, depth: int, deepest: int) -> str:
+    if depth == deepest or not value or not isinstance(value, dict | list | tuple):
+        return json.dumps(value, sort_keys=True, separators=(",", ":"))
+    if isinstance(value, dict):
+        opening, closing = "{}"
+        items = [f"{json.dumps(key)}: {_indented(value[key], depth + 1, deepest)}" for key in sorted(value)]
+    else:
+        opening, closing = "[]"
+        items = [_indented(item, depth + 1, deepest) for item in value]
+    margin = " " * depth
+    lines = ",\n".join(f"{margin} {item}" for item in items)
+    return f"{opening}\n{lines}\n{margin}{closing}"
+
+
+def to_compact_json(document: msgspec.Struct, *, deepest: int) -> bytes:
+    """With sorted keys, and a single line for each value that lies `deepest` levels down."""
+    data = msgspec.to_builtins(document, enc_hook=_plain)
+    return _indented(data, 0, deepest).encode() + b"\n"
+
+
 def binary_id(cubin: bytes) -> str:
-    return hashlib.sha256(cubin).hexdigest()[:16]
+    return Binary.of(cubin).id
+
+
+def decompress(data: bytes, most_bytes: int) -> bytes:
+    """Stops at `most_bytes`. Raises LZMAError."""
+    return lzma.LZMADecompressor(memlimit=_DECOMPRESSOR_BYTES).decompress(data, most_bytes)
 
 
 def pack(cubins: set[bytes]) -> dict[str, str]:
@@ -138,9 +168,7 @@ def unpack(binaries: dict[str, str]) -> dict[str, bytes]:
     cubins, room_bytes = {}, LARGEST_BINARIES_BYTES
     for name, text in binaries.items():
         try:
-            cubin = lzma.LZMADecompressor(memlimit=_DECOMPRESSOR_BYTES).decompress(
-                base64.b64decode(text), room_bytes + 1
-            )
+            cubin = decompress(base64.b64decode(text), room_bytes + 1)
         except (ValueError, TypeError, lzma.LZMAError) as error:
             raise UnreadableError(f"the binary {name:.40} is damaged ({error}). {REMEDY}") from None
         room_bytes -= len(cubin)

@@ -1,22 +1,28 @@
 """A test's baseline, to and from the JSON file that holds it."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 
 import msgspec
 
 from pytest_gpuperf.baselines import document as file
-from pytest_gpuperf.baselines import schema
+from pytest_gpuperf.baselines import limits, schema
 from pytest_gpuperf.baselines.document import BASELINE
 from pytest_gpuperf.baselines.programs import (
-    array_record,
-    launch_record,
-    memory_step_records,
+    build_record,
+    distinct_codes,
+    keeps_binaries_apart,
     oldest_format,
     read_program,
 )
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.model.steps import Code, KernelLaunch
+from pytest_gpuperf.toolchain.tools import in_parallel
+
+# In the file, its calls, a call, a build and one of its lists: so a launch or a kernel gets one line.
+_LAUNCH_DEPTH = 5
+FindCubin = Callable[[Code], bytes | None]  # None for a closed binary that is gone
 
 
 @dataclass(frozen=True)
@@ -46,15 +52,39 @@ class Timing:
     busy_us: float | None = None  # the GPU's own work, if the samples include the host's
 
 
+def _with_codes(program: Program, replacements: Mapping[Code, Code]) -> Program:
+    steps = list(program.steps)
+    for position, step in enumerate(steps):
+        if isinstance(step, KernelLaunch) and step.code in replacements:
+            steps[position] = replace(step, code=replacements[step.code])
+    return replace(program, steps=tuple(steps))
+
+
 @dataclass(frozen=True)
 class Entry:
-    """One build, whole: if its program is replayable, that can run with nothing but today's arrays."""
+    """One build, whole: if its program is replayable, that can run with nothing but today's arrays.
+
+    A captured program is read without its binaries, which `with_binaries` loads.
+    """
 
     program: Program
     cache: str
     toolkit: str | None
     timing: Timing | None
     peak_bytes: int | None = None  # the most memory that a callable had allocated at once
+    find_cubin: FindCubin | None = field(default=None, compare=False, repr=False)  # from the store that read it
+
+    def with_binaries(self) -> "Entry":
+        """With all code at hand, but for closed code that the cache lacks. Raises BaselineError."""
+        absent = {code.binary: code for code in distinct_codes(self.program) if not code.is_at_hand}
+        if not absent or self.find_cubin is None:
+            return self
+        cubins = dict(zip(absent, in_parallel(self.find_cubin, absent.values()), strict=True))
+        loaded = {}
+        for code in distinct_codes(self.program):
+            if cubin := cubins.get(code.binary):
+                loaded[code] = replace(code, cubin=cubin, absent=None)
+        return replace(self, program=_with_codes(self.program, loaded))
 
     @property
     def reference_build(self) -> ReferenceBuild | None:
@@ -75,6 +105,21 @@ class Baseline:
     hardware: Hardware
     calls: Calls
 
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for builds in self.calls.values() for entry in builds.values()]
+
+    @property
+    def open_codes(self) -> list[Code]:
+        """One for each binary that it needs in the folder of binaries."""
+        by_binary = {}
+        for entry in self.entries:
+            if keeps_binaries_apart(entry.program):
+                for code in distinct_codes(entry.program):
+                    if not code.is_closed and (code.is_at_hand or code.binary not in by_binary):
+                        by_binary[code.binary] = code
+        return list(by_binary.values())
+
 
 def _timing_record(timing: Timing) -> schema.TimingRecord:
     record = schema.TimingRecord(timing.samples_us, timing.method, timing.environment)
@@ -86,18 +131,10 @@ def _timing_record(timing: Timing) -> schema.TimingRecord:
 
 
 def _build_record(entry: Entry) -> schema.BuildRecord:
-    program = entry.program
-    return schema.BuildRecord(
-        arrays=list(map(array_record, program.buffers)),
-        launches=list(map(launch_record, program.launches)),
-        cache=entry.cache,
-        toolkit=entry.toolkit,
-        timing=_timing_record(entry.timing) if entry.timing else None,
-        callable=program.host_call.name if program.host_call else None,
-        memory_steps=memory_step_records(program),
-        captured_from=program.captured_from,
-        peak_bytes=entry.peak_bytes,
-    )
+    record = build_record(entry.program, entry.cache, entry.toolkit)
+    record.timing = _timing_record(entry.timing) if entry.timing else None
+    record.peak_bytes = entry.peak_bytes
+    return record
 
 
 def _oldest_format(entry: Entry) -> int:
@@ -107,21 +144,45 @@ def _oldest_format(entry: Entry) -> int:
     return oldest_format(entry.program)
 
 
+def _excess(calls: Mapping[str, Mapping[str, schema.BuildRecord]]) -> str | None:
+    return limits.excess(build for builds in calls.values() for build in builds.values())
+
+
+def _inline_cubins(programs: Iterable[Program]) -> set[bytes]:
+    cubins = set()
+    for program in programs:
+        if not keeps_binaries_apart(program):
+            cubins |= {launch.code.cubin for launch in program.launches}
+    return cubins
+
+
+def _too_large() -> ValueError:
+    return ValueError(
+        f"it would pass the limits of {file.LARGEST_FILE_BYTES >> 20} MB for a file and "
+        f"{file.LARGEST_BINARIES_BYTES >> 20} MB for its binaries; split the test"
+    )
+
+
 def dumps(baseline: Baseline, project: str | None = None) -> bytes:
-    entries = [entry for builds in baseline.calls.values() for entry in builds.values()]
-    cubins = {launch.code.cubin for entry in entries for launch in entry.program.launches}
+    """Raises ValueError for what `loads` would refuse."""
+    programs = [entry.program for entry in baseline.entries]
+    cubins = _inline_cubins(programs)
+    if sum(map(len, cubins)) > file.LARGEST_BINARIES_BYTES:
+        raise _too_large()
     calls = {}
     for call, builds in baseline.calls.items():
         calls[call] = {name: _build_record(entry) for name, entry in builds.items()}
-    version = max(map(_oldest_format, entries), default=1)
+    if excess := _excess(calls):
+        raise ValueError(f"{excess}; split the test")
+    version = max(map(_oldest_format, baseline.entries), default=1)
     hardware = schema.HardwareRecord.of(baseline.hardware)
     document = schema.BaselineFile(version, baseline.test, hardware, calls, file.pack(cubins), project)
-    data = file.to_json(document, indent=1, sort_keys=True)
-    if len(data) > file.LARGEST_FILE_BYTES or sum(map(len, cubins)) > file.LARGEST_BINARIES_BYTES:
-        raise ValueError(
-            f"it would pass the limits of {file.LARGEST_FILE_BYTES >> 20} MB for a file and "
-            f"{file.LARGEST_BINARIES_BYTES >> 20} MB for its binaries; split the test"
-        )
+    if any(map(keeps_binaries_apart, programs)):
+        data = file.to_compact_json(document, deepest=_LAUNCH_DEPTH)
+    else:
+        data = file.to_json(document, indent=1, sort_keys=True)
+    if len(data) > file.LARGEST_FILE_BYTES:
+        raise _too_large()
     return data
 
 
@@ -134,18 +195,20 @@ def _read_timing(record: schema.TimingRecord) -> Timing:
     return timing
 
 
-def _read_entry(record: schema.BuildRecord, cubins: Mapping[str, bytes]) -> Entry:
+def _read_entry(record: schema.BuildRecord, cubins: Mapping[str, bytes], find_cubin: FindCubin | None) -> Entry:
     timing = _read_timing(record.timing) if record.timing else None
-    return Entry(read_program(record, cubins), record.cache, record.toolkit, timing, record.peak_bytes)
+    return Entry(read_program(record, cubins), record.cache, record.toolkit, timing, record.peak_bytes, find_cubin)
 
 
-def loads(data: bytes) -> Baseline:
+def loads(data: bytes, find_cubin: FindCubin | None = None) -> Baseline:
     """Raises UnreadableError, saying what is wrong and what to do."""
     parsed = file.parse(data)
     with file.explained(BASELINE):
         document = msgspec.convert(parsed, schema.BaselineFile)
+        if excess := _excess(document.calls):
+            raise file.UnreadableError(f"{excess}. {BASELINE.remedy}")
         cubins = file.unpack(document.binaries)
         calls = {}
         for call, builds in document.calls.items():
-            calls[call] = {name: _read_entry(record, cubins) for name, record in builds.items()}
+            calls[call] = {name: _read_entry(record, cubins, find_cubin) for name, record in builds.items()}
         return Baseline(document.test, document.hardware.read(), calls)

@@ -18,6 +18,7 @@ Sizes = tuple[Size, Size, Size]
 Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
 Duration = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
 Hex = str
+BinaryId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}\Z")]  # it becomes a file's name
 
 
 class Record(Struct, omit_defaults=True):
@@ -76,7 +77,7 @@ class ArgumentRecord(Record):
 
     parameter: str
     array: str | None = None
-    bytes: Hex | None = None
+    bytes: Hex | None = None  # from format 3, with runs of zeros counted
     pointers: tuple[PointerRecord, ...] = ()  # format 3
 
 
@@ -98,7 +99,36 @@ class LaunchRecord(Record):
     in_graph: bool = False  # format 2
     cluster: Sizes | None = None  # format 3
     programmatic: bool = False  # format 3
-    is_closed: bool = False  # format 3
+
+
+class KernelRecord(Record):
+    """Of a captured program, whose binaries are files of their own. Format 3."""
+
+    binary: BinaryId
+    binary_bytes: Count
+    kernel: str
+    entry: str
+    code_hash: str
+    registers: Count
+    local_bytes: Count
+    shared_bytes: Count
+    spill_store_bytes: Count | None = None
+    spill_load_bytes: Count | None = None
+    is_closed: bool = False
+
+
+class CapturedLaunchRecord(Record):
+    """Format 3."""
+
+    kernel: Count  # its position among the build's
+    grid: Sizes
+    block: Sizes
+    arguments: list[ArgumentRecord]
+    shared_mem: Count = 0
+    cooperative: bool = False
+    in_graph: bool = False
+    cluster: Sizes | None = None
+    programmatic: bool = False
 
 
 class VariableRecord(Record):
@@ -144,6 +174,8 @@ class BuildRecord(Record):
     callable: str | None = None  # format 2
     memory_steps: tuple[MemoryStepRecord, ...] = ()  # format 3
     captured_from: str | None = None  # format 3
+    kernels: tuple[KernelRecord, ...] = ()  # format 3
+    captured_launches: tuple[CapturedLaunchRecord, ...] = ()  # format 3, in place of `launches`
     peak_bytes: Count | None = None  # format 3
 
 
@@ -154,6 +186,15 @@ class BaselineFile(Record):
     calls: dict[str, dict[str, BuildRecord]]
     binaries: dict[str, str]
     project: str | None = None
+
+
+class SentBinary(Record):
+    """A binary's file, on its way from a remote worker."""
+
+    format: int
+    hardware: HardwareRecord
+    binary: BinaryId
+    xz: bytes
 
 
 class FoundForRecord(Record):

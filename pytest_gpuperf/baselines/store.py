@@ -1,24 +1,32 @@
-"""The baselines folder: a folder for each hardware, and in it a file for each test, and a folder of recipes."""
+"""The baselines folder: a folder for each hardware, with a file for each test, and folders of recipes and binaries."""
 
 import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 
-from pytest_gpuperf.baselines import document, recipes
+import msgspec
+
+from pytest_gpuperf.baselines import binaries, closed, document, locking, recipes, schema
 from pytest_gpuperf.baselines.format import Baseline, dumps, loads
+from pytest_gpuperf.baselines.programs import distinct_codes
 from pytest_gpuperf.baselines.recipes import Recipe, Recipes
 from pytest_gpuperf.errors import BaselineError
 from pytest_gpuperf.files import write_atomically
 from pytest_gpuperf.model.hardware import Hardware
+from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.model.steps import Code
+from pytest_gpuperf.toolchain.tools import in_parallel
 
 _LONGEST_STEM = 100
 _RECIPES = "recipes"
+T = TypeVar("T")
 
 
 def readable_part(test: str) -> str:
@@ -39,9 +47,12 @@ class Owner(Enum):
 
 
 class Store:
-    def __init__(self, root: Path, project: Path | None = None) -> None:
-        """`project` is the root directory of the tests. Several projects may share the folder."""
-        self.root, self._project = root, project or root.parent
+    def __init__(self, root: Path, project: Path | None = None, cache_dir: Path | None = None) -> None:
+        """`project` is the root directory of the tests. Several projects may share the folder.
+
+        With no `cache_dir`, closed binaries are neither kept nor found.
+        """
+        self.root, self._project, self._cache_dir = root, project or root.parent, cache_dir
 
     @cached_property
     def _project_field(self) -> str | None:
@@ -58,7 +69,12 @@ class Store:
     def recipe_paths(self) -> list[Path]:
         return self._matching(f"*/{_RECIPES}/*.json")
 
+    def binary_paths(self) -> list[Path]:
+        return self._matching(f"*/{binaries.FOLDER}/*.xz")
+
     def _kind(self, path: Path) -> document.Kind:
+        if binaries.FILE_NAME.fullmatch(path.name):
+            return document.BINARY
         return document.RECIPES if path.parent.parent.parent == self.root else document.BASELINE
 
     def has(self, path: Path) -> bool:
@@ -83,21 +99,76 @@ class Store:
         return self.root / hardware / file_name(test)
 
     def read(self, path: Path) -> Baseline:
+        baseline = self.read_alone(path)
+        self.check_binaries(path, baseline)
+        return baseline
+
+    def read_alone(self, path: Path) -> Baseline:
+        """Whatever the state of the binaries that it names."""
         try:
-            return loads(self._bytes(path))
+            return loads(self._bytes(path), partial(self._find_cubin, path))
         except document.UnreadableError as error:
             raise BaselineError(f"cannot read the baseline {path}: {error}") from None
+
+    def check_binaries(self, path: Path, baseline: Baseline) -> None:
+        """One that was never committed must show at once, and not only when the code next changes."""
+        for code in baseline.open_codes:
+            self._read_binary(path, code, binaries.check_ends)
+
+    def _read_binary(self, baseline_path: Path, code: Code, read: Callable[[bytes], T]) -> T:
+        path = binaries.path_in(baseline_path.parent, code.binary.id)
+        try:
+            if not self.has(path):
+                raise document.UnreadableError(f"it is missing. Was it committed? {document.BINARY.remedy}")
+            return read(self._bytes(path))
+        except document.UnreadableError as error:
+            raise BaselineError(f"cannot read the binary {path} of the baseline {baseline_path}: {error}") from None
+
+    def _find_cubin(self, baseline_path: Path, code: Code) -> bytes | None:
+        if not code.is_closed:
+            return self._read_binary(baseline_path, code, partial(binaries.decompress, binary=code.binary))
+        return closed.find(self._cache_dir, code.binary) if self._cache_dir else None
+
+    def keep_closed(self, program: Program) -> None:
+        """Puts its closed binaries in the cache, where a baseline that names them finds them."""
+        for code in distinct_codes(program):
+            if code.is_closed and self._cache_dir:
+                closed.keep(self._cache_dir, code)
 
     def load(self, hardware: str, test: str) -> Baseline | None:
         path = self.path(hardware, test)
         return self.read(path) if self.has(path) else None
 
     def save(self, baseline: Baseline) -> None:
-        self._save(self.path(baseline.hardware.name, baseline.test), lambda: dumps(baseline, self._project_field))
+        """Its binaries come first, so that no reader finds it without them."""
+        path = self.path(baseline.hardware.name, baseline.test)
+        with self._explaining_failure(path):
+            data = dumps(baseline, self._project_field)
+            with self._writing_to(path.parent):
+                in_parallel(partial(self._save_binary, baseline.hardware, path), baseline.open_codes)
+                self._write(path, data)
+        for entry in baseline.entries:
+            self.keep_closed(entry.program)
 
-    def _save(self, path: Path, data: Callable[[], bytes]) -> None:
+    def _writing_to(self, folder: Path) -> AbstractContextManager[None]:
+        return locking.writing_to(folder)
+
+    def _save_binary(self, hardware: Hardware, baseline_path: Path, code: Code) -> None:
+        if not code.is_at_hand:
+            self._read_binary(baseline_path, code, binaries.check_ends)
+            return
         try:
-            self._write(path, data())
+            self._find_cubin(baseline_path, code)  # six times as fast as compressing, and a damaged file is replaced
+        except BaselineError:
+            self._write_binary(hardware, code.binary.id, binaries.compress(code.cubin))
+
+    def _write_binary(self, hardware: Hardware, binary_id: str, data: bytes) -> None:
+        self._write(binaries.path_in(self.root / hardware.name, binary_id), data)
+
+    @contextmanager
+    def _explaining_failure(self, path: Path) -> Iterator[None]:
+        try:
+            yield
         except (OSError, ValueError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             what = self._kind(path).name
@@ -125,14 +196,24 @@ class Store:
         return path
 
     def _save_recipes(self, new: Recipes) -> None:
-        self._save(self.recipe_path(new.hardware.name, new.test), lambda: recipes.dumps(new, self._project_field))
+        path = self.recipe_path(new.hardware.name, new.test)
+        with self._explaining_failure(path):
+            self._write(path, recipes.dumps(new, self._project_field))
 
     def receive(self, data: bytes) -> None:
-        """A file of either kind, which a Snapshot was asked to write."""
-        if "recipes" in document.parse(data):
+        """A file of any kind, which a Snapshot was asked to write."""
+        parsed = document.parse(data)
+        if "recipes" in parsed:
             self._save_recipes(recipes.loads(data))
+        elif "xz" in parsed:
+            self._receive_binary(msgspec.convert(parsed, schema.SentBinary))
         else:
             self.save(loads(data))
+
+    def _receive_binary(self, sent: schema.SentBinary) -> None:
+        hardware = sent.hardware.read()
+        with self._explaining_failure(binaries.path_in(self.root / hardware.name, sent.binary)):
+            self._write_binary(hardware, sent.binary, sent.xz)
 
     def readable(self, paths: Iterable[Path]) -> Iterator[tuple[Path, Baseline]]:
         """A damaged file is its own test's failure, not every run's."""
@@ -176,49 +257,16 @@ class Store:
         return [path for path in self.paths() if path.name not in names]
 
     def take_written(self) -> list[bytes]:
-        """What is yet to reach the real folder."""
+        """What is yet to reach the real folder: in order, and each as ASCII for `receive`."""
         return []
 
     def files(self) -> dict[str, bytes | str]:
         """What a Snapshot is made of."""
         files: dict[str, bytes | str] = {}
-        for path in (*self.paths(), *self.recipe_paths()):
+        for path in (*self.paths(), *self.recipe_paths(), *self.binary_paths()):
             name = path.relative_to(self.root).as_posix()
             try:
                 files[name] = self._bytes(path)
             except document.UnreadableError as error:
                 files[name] = str(error)
         return files
-
-
-class Snapshot(Store):
-    """A folder that is elsewhere: on the machine that started the run, or in a git revision."""
-
-    def __init__(self, root: Path, files: Mapping[str, bytes | str], project: Path | None = None) -> None:
-        """`files` has each one's bytes, or why they could not be read."""
-        super().__init__(root, project)
-        self._files = {root / name: content for name, content in files.items()}
-        self._written: list[bytes] = []
-
-    def _matching(self, pattern: str) -> list[Path]:
-        inside = {path: path.relative_to(self.root) for path in self._files}
-        return sorted(
-            p for p, name in inside.items() if name.match(pattern) and len(name.parts) == pattern.count("/") + 1
-        )
-
-    def has(self, path: Path) -> bool:
-        return path in self._files
-
-    def _bytes(self, path: Path) -> bytes:
-        content = self._files[path]
-        if isinstance(content, str):
-            raise document.UnreadableError(content)
-        return content
-
-    def _write(self, path: Path, data: bytes) -> None:
-        self._files[path] = data
-        self._written.append(data)
-
-    def take_written(self) -> list[bytes]:
-        written, self._written = self._written, []
-        return written

@@ -4,13 +4,16 @@ import argparse
 from collections import Counter
 from itertools import groupby
 
-from pytest_gpuperf.baselines.replay import plan_replay
-from pytest_gpuperf.baselines.store import Snapshot, Store
+from pytest_gpuperf.baselines.programs import keeps_binaries_apart
+from pytest_gpuperf.baselines.snapshot import Snapshot
+from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.cli.git import Repository
 from pytest_gpuperf.cli.output import say, say_table, with_progress
-from pytest_gpuperf.cli.stored import Place, Selection, Stored, in_order
-from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.cli.stored import Place, Selection, Stored, in_order, not_at_hand
+from pytest_gpuperf.errors import BaselineError, InputError
 from pytest_gpuperf.gate.changes import build_changes, code_change
+from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.model.steps import Code
 from pytest_gpuperf.settings import Settings
 
 _FIGURES = ("before", "after", "change")
@@ -30,15 +33,38 @@ def _kind(old: Stored | None, new: Stored | None) -> str:
     if old is None or new is None:
         return "added" if new else "removed"
     before, after = old.entry.program, new.entry.program
-    if {each.code.cubin for each in before.launches} == {each.code.cubin for each in after.launches}:
+    if {each.code.binary for each in before.launches} == {each.code.binary for each in after.launches}:
         return "recorded again" if before.fingerprint == after.fingerprint else "launch changed"
     # The stored hash is only a claim. It is the binary that will run.
     return "code changed" if before.code_hash != after.code_hash else "binary changed"
 
 
-def _explanation(old: Stored, new: Stored, settings: Settings, with_diff: bool) -> list[str]:
+def _codes_to_compare(program: Program, other: Program) -> list[Code]:
+    """Of a captured program only those that the other lacks, as each takes a whole module to disassemble."""
+    if not keeps_binaries_apart(program):
+        return program.codes
+    shared = {(code.binary, code.entry) for code in other.codes if keeps_binaries_apart(other)}
+    return [code for code in program.codes if (code.binary, code.entry) not in shared]
+
+
+def _code_lines(old: Stored, new: Stored, settings: Settings, with_diff: bool) -> list[str]:
+    """Raises BaselineError."""
+    before = old.code_of(_codes_to_compare(old.entry.program, new.entry.program))
+    after = new.code_of(_codes_to_compare(new.entry.program, old.entry.program))
+    lines = []
+    if old.entry.program.captured_from and new.entry.program.captured_from:
+        names = [", ".join(code.kernel for code in side.codes) or "none" for side in (before, after)]
+        lines.append(f"kernels that differ: {' -> '.join(names)}")
+    if reason := not_at_hand(before, after):
+        lines.append(f"instructions: not compared, as {reason}")
+    elif code := code_change(before, after, settings.cache_dir, with_diff=with_diff):
+        lines += [code.mix, *code.diff]
+    return lines
+
+
+def _explanation(old: Stored, new: Stored) -> list[str]:
     before, after = old.entry, new.entry
-    replay = plan_replay(before, after.program, after.cache)
+    replay = new.replay_of(old)
     lines = []
     if replay.incomparable:
         lines.append(replay.incomparable)
@@ -51,10 +77,9 @@ def _explanation(old: Stored, new: Stored, settings: Settings, with_diff: bool) 
         if before.timing.busy_us != after.timing.busy_us:
             work = ("not traced" if t.busy_us is None else f"{t.busy_us:.1f} us" for t in (before.timing, after.timing))
             lines.append(f"the GPU's work: {' -> '.join(work)}")
-    if _kind(old, new) in ("code changed", "binary changed"):
-        code = code_change(before.program, after.program, settings.cache_dir, with_diff=with_diff)
-        if code:
-            lines += [code.mix, *code.diff]
+    for name, now_stored in new.callable_facts.items():
+        if (was_stored := old.callable_facts[name]) != now_stored:
+            lines.append(f"{name}: {was_stored or 'none'} -> {now_stored or 'none'}")
     return lines
 
 
@@ -67,23 +92,27 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     repository, selection = Repository(settings.baselines), Selection.of(arguments, settings.root)
     revisions = _revisions(repository, arguments.old, arguments.new)
     files = [repository.files(name) if name else Store(settings.baselines).files() for name in revisions]
-    stores = [Snapshot(settings.baselines, side) for side in files]
+    stores = [Snapshot(settings.baselines, side, cache_dir=settings.cache_dir) for side in files]
     if not any(selection.takes(store, path) for store in stores for path in store.paths()):
         advice = "gpuperf show lists what there is" if any(files) else "Name the folder with --baselines"
         raise InputError(f"neither side has any baselines{selection} in {settings.baselines}. {advice}.")
 
-    def builds(revision: str | None, side: dict[str, bytes | str]) -> dict[Place, Stored]:
-        differing = {name: content for name, content in side.items() if files[0].get(name) != files[1].get(name)}
-        store = Snapshot(settings.baselines, differing)
-        paths = [path for path in store.paths() if selection.takes(store, path)]
+    differing = {settings.baselines / name for name in files[0] | files[1] if files[0].get(name) != files[1].get(name)}
+
+    def builds(revision: str | None, store: Store) -> dict[Place, Stored]:
+        paths = [path for path in store.paths() if path in differing and selection.takes(store, path)]
         return selection.builds(store, with_progress(paths, "reading baselines"), revision)
 
-    old, new = map(builds, revisions, files)
+    old, new = map(builds, revisions, stores)
     changed = [place for place in in_order(old | new) if old.get(place) != new.get(place)]
-    explained = {
-        place: _explanation(old[place], new[place], settings, arguments.sass)
-        for place in with_progress([place for place in changed if place in old and place in new], "comparing")
-    }
+    explained = {}
+    for place in with_progress([place for place in changed if place in old and place in new], "comparing"):
+        explained[place] = _explanation(old[place], new[place])
+        if _kind(old[place], new[place]) in ("code changed", "binary changed"):
+            try:
+                explained[place] += _code_lines(old[place], new[place], settings, arguments.sass)
+            except BaselineError as error:
+                selection.report(error)
     for hardware, group in groupby(changed, key=lambda place: place.hardware):
         places = list(group)
         say(f"hardware: {hardware}")

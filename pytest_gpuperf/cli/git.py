@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_gpuperf.baselines import document
+from pytest_gpuperf.baselines import binaries, document
 from pytest_gpuperf.errors import InputError
 
 
@@ -48,6 +48,12 @@ class Repository:
         inside = Path(path).relative_to(self._folder)
         return inside.as_posix() if len(inside.parts) == 2 and inside.suffix == ".json" else None
 
+    def _binary_name(self, path: str) -> str | None:
+        """Within the folder, if it is a binary's."""
+        inside = Path(path).relative_to(self._folder)
+        is_binary = inside.parts[1:-1] == (binaries.FOLDER,) and binaries.FILE_NAME.fullmatch(inside.name)
+        return inside.as_posix() if is_binary else None
+
     def commit(self, revision: str) -> str:
         try:
             found = _git(self._top, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
@@ -71,7 +77,11 @@ class Repository:
             return {}
         listing = os.fsdecode(_git(self._top, "ls-tree", "-rz", self.commit(revision), "--", str(self._folder)))
         entries = (entry.split("\t", 1) for entry in listing.split("\0") if entry)
-        return self.contents({name: about.split()[2] for about, path in entries if (name := self._name(path))})
+        blobs = {}
+        for about, path in entries:
+            if name := self._name(path) or self._binary_name(path):
+                blobs[name] = about.split()[2]
+        return self.contents(blobs)
 
     def contents(self, blobs: Mapping[str, str]) -> dict[str, bytes | str]:
         """From files' names and blobs, each file's bytes, or why it was not read."""

@@ -4,7 +4,8 @@ import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_gpuperf.baselines.store import Snapshot, Store
+from pytest_gpuperf.baselines.snapshot import Snapshot
+from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.cli.git import Commit, Repository
 from pytest_gpuperf.cli.output import say, say_table, with_progress
 from pytest_gpuperf.cli.stored import Place, Selection, Stored, in_order
@@ -102,6 +103,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     if arguments.plot and arguments.plot.suffix.lower() not in (".svg", ".html"):
         raise InputError(f"--plot writes .svg or .html, not {arguments.plot.name}")
     repository, selection = Repository(settings.baselines), Selection.of(arguments, settings.root)
+    selection.checks_binaries = False  # it shows no code
     found = _versions(repository, selection, settings.baselines)
     if not found:
         raise InputError(f"{settings.baselines} has never had a baseline{selection}. gpuperf show lists what it has.")

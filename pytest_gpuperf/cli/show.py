@@ -1,12 +1,13 @@
 """`gpuperf show`."""
 
 import argparse
+from dataclasses import replace
 from itertools import groupby
 
 from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.cli.output import say, say_table, with_progress
-from pytest_gpuperf.cli.stored import Place, Selection, Stored, in_order
-from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.cli.stored import Place, Selection, Stored, in_order, not_at_hand
+from pytest_gpuperf.errors import BaselineError, InputError
 from pytest_gpuperf.gate.changes import facts
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.toolchain import sass
@@ -31,15 +32,27 @@ def _details(stored: Stored) -> dict[str, str]:
         }
         if timing.busy_us is not None:
             timed["the GPU's work"] = f"{timing.busy_us:.1f} us"
-        if reference := timing.reference_build:
-            timed["ratio"] = f"{reference.ratio:.4g} times as long as {reference.build}"
+    of_callable = {name: value for name, value in stored.callable_facts.items() if value}
+    if closed := [code.kernel for code in program.codes if code.is_closed]:
+        of_callable["closed library code"] = ", ".join(closed)
     arrays = ", ".join(f"{buffer.name} ({buffer.role} {buffer.layout})" for buffer in program.buffers)
     code = {"code_hash": program.code_hash} if program.code_hash else {}
-    return {**timed, **code, **facts(program, entry.toolkit, stored.arch), "arrays": arrays}
+    return {**timed, **of_callable, **code, **facts(program, entry.toolkit, stored.arch), "arrays": arrays}
+
+
+def _listing(stored: Stored, settings: Settings) -> list[str]:
+    """Raises BaselineError."""
+    program = stored.code_of(stored.entry.program.codes)
+    at_hand = tuple(launch for launch in program.launches if launch.code.is_at_hand)
+    lines = sass.listing(replace(program, steps=at_hand), settings.cache_dir)
+    if reason := not_at_hand(program):
+        lines.append(f"not listed, as {reason}")
+    return lines
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    store, selection = Store(settings.baselines), Selection.of(arguments, settings.root)
+    store = Store(settings.baselines, cache_dir=settings.cache_dir)
+    selection = Selection.of(arguments, settings.root)
     paths = (path for path in with_progress(store.paths(), "reading baselines") if selection.takes(store, path))
     builds = selection.builds(store, paths)
     if not builds and not selection.saw_damage:
@@ -58,6 +71,9 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
                 *(f"  {name}: {value}" for name, value in _details(builds[place]).items()),
             )
             if arguments.sass:
-                say(*(f"  {line}" for line in sass.listing(builds[place].entry.program, settings.cache_dir)))
+                try:
+                    say(*(f"  {line}" for line in _listing(builds[place], settings)))
+                except BaselineError as error:
+                    selection.report(error)
             say("")
     return int(selection.saw_damage)

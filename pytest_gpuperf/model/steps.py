@@ -3,9 +3,11 @@
 Each kind of step names its buffers, can be moved to other buffers, and has an identity that is free of names.
 """
 
+import hashlib
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from pytest_gpuperf.model.arguments import Address, Argument
 
@@ -58,12 +60,24 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Binary:
+    """What stands for a cubin where its bytes are kept elsewhere."""
+
+    id: str
+    size_bytes: int
+
+    @classmethod
+    def of(cls, cubin: bytes) -> "Binary":
+        return cls(hashlib.sha256(cubin).hexdigest()[:16], len(cubin))
+
+
+@dataclass(frozen=True)
 class Code:
     """One kernel's machine code, and the resources it takes."""
 
     kernel: str
     entry: str
-    cubin: bytes = field(repr=False)
+    cubin: bytes = field(repr=False, hash=False)  # a library's takes milliseconds to hash
     code_hash: str
     registers: int
     spill_store_bytes: int | None  # unknown for a cubin that was built elsewhere
@@ -71,6 +85,17 @@ class Code:
     local_bytes: int
     shared_bytes: int
     is_closed: bool = False  # from one of NVIDIA's closed libraries, and so not the user's to publish
+    absent: Binary | None = field(default=None, repr=False)  # a stored cubin that is not loaded, so `cubin` is empty
+
+    @property
+    def is_at_hand(self) -> bool:
+        return bool(self.cubin)
+
+    @cached_property
+    def binary(self) -> Binary:
+        if self.absent and not self.is_at_hand:
+            return self.absent
+        return Binary.of(self.cubin)
 
     @property
     def spill_bytes(self) -> int | None:

@@ -1,9 +1,11 @@
 """At the end of a run: the stored files that no test is judged by."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from pytest_gpuperf.baselines.store import Owner, file_name
+from pytest_gpuperf.baselines.unused import remove_unused_binaries
 from pytest_gpuperf.plugin.session import Session
 
 Shown = Callable[[Path], str]
@@ -34,6 +36,18 @@ def list_or_prune(session: Session, shown: Shown, unclaimed: Sequence[str], *, r
             remarks.append(f"Removed {shown(path)}: {test} no longer exists")
         else:
             remarks.append(f"{test} no longer exists; --gpuperf-prune removes {shown(path)}")
+    return remarks
+
+
+def prune_binaries(session: Session, shown: Shown) -> list[str]:
+    """Those that no baseline uses. Returns what to say of them."""
+    removed, kept = remove_unused_binaries(session.lookup.store)
+    remarks = []
+    for folder, count in Counter(path.parent for path in removed).items():
+        what = "binary" if count == 1 else "binaries"
+        remarks.append(f"Removed {count} {what} that no baseline uses from {shown(folder)}")
+    for folder in kept:
+        remarks.append(f"Kept all of {shown(folder)}: a baseline beside it cannot be read. gpuperf show names it")
     return remarks
 
 

@@ -156,6 +156,8 @@ class Reporting:
             if self._settings.update or self._settings.tune:
                 for folder in self._settings.baselines.glob("**/"):
                     remove_abandoned(folder)
+            if (self._settings.update or self._settings.prune) and exitstatus in _RAN_TO_THE_END:
+                self._prune_binaries()
             self._write_export(has_passed=exitstatus == pytest.ExitCode.OK and not self._fails_strict)
             self._write_files()
         except OSError as error:
@@ -180,6 +182,11 @@ class Reporting:
         self._remark(*warnings)
         if warnings and self._settings.strict:
             self._fail("a test that has a baseline no longer uses the fixture")
+
+    def _prune_binaries(self) -> None:
+        from pytest_gpuperf.plugin import orphans
+
+        self._remark(*orphans.prune_binaries(self._session, self._shown))
 
     def _require_a_judgement(self) -> None:
         is_for_us = self._settings.gating or self._session.collection.selected

@@ -41,13 +41,14 @@ class Session:
     @cached_property
     def lookup(self) -> "Lookup":
         from pytest_gpuperf.baselines.lookup import Lookup
-        from pytest_gpuperf.baselines.store import Snapshot, Store
+        from pytest_gpuperf.baselines.snapshot import Snapshot
+        from pytest_gpuperf.baselines.store import Store
 
         if sent := self._share.baselines:
             folder, project, files = sent
-            store: Store = Snapshot(Path(folder), files, Path(project))
+            store: Store = Snapshot(Path(folder), files, Path(project), self.settings.cache_dir)
         else:
-            store = Store(self.settings.baselines, self.settings.root)
+            store = Store(self.settings.baselines, self.settings.root, self.settings.cache_dir)
         return Lookup(store, self.collection.seen, self.collection.is_gone)
 
     @property

@@ -8,13 +8,20 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from support.building import nvcc_output
+from support.captured import baseline_of, library_code
 from support.project import twice_test
+from support.trace_device import twice_source
 
 from pytest_gpuperf import cli
+from pytest_gpuperf.baselines.format import ReferenceBuild, Timing
+from pytest_gpuperf.baselines.store import Store
+from pytest_gpuperf.baselines.unused import remove_unused_binaries
 from pytest_gpuperf.cli import noise, output
 from pytest_gpuperf.devices import process
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.toolchain import nvcc, sass
+from pytest_gpuperf.toolchain.extraction import kernel_code
 
 VENDOR = "--gpuperf-pipelines=vendor"
 
@@ -218,3 +225,44 @@ def test_only_long_work_shows_progress(monkeypatch):
     for _ in output.with_progress("abc", "slow"):
         time.sleep(0.3)
     assert re.fullmatch(r"slow: [12] of 3\n", log.getvalue())
+
+
+@pytest.fixture
+def commit_captured(project, compiler):
+    """Stores a captured program that launches a closed kernel and one of ours."""
+    store = Store(project.path / "baselines")
+    project.git("init", "-b", "main")
+
+    def record(spoil="", closed="gemm", bounds=(1.4, 1.6), peak_bytes=1000):
+        source = project.write("twice.cu", twice_source(spoil=spoil))
+        ours = kernel_code(nvcc_output(compiler, source, "cubin").read_bytes(), "twice", project.path)
+        timing = Timing((20.0,), "graph", {}, ReferenceBuild("other", "fingerprint", 1.5, bounds))
+        store.save(baseline_of(library_code(closed, is_closed=True), ours, timing=timing, peak_bytes=peak_bytes))
+        remove_unused_binaries(store)
+        project.git("add", "baselines"), project.git("commit", "-m", "Record")
+        return store
+
+    return record
+
+
+def test_show_describes_a_captured_program_and_lists_the_code_that_is_at_hand(commit_captured, gpuperf_command):
+    (binary,) = commit_captured().binary_paths()
+    shown = gpuperf_command("show", "layer", "--sass")
+    assert all(text in shown for text in ("captured from: layer", "peak memory: 1,000 bytes", "(from 1.4 to 1.6)"))
+    assert all(text in shown for text in ("FFMA", "the cache lacks the closed library code of gemm"))
+    binary.unlink()
+    shown = gpuperf_command("show", status=1)
+    assert all(text in shown for text in (f"{binary.name} of the baseline", "it is missing", "20.0 us"))
+
+
+def test_diff_and_history_read_captured_programs_from_git(commit_captured, gpuperf_command):
+    commit_captured()
+    commit_captured(spoil="__syncthreads();", bounds=(1.3, 1.7), peak_bytes=5000)
+    shown = gpuperf_command("diff", "HEAD~", "--sass")
+    assert all(text in shown for text in ("kernels that differ: twice -> twice", "+  BAR.SYNC", "(from 1.3 to 1.7)"))
+    assert "peak memory: 1,000 bytes -> 5,000 bytes" in shown
+    commit_captured(spoil="__syncthreads();", closed="other_gemm")
+    shown = gpuperf_command("diff", "HEAD~")
+    assert all(text in shown for text in ("code changed", "lacks the closed library code of gemm, other_gemm"))
+    shown = gpuperf_command("history", "test_layer")
+    assert (shown.count("Record"), "cannot read" in shown) == (3, False)
