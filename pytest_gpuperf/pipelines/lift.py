@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from pytest_gpuperf.errors import CompileError, InputError, LiftError
 from pytest_gpuperf.model.facts import LaunchFacts, common_facts, facts_of
+from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Code
 from pytest_gpuperf.model.targets import SM_REGISTERS, block_registers, target_of
 from pytest_gpuperf.pipelines.facts import allowed_by
@@ -14,15 +15,23 @@ from pytest_gpuperf.pipelines.fitting import BuiltUnit, first_error, first_that_
 from pytest_gpuperf.pipelines.forms import MOST_RESIDENT_BLOCKS, Draft
 from pytest_gpuperf.pipelines.protocol import Job, Product, Site
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
+from pytest_gpuperf.sass.child import lifted_ptx_in_child
+from pytest_gpuperf.sass.instructions import INSTRUCTION_BYTES
 from pytest_gpuperf.sass.routes import lifted_ptx
 from pytest_gpuperf.toolchain.cubin import MAX_THREADS, REQNTID, read_cubin
+from pytest_gpuperf.toolchain.extraction import uses_module_variables
 from pytest_gpuperf.toolchain.flags import Flags
 from pytest_gpuperf.toolchain.ptx import PtxModule
-from pytest_gpuperf.toolchain.tools import in_parallel
+from pytest_gpuperf.toolchain.tools import in_parallel, leash_of_at_most
 from pytest_gpuperf.toolchain.units import PtxUnit
 
 # Results that may depend on the order in which threads happen to run.
 _UNORDERED = re.compile(r"\b(atom\.|activemask)|\.relaxed\.")
+
+# Nobody chose a captured program's kernels for lifting, and a library's can take minutes. The limit on size keeps
+# most of those out in the same way on every machine. That on time is for the lifter, and then for each run of ptxas.
+MOST_CAPTURED_INSTRUCTIONS = 8000
+CAPTURED_LIMIT_S = 60.0
 
 
 def _refuse_what_is_not_lifted(sites: Sequence[Site]) -> None:
@@ -33,6 +42,25 @@ def _refuse_what_is_not_lifted(sites: Sequence[Site]) -> None:
             raise LiftError(
                 f"the host sets variables for {site.kernel}, and lifted code has their first values built in"
             )
+
+
+def _refuse_captured(job: Job, captured: Program, index: int) -> None:
+    (code,) = job.vendor_codes(index).values()
+    instructions = len(read_cubin(code.cubin).section(f".text.{code.entry}")) // INSTRUCTION_BYTES
+    if instructions > MOST_CAPTURED_INSTRUCTIONS:
+        raise LiftError(f"it has {instructions} instructions, and at most {MOST_CAPTURED_INSTRUCTIONS} are lifted")
+    is_set_by_host = any(job.sites[variable.launch].unit == index for variable in captured.variables)
+    if is_set_by_host or uses_module_variables(code):
+        raise LiftError("it may use variables of its module, which lifted code would not share")
+
+
+def _captured_product(job: Job, built: Sequence[BuiltUnit]) -> Product:
+    program = product_of(job, built).program
+    reasons = tuple(unit.fallback for unit in built if unit.fallback)
+    lifted = [unit for unit in built if not unit.fallback]
+    if not lifted:
+        return Product(program, "; ".join(reasons) or "it launches no kernel", left_as_captured=reasons)
+    return Product(program, is_exact=all(unit.is_exact for unit in lifted), left_as_captured=reasons)
 
 
 def _vendor_blocks(code: Code, threads: int, arch: str) -> int:
@@ -49,11 +77,22 @@ class Lift:
     tweaks: tuple[tuple[str, Tweaks], ...] = ()  # by the kernel's family; those that edit source do nothing
     ptxas_options: tuple[str, ...] = ()
     controls: bytes | None = None
-    falls_back: bool = True  # else it raises for a file that it cannot build
+    falls_back: bool = (
+        True  # else it raises for a file that it cannot build, or if no captured kernel lifts
+    )
     optimizes: bool = True  # else no pass runs, and it is told only how many threads a block has
 
     def build(self, job: Job) -> Product:
-        return product_of(job, in_parallel(lambda index: self._build_unit(job, index), range(len(job.units))))
+        if not job.captured:
+            return product_of(job, self._build_units(job))
+        with leash_of_at_most(CAPTURED_LIMIT_S).held():
+            product = _captured_product(job, self._build_units(job))
+        if product.fallback and not self.falls_back:
+            raise InputError(product.fallback)
+        return product
+
+    def _build_units(self, job: Job) -> list[BuiltUnit]:
+        return in_parallel(lambda index: self._build_unit(job, index), range(len(job.units)))
 
     def _tweaks(self, kernel: str) -> Tweaks:
         return dict(self.tweaks).get(family(kernel), Tweaks())
@@ -69,7 +108,7 @@ class Lift:
             reason = str(error)
         except CompileError as error:
             reason = f"the lifted code does not assemble: {first_error(error)}"
-        if not self.falls_back:
+        if not self.falls_back and not job.captured:
             raise InputError(reason)
         return BuiltUnit(vendor, {}, f"{job.units[index].path.name}: {reason}")
 
@@ -77,13 +116,15 @@ class Lift:
         """Raises LiftError."""
         unit, vendor, sites = job.units[index], job.vendor_codes(index), job.sites_in(index)
         _refuse_what_is_not_lifted(sites)
+        if job.captured:
+            _refuse_captured(job, job.captured, index)
         launches = {}
         for name, code in vendor.items():
             calls = dict.fromkeys(site.call for site in sites if vendor[site.kernel].entry == code.entry)
             facts = allowed_by(self._tweaks(name), common_facts([facts_of(call, job.buffers) for call in calls]))
             launches[code.entry] = facts if self.optimizes else LaunchFacts(max_threads=facts.max_threads)
         data = next(iter(vendor.values())).cubin
-        cubin, ptx = read_cubin(data), PtxModule(lifted_ptx(data, launches, job.compiler.cache_dir, self.optimizes))
+        cubin, ptx = read_cubin(data), PtxModule(self._lifted_ptx(job, data, launches))
         arch, drafts = f"sm_{cubin.sm}", {}
         for name, code in vendor.items():
             facts = launches[code.entry]
@@ -94,3 +135,16 @@ class Lift:
             drafts[name] = Draft(ptx.text(code.entry), facts.grid, *sizes, blocks)
         flags = Flags(arch, (), (), (), self.ptxas_options, self.controls)
         return PtxUnit(unit.path, unit.kernels, flags, ptx), drafts
+
+    def _lifted_ptx(self, job: Job, cubin: bytes, launches: dict[str, LaunchFacts]) -> str:
+        if not job.captured:
+            return lifted_ptx(cubin, launches, job.compiler.cache_dir, self.optimizes)
+        leash = leash_of_at_most(CAPTURED_LIMIT_S)
+        try:
+            with leash.held():
+                return lifted_ptx_in_child(cubin, launches, job.compiler.cache_dir, self.optimizes)
+        except CompileError:
+            raise LiftError(f"lifting it took over {leash.timeout_s:g} s") from None
+        except LiftError as error:
+            (entry,) = launches  # which may take thousands of characters
+            raise LiftError(str(error).removeprefix(f"{entry} cannot be lifted: ")) from None

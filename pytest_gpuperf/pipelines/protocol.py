@@ -1,7 +1,7 @@
 """What a pipeline is given, and what it hands back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Protocol
 
@@ -35,6 +35,7 @@ class Job:
     sites: list[Site]
     buffers: Mapping[str, Buffer]
     sm_count: int
+    captured: Program | None = field(default=None, kw_only=True)  # whose launches the sites are, in order
     _assembled: dict[int, dict[str, Code]] = field(default_factory=dict, repr=False)
 
     def vendor_codes(self, index: int) -> dict[str, Code]:
@@ -49,6 +50,8 @@ class Job:
 
     def program(self, codes: list[dict[str, Code]]) -> Program:
         """The launches, with the given machine code for each unit."""
+        if self.captured:
+            return self._captured_with(self.captured, codes)
         steps: list[Step] = []
         tables = dict.fromkeys(table for site in self.sites for table in site.launch.tables)
         resets: dict[tuple[int, str], list[MemoryStep]] = {}
@@ -71,6 +74,19 @@ class Job:
         names = dict.fromkeys(name for site in self.sites for name in site.launch.buffer_names)
         return Program.of(steps, [self.buffers[name] for name in names], setup)
 
+    def _captured_with(self, captured: Program, codes: list[dict[str, Code]]) -> Program:
+        """All but its launches stays in place."""
+        sites = iter(self.sites)
+        steps: list[Step] = []
+        for step in captured.steps:
+            if isinstance(step, KernelLaunch):
+                site = next(sites)
+                code = replace(codes[site.unit][site.kernel], is_closed=step.code.is_closed)
+                steps.append(KernelLaunch(code, site.call))
+            else:
+                steps.append(step)
+        return replace(captured, steps=tuple(steps))
+
 
 def _reset(variable: Variable, declared: Declaration) -> list[MemoryStep]:
     """For one that is set in the course of a run: the next run's first launches must not see that value."""
@@ -87,6 +103,7 @@ class Product:
     fallback: str | None = None  # why the vendor's code was handed back
     is_exact: bool = False  # whether it must give the vendor build's very bits
     toolkit: str | None = None  # if it is not the vendor's
+    left_as_captured: tuple[str, ...] = ()  # why, for each such kernel of a captured program
 
 
 class Pipeline(Protocol):

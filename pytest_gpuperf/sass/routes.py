@@ -41,13 +41,21 @@ def lifting() -> Iterator[None]:
                 gc.enable()
 
 
-def _remembered(cubin: bytes, cache_dir: Path, inputs: object, make: Callable[[], bytes]) -> bytes:
+def _cache_key(cubin: bytes, inputs: object) -> object:
+    require_lifter()
+    return lifter_identity(), hashlib.sha256(cubin).hexdigest(), inputs
+
+
+def ptx_cache_key(cubin: bytes, launches: Mapping[str, LaunchFacts], optimizes: bool) -> object:
+    return _cache_key(cubin, (launches, optimizes))
+
+
+def _remembered(cache_dir: Path, key: object, make: Callable[[], bytes]) -> bytes:
     def guarded() -> bytes:
         with lifting():
             return make()
 
-    require_lifter()
-    return cached(cache_dir, (lifter_identity(), hashlib.sha256(cubin).hexdigest(), inputs), guarded)
+    return cached(cache_dir, key, guarded)
 
 
 def lifted_ptx(cubin: bytes, launches: Mapping[str, LaunchFacts], cache_dir: Path, optimizes: bool = True) -> str:
@@ -64,7 +72,7 @@ def lifted_ptx(cubin: bytes, launches: Mapping[str, LaunchFacts], cache_dir: Pat
         run_passes(module, launches, PASSES if optimizes else [FoldLaunch])
         return to_ptx(for_gpu(module), read_cubin(cubin).sm).encode()
 
-    return _remembered(cubin, cache_dir, (launches, optimizes), make).decode()
+    return _remembered(cache_dir, ptx_cache_key(cubin, launches, optimizes), make).decode()
 
 
 def native_kernel(cubin: bytes, entry: str, cache_dir: Path) -> NativeKernel:
@@ -80,7 +88,8 @@ def native_kernel(cubin: bytes, entry: str, cache_dir: Path) -> NativeKernel:
     require_lifter()
     from pytest_gpuperf.sass.llvm.host import host
 
-    return msgspec.json.decode(_remembered(cubin, cache_dir, (entry, host()), make), type=NativeKernel)
+    key = _cache_key(cubin, (entry, host()))
+    return msgspec.json.decode(_remembered(cache_dir, key, make), type=NativeKernel)
 
 
 def scheduler_code(cache_dir: Path) -> bytes:

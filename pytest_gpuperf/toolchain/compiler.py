@@ -23,7 +23,16 @@ from pytest_gpuperf.toolchain.nvcc import Nvcc, find_nvcc
 from pytest_gpuperf.toolchain.nvrtc import read_with_nvrtc
 from pytest_gpuperf.toolchain.preprocess import BYTE_TEXT, Preprocessed, preprocess, real_paths
 from pytest_gpuperf.toolchain.ptx import PtxModule
-from pytest_gpuperf.toolchain.units import CubinUnit, NvrtcUnit, PtxUnit, Signature, SourceUnit, TritonUnit, Unit
+from pytest_gpuperf.toolchain.units import (
+    CapturedUnit,
+    CubinUnit,
+    NvrtcUnit,
+    PtxUnit,
+    Signature,
+    SourceUnit,
+    TritonUnit,
+    Unit,
+)
 from pytest_gpuperf.workload.source import Source
 
 # Preprocessed files take megabytes each, and a file's tests tend to run together.
@@ -130,7 +139,7 @@ class Compiler:
 
     def assemble(self, unit: Unit) -> dict[str, Code]:
         """Each kernel's machine code, by the user's name."""
-        if isinstance(unit, TritonUnit):
+        if isinstance(unit, TritonUnit | CapturedUnit):
             return {unit.code.kernel: unit.code}
         if isinstance(unit, CubinUnit):
             log, data = "", unit.cubin

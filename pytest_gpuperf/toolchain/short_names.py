@@ -14,9 +14,8 @@ _INTEGER_SUFFIX = re.compile(r"(?<![\w.])(\d+)[ul]+\b")
 # These say how a kernel is handed its work, not what it computes.
 _PLUMBING = re.compile(r"const|operator|gpu_kernel_impl\w*|__nv_\w+|\w*OffsetCalculator")
 _POINTER_ARRAY = re.compile(r"\b[aA]rray<char\*, \d+>")
-# Of an identifier, which follows it. Further on, digits may also be a value (`Li4E`) or a reference (`S2_`).
-_LENGTH = re.compile(r"[1-9]\d{0,3}(?=[A-Za-z_])")
-_LATER_LENGTH = re.compile(rf"(?<![\dST])(?<!L[a-z])(?!\d+(?:E+(?![a-z])|[A-Z]?_(?![_Ga-z]))){_LENGTH.pattern}")
+# A number is the length of the identifier after it, unless it is in a reference, a value or a lambda's name.
+_MANGLED_NUMBER = re.compile(r"[STA][0-9A-Z]{0,3}_|\d+E(?![a-z])|E\d_|(?P<length>[1-9]\d{0,3})")
 _ANONYMOUS = ("_GLOBAL__N", "_INTERNAL_")  # the rest of such a name changes with every build
 
 
@@ -53,10 +52,14 @@ def _from_mangled(entry: str) -> str:
     scopes: list[str] = []
     words: list[str] = []
     position = 0
-    while length := _LENGTH.match(entry, position) or _LATER_LENGTH.search(entry, position):
-        is_in_name = not scopes or (not words and length.start() == position)
-        position = length.end() + int(length[0])
-        identifier = entry[length.end() : position]
+    is_in_name = True
+    while number := _MANGLED_NUMBER.search(entry, position):
+        if scopes and number.start() > position:
+            is_in_name = False
+        position = number.end() + int(number["length"] or 0)
+        identifier = entry[number.end() : position]
+        if not identifier:
+            continue
         is_namespace = entry[position : position + 1].isdigit()
         if is_in_name:
             scopes.append(identifier)

@@ -78,6 +78,14 @@ class Leash:
 _leash: ContextVar[Leash | None] = ContextVar("leash", default=None)
 
 
+def leash_of_at_most(timeout_s: float) -> Leash:
+    """One that is also as short as the leash now held, and is pulled with it."""
+    held = _leash.get()
+    if held is None:
+        return Leash(timeout_s)
+    return Leash(min(timeout_s, held.timeout_s), held.pulled)
+
+
 def turns(pid: int) -> Iterator[None]:
     """For a loop that waits for a process. It never runs out, but raises once the process must be given up."""
     leash, started = _leash.get(), time.monotonic()

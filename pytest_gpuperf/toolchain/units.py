@@ -65,6 +65,13 @@ class TritonUnit(CubinUnit):
     configs: tuple[str, ...]  # of @triton.autotune
 
 
+@dataclass(frozen=True)
+class CapturedUnit(CubinUnit):
+    """One kernel that a callable launched. It came from no file, so `path` is only its name."""
+
+    code: Code
+
+
 Unit = CubinUnit | PtxUnit
 
 
