@@ -252,7 +252,7 @@ def test_show_describes_a_captured_program_and_lists_the_code_that_is_at_hand(co
     assert all(text in shown for text in ("FFMA", "the cache lacks the closed library code of gemm"))
     binary.unlink()
     shown = gpuperf_command("show", status=1)
-    assert all(text in shown for text in (f"{binary.name} of the baseline", "it is missing", "20.0 us"))
+    assert all(text in shown for text in (f"{binary.name} of the baseline", "it is missing", "20.00 us"))
 
 
 def test_diff_and_history_read_captured_programs_from_git(commit_captured, gpuperf_command):
