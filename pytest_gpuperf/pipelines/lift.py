@@ -54,6 +54,12 @@ def _refuse_captured(job: Job, captured: Program, index: int) -> None:
         raise LiftError("it may use variables of its module, which lifted code would not share")
 
 
+def _by_short_name(reason: str, code: Code) -> str:
+    """A library's symbol may take thousands of characters."""
+    reason = reason.removeprefix(f"{code.entry} cannot be lifted: ")
+    return f"{code.kernel}: {reason.replace(code.entry, code.kernel)}"
+
+
 def _captured_product(job: Job, built: Sequence[BuiltUnit]) -> Product:
     program = product_of(job, built).program
     reasons = tuple(unit.fallback for unit in built if unit.fallback)
@@ -77,9 +83,7 @@ class Lift:
     tweaks: tuple[tuple[str, Tweaks], ...] = ()  # by the kernel's family; those that edit source do nothing
     ptxas_options: tuple[str, ...] = ()
     controls: bytes | None = None
-    falls_back: bool = (
-        True  # else it raises for a file that it cannot build, or if no captured kernel lifts
-    )
+    falls_back: bool = True  # else it raises for a file that it cannot build, or if no captured kernel lifts
     optimizes: bool = True  # else no pass runs, and it is told only how many threads a block has
 
     def build(self, job: Job) -> Product:
@@ -108,7 +112,10 @@ class Lift:
             reason = str(error)
         except CompileError as error:
             reason = f"the lifted code does not assemble: {first_error(error)}"
-        if not self.falls_back and not job.captured:
+        if job.captured:
+            (code,) = vendor.values()
+            return BuiltUnit(vendor, {}, _by_short_name(reason, code))
+        if not self.falls_back:
             raise InputError(reason)
         return BuiltUnit(vendor, {}, f"{job.units[index].path.name}: {reason}")
 
@@ -145,6 +152,3 @@ class Lift:
                 return lifted_ptx_in_child(cubin, launches, job.compiler.cache_dir, self.optimizes)
         except CompileError:
             raise LiftError(f"lifting it took over {leash.timeout_s:g} s") from None
-        except LiftError as error:
-            (entry,) = launches  # which may take thousands of characters
-            raise LiftError(str(error).removeprefix(f"{entry} cannot be lifted: ")) from None
