@@ -51,3 +51,7 @@ class UncheckedError(GpuperfError):
 
 class LiftError(GpuperfError):
     """Machine code holds something whose meaning is not known, or the lifter is not installed."""
+
+
+class CaptureError(GpuperfError):
+    """A library's work cannot be made into a program, which says nothing against it."""

@@ -79,6 +79,8 @@ class Settings:
     options_dir: Path  # what relative paths in `options` start from
     own_pipelines: Mapping[str, Any] = field(default_factory=dict)  # each a Command or a function
     cache_bytes: int = DEFAULT_CACHE_BYTES
+    capture: str | None = None  # the kernels to gate in tests that do not use the fixture
+    capture_callables: bool = False
 
 
 def default_cache_dir() -> Path:

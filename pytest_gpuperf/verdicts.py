@@ -85,6 +85,7 @@ class KernelReport:
     code_hash: str
     registers: int
     spill_bytes: int | None
+    share: float | None = None  # of the time of a captured program
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,9 @@ class BuildReport:
     sanitized: tuple[str, ...] = ()
     sass_diff: tuple[str, ...] = ()
     recipe: RecipeReport | None = None
+    gated_on: str | None = None  # "binary", "ratio" or "samples"
+    peak_bytes: int | None = None
+    host_us: float | None = None
 
 
 @dataclass(frozen=True)

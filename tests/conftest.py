@@ -12,8 +12,10 @@ import ml_dtypes  # noqa: F401
 import numpy.random
 import numpy.testing  # noqa: F401
 import pytest
+from support import library
 from support.caches import KEPT, in_the_same_cache, link_compiled_code, preprocessing_once
 from support.project import Project, twice_test
+from support.simulated_gpu import SimulatedGpu
 from support.trace_device import TraceDevice, fit_and_tag
 from support.trace_worker import CONFTEST
 from support.turns import turn
@@ -154,6 +156,16 @@ def traces(project, monkeypatch):
     device = TraceDevice()
     monkeypatch.setattr("pytest_gpuperf.pipelines.lift.first_that_fit", fit_and_tag)
     monkeypatch.setattr(gpu_module, "open_gpu", lambda *arguments: device)
+    return device
+
+
+@pytest.fixture
+def simulated(project, compiler, monkeypatch):
+    """A GPU on which `support.library` runs, with callables captured."""
+    device = SimulatedGpu(library.Driver(compiler))
+    monkeypatch.setattr(library, "driver", device.driver)
+    monkeypatch.setattr(gpu_module, "open_gpu", lambda *arguments: device)
+    project.write("pytest.ini", "[pytest]\ngpuperf_capture_callables = true\n")
     return device
 
 

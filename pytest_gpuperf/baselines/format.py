@@ -17,7 +17,7 @@ from pytest_gpuperf.baselines.programs import (
 )
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.program import Program
-from pytest_gpuperf.model.steps import Code, KernelLaunch
+from pytest_gpuperf.model.steps import Code
 from pytest_gpuperf.toolchain.tools import in_parallel
 
 # In the file, its calls, a call, a build and one of its lists: so a launch or a kernel gets one line.
@@ -52,14 +52,6 @@ class Timing:
     busy_us: float | None = None  # the GPU's own work, if the samples include the host's
 
 
-def _with_codes(program: Program, replacements: Mapping[Code, Code]) -> Program:
-    steps = list(program.steps)
-    for position, step in enumerate(steps):
-        if isinstance(step, KernelLaunch) and step.code in replacements:
-            steps[position] = replace(step, code=replacements[step.code])
-    return replace(program, steps=tuple(steps))
-
-
 @dataclass(frozen=True)
 class Entry:
     """One build, whole: if its program is replayable, that can run with nothing but today's arrays.
@@ -84,7 +76,7 @@ class Entry:
         for code in distinct_codes(self.program):
             if cubin := cubins.get(code.binary):
                 loaded[code] = replace(code, cubin=cubin, absent=None)
-        return replace(self, program=_with_codes(self.program, loaded))
+        return replace(self, program=self.program.with_codes(loaded))
 
     @property
     def reference_build(self) -> ReferenceBuild | None:

@@ -101,7 +101,7 @@ def _check_lifter(checks: _Checklist) -> None:
 def _check_cupti(checks: _Checklist) -> None:
     from pytest_gpuperf.devices.cuda.trace import has_cupti  # it needs the extra that a GPU needs
 
-    use = "for callables that wait for the GPU"
+    use = "for capture, and for callables that wait for the GPU"
     if has_cupti():
         checks.add(OK, "CUPTI", use)
     else:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -23,6 +23,10 @@ from pytest_gpuperf.model.observation import Observation
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.settings import Settings, default_cache_dir
 from pytest_gpuperf.verdicts import Peaks
+
+if TYPE_CHECKING:
+    from pytest_gpuperf.capture.launches import LaunchCollector
+    from pytest_gpuperf.capture.recording import Recording
 
 
 def open_gpu(
@@ -93,6 +97,16 @@ class Gpu:
                         with suppress(DeviceFaultError):
                             worker.ask("clear")
 
+    @contextmanager
+    def collecting(self, pattern: str) -> Iterator["LaunchCollector"]:
+        from pytest_gpuperf.capture.launches import LaunchCollector
+        from pytest_gpuperf.devices.cuda.listener import Listener
+        from pytest_gpuperf.devices.cuda.process_memory import ProcessMemory, is_on_gpu
+
+        listener, collector = Listener.get(), LaunchCollector(pattern, ProcessMemory, is_on_gpu)
+        with self.lock.held(), listener.listening(collector.before, collector.after):  # the test would disturb others
+            yield collector
+
     def close(self, *, at_once: bool = False) -> None:
         try:
             if self._worker.is_alive and not at_once:
@@ -106,7 +120,7 @@ class _GpuBench:
     """Launches are checked in the worker, and come into this process only to race a callable."""
 
     def __init__(self, gpu: Gpu, contents: Mapping[str, Bytes], timeout_s: float) -> None:
-        self._gpu, self._contents, self.timeout_s = gpu, contents, timeout_s
+        self._gpu, self._contents, self.timeout_s = gpu, dict(contents), timeout_s
         self._transfers: dict[bool, Transfer] = {}  # by whether it is to this process
         self._is_local = False  # where the last programs ran
         # By name and checksum. Bytes that the caller still holds are not fetched again.
@@ -145,7 +159,7 @@ class _GpuBench:
         outputs = [buffer for buffer in program.buffers if buffer.is_output]
         seen = Observation({buffer.name: [] for buffer in outputs}, [], {})
         for poison in POISONS:
-            checksums, stray_writes, changed_inputs = self._ask("run_poisoned", program, poison)
+            checksums, stray_writes, changed_inputs = self._ask("run_poisoned", transfer.to_send(program), poison)
             seen.stray_writes.extend(stray_writes)
             seen.changed_inputs.update({name: transfer.repair(name) for name in changed_inputs})
             for buffer in outputs:
@@ -154,15 +168,23 @@ class _GpuBench:
                     data = self._outputs[key] = transfer.download(buffer)
                 seen.outputs[buffer.name].append(data)
         if program.host_call:
-            return replace(seen, waits=self._waits(program, transfer, list(seen.changed_inputs)))
+            return self._with_habits(seen, program, transfer)
         return seen
 
-    def _waits(self, program: Program, transfer: Transfer, changed_inputs: Sequence[str]) -> bool:
-        """Finding out takes more runs."""
-        waits: bool = self._ask("waits", program)
-        for name in changed_inputs:
+    def _with_habits(self, seen: Observation, program: Program, transfer: Transfer) -> Observation:
+        """Finding them out takes more runs."""
+        waits, host_us, unread_arrays = self._ask("habits", program)
+        for name in seen.changed_inputs:
             transfer.repair(name)
-        return waits
+        return replace(seen, waits=waits, host_us=host_us, unread_arrays=unread_arrays)
+
+    def record(self, program: Program) -> "Recording":
+        self._placed([program])
+        recording: Recording = self._ask("record", program)
+        return recording
+
+    def add(self, contents: Mapping[str, Bytes]) -> None:
+        self._contents.update(contents)
 
     def returned(self, program: Program) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
         self._placed([program])
@@ -175,9 +197,13 @@ class _GpuBench:
         return [next(results) if program.is_replayable else [] for program in programs]
 
     def sample(self, programs: Sequence[Program], rounds: int, sampling: Sampling) -> NDArray[np.float64]:
-        self._placed(programs)
-        times_us: NDArray[np.float64] = self._ask("sample", list(programs), rounds, sampling)
+        transfer = self._placed(programs)
+        times_us: NDArray[np.float64] = self._ask("sample", list(map(transfer.to_send, programs)), rounds, sampling)
         return times_us
+
+    def launch_times_us(self, program: Program, cache: str) -> list[float]:
+        transfer = self._placed([program])
+        return list(self._ask("launch_times_us", transfer.to_send(program), cache))
 
     def busy_us(self, program: Program, cache: str) -> float | None:
         self._placed([program])
@@ -197,6 +223,8 @@ class _GpuBench:
     def forget(self, programs: Sequence[Program]) -> None:
         transfer = self._transfers.get(self._is_local)
         if transfer and transfer.worker.is_alive:  # else they went down with it
+            for program in programs:
+                transfer.forget(program)
             with suppress(DeviceFaultError):
                 self._ask("unload", [program.key for program in programs])
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,11 @@ from pytest_gpuperf.model.observation import Observation
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.verdicts import Peaks
 
-NEEDS_GPU = "a Python callable runs only on a GPU"
+if TYPE_CHECKING:
+    from pytest_gpuperf.capture.launches import LaunchCollector
+    from pytest_gpuperf.capture.recording import Recording
+
+NEEDS_GPU = "a Python callable runs only on a GPU, and cannot be captured without one"
 
 
 class Method(StrEnum):
@@ -80,6 +84,15 @@ class Bench(Observer, Protocol):
     def returned(self, program: Program) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
         """The shapes and dtypes of what a callable returns."""
 
+    def record(self, program: Program) -> "Recording":
+        """What a callable asks of the GPU in one call."""
+
+    def add(self, contents: Mapping[str, NDArray[np.uint8]]) -> None:
+        """The contents of more buffers."""
+
+    def launch_times_us(self, program: Program, cache: str) -> list[float]:
+        """Roughly, for each of its launches."""
+
     def conditions(self) -> Conditions:
         """Since the last call. Looking for other processes' work takes some time."""
 
@@ -123,6 +136,9 @@ class GpuDevice(Device, Protocol):
     def memory_bytes(self) -> int: ...
 
     def bench(self, contents: Mapping[str, NDArray[np.uint8]], timeout_s: float) -> AbstractContextManager[Bench]: ...
+
+    def collecting(self, pattern: str) -> AbstractContextManager["LaunchCollector"]:
+        """Records the matching launches that this process makes meanwhile. Raises CaptureError if it cannot."""
 
     def close(self, *, at_once: bool = False) -> None:
         """Leaving a card is work on it too, and waits for a turn unless the user has pressed Ctrl-C."""

@@ -1,9 +1,10 @@
 """Reads what a callable returned as the outputs that it was not given."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from pytest_gpuperf.capture.reach import Named, gradients
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.workload.arrays import Array, Output, device_dtype, is_same_shape
 from pytest_gpuperf.workload.foreign import on_host
@@ -13,6 +14,19 @@ def ordered(result: object) -> list[object]:
     if isinstance(result, Mapping):
         return list(result.values())
     return list(result) if isinstance(result, tuple | list) else [result]
+
+
+def in_order_of(result: object, outputs: Mapping[str, Output]) -> list[object]:
+    if isinstance(result, Mapping) and outputs and set(result) == set(outputs.values()):
+        return [result[output] for output in outputs.values()]
+    return ordered(result)
+
+
+def or_gradients(result: object, roots: Sequence[Named]) -> object:
+    """A training step may return nothing. Its results are then the gradients of the tensors that it reaches."""
+    if result is not None:
+        return result
+    return [gradient for _, gradient in gradients(roots)] or None
 
 
 def _array(value: object, function: str) -> Array:
@@ -29,9 +43,7 @@ def _array(value: object, function: str) -> Array:
 
 def read_returned(result: object, function: str, outputs: Mapping[str, Output]) -> list[Array]:
     """In the order of `outputs`. If there are none yet, all that it returned."""
-    if isinstance(result, Mapping) and outputs and set(result) == set(outputs.values()):
-        result = [result[output] for output in outputs.values()]
-    arrays = [_array(value, function) for value in ordered(result) or [None]]
+    arrays = [_array(value, function) for value in in_order_of(result, outputs) or [None]]
     if outputs and len(arrays) != len(outputs):
         raise InputError(
             f"{function} returned {len(arrays)} array{'s' * (len(arrays) != 1)}, "

@@ -1,6 +1,7 @@
 """Moves a test's arrays to a worker's buffers, and back."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from mmap import mmap
 from typing import Any, Protocol
 
@@ -30,6 +31,7 @@ class Transfer:
         self.worker, self._contents = worker, contents
         self._window = np.frombuffer(worker.window, np.uint8)
         self._placed: set[str] = set()
+        self._loaded: dict[str, Program] = {}  # without their binaries, by key
 
     def place(self, programs: Sequence[Program]) -> None:
         """Give the worker those of their buffers that it lacks."""
@@ -40,6 +42,19 @@ class Transfer:
         for name in new:
             if name in self._contents:
                 self._upload(name)
+
+    def to_send(self, program: Program) -> Program:
+        """A library's cubin takes megabytes, so the worker gets it only once. The program must have been placed."""
+        if not program.captured_from:
+            return program
+        if program.key not in self._loaded:
+            self.worker.ask("load", program)
+            emptied = {launch.code: replace(launch.code, cubin=b"") for launch in program.launches}
+            self._loaded[program.key] = program.with_codes(emptied)
+        return self._loaded[program.key]
+
+    def forget(self, program: Program) -> None:
+        self._loaded.pop(program.key, None)
 
     def _upload(self, name: str) -> None:
         data = self._contents[name]

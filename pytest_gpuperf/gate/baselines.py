@@ -50,6 +50,10 @@ class Baselines:
             return BaselineMatch({}, same_hardware=True)
         return self._lookup.find(request.test, request.call, vendor, hardware, self._against(hardware))
 
+    def keep_closed(self, program: Program) -> None:
+        """A baseline only names them, so a machine can race them later only if it has met them."""
+        self._lookup.store.keep_closed(program)
+
     def _against(self, hardware: Hardware) -> str | None:
         return self._settings.against if hardware in self._facing_others else None
 

@@ -15,6 +15,7 @@ from pytest_gpuperf.workload.arrays import Array, shaped_as
 
 # Outputs other than the vendor build's are kept for comparison up to this size in all.
 _KEPT_BYTES = 64 << 20
+WAITS = "it waits for the GPU, or queues more than a stream holds, so its time includes the host's work"
 _POISONED_SHARED = "on the CPU, shared memory starts out poisoned too: a missing barrier or store there shows like this"
 
 
@@ -30,6 +31,7 @@ class Finding:
     notes: tuple[str, ...] = ()
     blocks: tuple[int, int] | None = None  # how many ran, and of how many, if only some did
     waits: bool = False  # whether the host waits for the GPU in the course of a run
+    host_us: float | None = None  # how long a callable takes to return
 
     @classmethod
     def crashed(cls, problem: str) -> "Finding":
@@ -43,7 +45,7 @@ class Checker:
     """
 
     def __init__(self, bench: Observer, expectations: Mapping[str, Expectation], spare_copies: int = 0) -> None:
-        self.bench, self._expectations, self._spare_copies = bench, expectations, spare_copies
+        self.bench, self._expectations, self._spare_copies = bench, dict(expectations), spare_copies
         self.vendor_outputs: dict[str, Array] = {}  # empty unless they are right
         self._vendor_reached: dict[str, Array] = {}  # if only some of its blocks ran
         self._has_met_vendor = False
@@ -51,6 +53,11 @@ class Checker:
         # Builds mostly give the same bytes, which then need only one look.
         self._arrays: dict[int, tuple[Array, Array]] = {}
         self._diagnoses: dict[tuple[str, tuple[int, ...], bool], Diagnosis] = {}
+
+    def expect(self, name: str, expectation: Expectation) -> None:
+        """One more output, whose reference is what the vendor's own code left there."""
+        assert expectation.reference is not None
+        self._expectations[name], self.vendor_outputs[name] = expectation, expectation.reference
 
     def examine(self, program: Program) -> Finding:
         """Raises UncheckedError if the device cannot run it."""
@@ -109,7 +116,8 @@ class Checker:
         if is_vendor:
             self.vendor_outputs = {name: arrays[0] for name, arrays in runs.items()}
             self._vendor_reached = reached
-        finding = Finding(None, (), repeatable, notes=notes, blocks=observation.blocks, waits=observation.waits)
+        finding = Finding(None, (), repeatable, notes=notes, blocks=observation.blocks)
+        finding = replace(finding, waits=observation.waits, host_us=observation.host_us)
         if not self.vendor_outputs:
             return finding
         ulps = max((diagnosis.ulps_from_vendor or 0 for diagnosis in diagnoses), default=0)
@@ -129,7 +137,12 @@ class Checker:
 
     def _reservations(self, observation: Observation) -> Iterator[str]:
         if observation.waits:
-            yield "it waits for the GPU, or queues more than a stream holds, so its time includes the host's work"
+            yield WAITS
+        if count := observation.unread_arrays:
+            yield (
+                f"it returns {count} array{'s' * (count != 1)} that nothing checks. "
+                "Return {out: array} with an Out for each, and give `reference` that key"
+            )
         if observation.blocks:
             yield (
                 f"only {observation.blocks[0]} of its {observation.blocks[1]} blocks were checked, as all would exceed "

@@ -1,4 +1,4 @@
-"""The fourth stage: each build's verdict, by the rule of its kind of comparison. It touches no device and no file."""
+"""The fifth stage: each build's verdict, by the rule of its kind of comparison. It touches no device and no file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -35,6 +35,8 @@ def _judge(plan: BuildUnderTest, measured: Measured, request: Request) -> Judgem
     if plan.finding and plan.finding.failure:
         return Judgement(plan.finding.failure, plan.finding.problems, lasting=plan.finding.failure)
     judgement = _against_baseline(plan, measured, request.threshold)
+    judgement = rules.with_peak(judgement, plan.stored_peak_bytes, plan.build.peak_bytes)
+    judgement = rules.with_host_time(judgement, plan.build.host_us, request.max_host_us)
     if plan.promise is None or request.min_speedup is None:
         return judgement
     answer = measured.race.answers.get(plan.promise) if measured.race else None
@@ -56,18 +58,27 @@ def _against_baseline(plan: BuildUnderTest, measured: Measured, threshold: float
         case StoredBinary(question) if race:
             medians_us = race.median_us(question.baseline), race.median_us(question.candidate)
             raced = rules.by_race(race.answers[question], medians_us, threshold, race.method, measured.disturbances)
+            if raced.verdict is Verdict.PASSED and plan.replay and plan.replay.is_alike:
+                raced = Judgement(Verdict.UNCHANGED)  # the bytes that differ change neither its results nor its time
             return _with_drift(raced, plan, measured)
         case StoredRatio(question, reference, can_move) if race and drift:
             answer = race.answers[question]
-            return rules.by_ratio(answer, reference, drift, threshold, measured.disturbances, can_move=can_move)
+            by_ratio = rules.by_ratio(answer, reference, drift, threshold, measured.disturbances, can_move=can_move)
+            return _saying_why_not_raced(by_ratio, plan)
         case StoredRatio() | StoredSamples():
-            return _by_samples(plan, measured)
+            return _saying_why_not_raced(_by_samples(plan, measured), plan)
         case Unreplayable(reason) if race:
             return rules.by_samples_for_want_of_a_binary(reason, drift)
         case StoredBinary() | Unreplayable():  # it changed, and nothing can time it
             assert plan.replay
             old = plan.replay.entry
             return rules.by_resources(old.program, plan.program, same_toolkit=old.toolkit == plan.build.toolkit)
+
+
+def _saying_why_not_raced(judgement: Judgement, plan: BuildUnderTest) -> Judgement:
+    if plan.replay is None or not plan.replay.entry.program.is_replayable:
+        return judgement
+    return judgement.noting(f"the stored binaries were not raced: {plan.replay.unreplayable}")
 
 
 def _with_drift(judgement: Judgement, plan: BuildUnderTest, measured: Measured) -> Judgement:

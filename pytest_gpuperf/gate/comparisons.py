@@ -44,7 +44,7 @@ class StoredBinary:
 
 @dataclass(frozen=True)
 class StoredRatio:
-    """It leaves no binary. So it races its reference build, and is held to the ratio that it had to that."""
+    """It is of a callable that has no stored binary to race. So it is held to its ratio to its reference build."""
 
     question: Question
     reference_build: ReferenceBuild
@@ -53,7 +53,7 @@ class StoredRatio:
 
 @dataclass(frozen=True)
 class StoredSamples:
-    """It leaves no binary and has no reference build, so only the stored times are left."""
+    """The same, but it has no reference build, so only the stored times are left."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,7 @@ class BuildUnderTest:
     replay: Replay | None = None  # None if there is no baseline
     stored_timing: Timing | None = None  # only if it was taken on this hardware and these values
     promise: Question | None = None  # whether it has the speed-up over the vendor's build that the test asks for
+    stored_peak_bytes: int | None = None  # only if it was taken on this hardware
 
     @property
     def name(self) -> str:
@@ -158,15 +159,20 @@ def _against_baseline(
 
     comparison: BaselineComparison
     if replay.program is None:
-        comparison = Unreplayable(str(replay.unreplayable)) if program.is_replayable else StoredSamples()
+        comparison = StoredSamples() if program.is_of_callable else Unreplayable(str(replay.unreplayable))
     elif replay.program.key == program.key:
         comparison = SameBinary()
     else:
         limit = 1 + request.threshold
         comparison = StoredBinary(Question(replay.program.key, program.key, limit, 1 / limit))
     # Stored times are all that a build with no binary has, and its values may be out of sight anyway.
-    times_hold = baseline.same_hardware and (replay.same_values or not program.is_replayable)
-    return BuildUnderTest(build, finding, comparison, replay, entry.timing if times_hold else None)
+    times_hold = replay.same_values or isinstance(comparison, StoredSamples) or not program.is_replayable
+    plan = BuildUnderTest(build, finding, comparison, replay)
+    if not baseline.same_hardware:
+        return plan
+    if plan.waits and entry.program.captured_from:  # today's times have the host's in them, and a replay's have not
+        times_hold = False
+    return replace(plan, stored_timing=entry.timing if times_hold else None, stored_peak_bytes=entry.peak_bytes)
 
 
 def _promise(

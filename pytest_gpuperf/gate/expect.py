@@ -86,7 +86,7 @@ def _fitted(given: object, name: str, output: Output) -> Array:
 
 
 def _references(given: object, outputs: Mapping[str, Output], returned: Sequence[Output]) -> dict[str, Array]:
-    if len(returned) > 1:
+    if len(returned) == len(outputs) > 1 and not isinstance(given, Mapping):
         if not isinstance(given, tuple | list) or len(given) != len(returned):
             raise InputError(f"the callable returns {len(returned)} arrays, so `reference` must be a tuple of as many")
         given = dict(zip(returned, given, strict=True))
@@ -117,7 +117,13 @@ def _checks(given: object, outputs: Mapping[str, Output], returned: Sequence[Out
 
 
 def initial_values(output: Output, contents: Array | None) -> Array | None:
-    return None if contents is None else shaped_as(output, contents)
+    return shaped_as(output, contents) if isinstance(output, InOut) and contents is not None else None
+
+
+def like_the_real_call(request: Request, output: Output, real: Array) -> Expectation:
+    """For a result that the test does not name. A tolerance that it gives for all outputs holds for this too."""
+    rtol, atol = (float(limit) if isinstance(limit, Real) else None for limit in (request.rtol, request.atol))
+    return Expectation(output, Tolerance(rtol, atol), real)
 
 
 def expectations(request: Request, workload: Workload, *, will_run: bool) -> dict[str, Expectation]:

@@ -1,10 +1,12 @@
-"""The third stage: race today's builds and the stored ones, then check their results again."""
+"""The fourth stage: race today's builds and the stored ones, then check their results again."""
 
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from pytest_gpuperf.baselines.lookup import BaselineMatch
+from pytest_gpuperf.baselines.replay import with_binaries_for
 from pytest_gpuperf.devices.protocol import Bench, Conditions
 from pytest_gpuperf.errors import DeviceFaultError
 from pytest_gpuperf.gate.build import Built
@@ -18,6 +20,7 @@ from pytest_gpuperf.gate.sampling import Sampler
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.stats import Floats
+from pytest_gpuperf.subjects.builds import Build
 from pytest_gpuperf.verdicts import Peaks, Verdict
 
 # A fault that came during a race is looked for in this many rounds of each program alone.
@@ -32,6 +35,7 @@ class Measured:
     conditions: Conditions | None = None  # during the race; looked at only if something depends on them
     timed_at: tuple[float, float] | None = None
     peaks: Peaks | None = None
+    launch_times_us: Mapping[str, Sequence[float]] = field(default_factory=dict)  # of captured programs, by key
 
     @property
     def disturbances(self) -> tuple[str, ...]:
@@ -43,9 +47,10 @@ class Measured:
 
 def measure(built: Built, checked: Checked, checker: Checker, settings: Settings) -> Measured:
     bench, findings = checker.bench, dict(checked.findings)
+    baseline = _with_binaries(built.baseline, built.builds)
     # A pass that does not return has learnt of one more program whether it is right. One that is not stays out.
     while True:
-        plans = plan_comparisons(built.builds, built.baseline, findings, built.request, gating=settings.gating)
+        plans = plan_comparisons(built.builds, baseline, findings, built.request, gating=settings.gating)
         timed = _to_time(plans, settings)
         if not timed or not isinstance(bench, Bench):
             return Measured(plans)
@@ -63,6 +68,14 @@ def measure(built: Built, checked: Checked, checker: Checker, settings: Settings
         if not any(findings[key].failure for key in programs):
             plans = [replace(plan, finding=findings[plan.program.key]) for plan in plans]
             return replace(measured, plans=plans, peaks=_peaks(bench) if settings.html else None)
+
+
+def _with_binaries(baseline: BaselineMatch, builds: Sequence[Build]) -> BaselineMatch:
+    entries = dict(baseline.entries)
+    for build in builds:
+        if build.name in entries:
+            entries[build.name] = with_binaries_for(entries[build.name], build.program)
+    return replace(baseline, entries=entries)
 
 
 def _to_time(plans: Sequence[BuildUnderTest], settings: Settings) -> list[BuildUnderTest]:
@@ -94,7 +107,22 @@ def _race(
     conditions = bench.conditions() if settings.update or _is_doubtful(race, timed) else None
     watch = DriftWatch(bench, sampler, partial(race_for, ()), built.device.environment)
     drifts = watch.drifts(timed, race, conditions)
-    return Measured(timed, race, drifts, conditions, (started, time.time()))
+    launch_times_us = _launch_times_us(bench, timed, race, request.cache)
+    return Measured(timed, race, drifts, conditions, (started, time.time()), launch_times_us=launch_times_us)
+
+
+def _launch_times_us(bench: Bench, timed: Sequence[BuildUnderTest], race: Race, cache: str) -> dict[str, list[float]]:
+    """Nobody wrote a captured program's launches out, so the report tells of each. A slower one's baseline too."""
+    programs = {plan.program.key: plan.program for plan in timed}
+    for plan in timed:
+        if any(race.answers[question].verdict == Verdict.REGRESSED for question in plan.questions):
+            programs[plan.stand_in.key] = plan.stand_in
+    times_us = {}
+    for key, program in programs.items():
+        if program.captured_from:
+            is_single = len(program.launches) == 1
+            times_us[key] = [race.median_us(key)] if is_single else bench.launch_times_us(program, cache)
+    return times_us
 
 
 def _is_doubtful(race: Race, timed: Sequence[BuildUnderTest]) -> bool:

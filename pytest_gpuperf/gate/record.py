@@ -1,7 +1,7 @@
 """The last stage: what an update is to store. Nothing is written until the whole test has passed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pytest_gpuperf.baselines.format import Entry, Timing
 from pytest_gpuperf.baselines.recipes import Recipe
@@ -11,6 +11,7 @@ from pytest_gpuperf.gate.comparisons import BuildUnderTest, StoredRatio, StoredS
 from pytest_gpuperf.gate.measure import Measured
 from pytest_gpuperf.gate.race import thinned
 from pytest_gpuperf.gate.reference_build import binaries_first, choose_reference_build
+from pytest_gpuperf.gate.rules import peak_has_moved
 from pytest_gpuperf.verdicts import BROKEN, SLOWER, Verdict
 from pytest_gpuperf.workload.binding import MAIN
 
@@ -36,7 +37,8 @@ def record(built: Built, measured: Measured, compared: Compared, mode: str | Non
     entries = _still_wanted(built) if mode == "all" else dict(built.own_entries)
     fresh, withheld = set(), set()
     for plan in binaries_first(measured.plans):
-        today = Entry(plan.program, built.request.cache, plan.build.toolkit, _timing(plan, built, measured, entries))
+        timing = _timing(plan, built, measured, entries)
+        today = Entry(plan.program, built.request.cache, plan.build.toolkit, timing, plan.build.peak_bytes)
         verdict = compared.judgements[plan.name].verdict
         was_judged = built.baseline.same_hardware
         if not should_record(mode, plan, verdict, entries.get(plan.name), today, was_judged=was_judged):
@@ -81,6 +83,10 @@ def should_record(
             return True
     if mode == "new":
         return was_judged and verdict in (Verdict.NEW, Verdict.IMPROVED)
+    if peak_has_moved(stored.peak_bytes, today.peak_bytes):
+        return True
+    if was_judged and verdict is Verdict.UNCHANGED and plan.replay and plan.replay.is_alike and plan.replay.same_values:
+        today = replace(today, program=stored.program)  # padding differs from run to run
     return verdict is Verdict.DRIFTED or _circumstances(stored) != _circumstances(today)
 
 

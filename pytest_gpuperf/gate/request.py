@@ -22,6 +22,7 @@ class Request:
     rtol: object = None
     atol: object = None
     min_speedup: float | None = None
+    max_host_us: float | None = None
     cache: str = "cold"
     flops: float | None = None
     bytes_moved: float | None = None

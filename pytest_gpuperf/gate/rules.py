@@ -12,6 +12,9 @@ from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.stats import Comparison
 from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, Verdict, worst
 
+# A callable's peak of temporary memory may grow by either of these.
+_PEAK_RATIO, _PEAK_BYTES = 1.10, 10**6
+
 
 @dataclass(frozen=True)
 class Judgement:
@@ -136,6 +139,34 @@ def with_drift(judgement: Judgement, drift: Drift | None, stored: Timing | None,
     recorded = ", ".join(f"{name} {value}" for name, value in stored.environment.items())
     note = f"{slower}, twice on a quiet card. The machine or driver changed; it was recorded with {recorded}"
     return judgement.noting(note, Verdict.DRIFTED)
+
+
+def _peak_grew(before_bytes: int, after_bytes: int) -> bool:
+    return after_bytes > max(before_bytes * _PEAK_RATIO, before_bytes + _PEAK_BYTES)
+
+
+def peak_has_moved(then_bytes: int | None, now_bytes: int | None) -> bool:
+    """Whether a stored peak no longer holds, or there is none where there could be."""
+    if then_bytes is None or now_bytes is None:
+        return now_bytes is not None
+    return _peak_grew(then_bytes, now_bytes) or _peak_grew(now_bytes, then_bytes)
+
+
+def with_peak(judgement: Judgement, then_bytes: int | None, now_bytes: int | None) -> Judgement:
+    if then_bytes is None or now_bytes is None or not peak_has_moved(then_bytes, now_bytes):
+        return judgement
+    note = f"peak temporary memory: {then_bytes / 1e6:.1f} MB -> {now_bytes / 1e6:.1f} MB"
+    if now_bytes > then_bytes:
+        return judgement.noting(f"{note}, over {_PEAK_RATIO - 1:.0%} and 1 MB more", Verdict.REGRESSED)
+    return judgement.noting(note, Verdict.IMPROVED)
+
+
+def with_host_time(judgement: Judgement, host_us: float | None, max_host_us: float | None) -> Judgement:
+    """The limit is the test's own, so no update accepts a call that is over it."""
+    if host_us is None or max_host_us is None or host_us <= max_host_us:
+        return judgement
+    note = f"it takes {host_us:.0f} us on the host, over max_host_us={max_host_us:g}"
+    return replace(judgement.noting(note, Verdict.REGRESSED), lasting=Verdict.REGRESSED)
 
 
 def when_withheld(judgement: Judgement, disturbances: Sequence[str], *, was_raced: bool) -> Judgement:

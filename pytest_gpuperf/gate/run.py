@@ -1,4 +1,4 @@
-"""The gate: build, check, measure, compare, record. Each stage returns a frozen value, and none writes a baseline."""
+"""The gate: build, check, capture, measure, compare, record. Stages return frozen values, and write no baseline."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ from pytest_gpuperf.baselines.lookup import Lookup
 from pytest_gpuperf.devices.protocol import Device
 from pytest_gpuperf.gate.baselines import Baselines
 from pytest_gpuperf.gate.build import NotBuiltError, build
+from pytest_gpuperf.gate.capture import capture
 from pytest_gpuperf.gate.check import check
 from pytest_gpuperf.gate.checker import Checker
 from pytest_gpuperf.gate.compare import compare
@@ -14,6 +15,7 @@ from pytest_gpuperf.gate.record import record
 from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.gate.summarize import Outcome, summarize
 from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.toolchain.compiler import Compiler
 
 
@@ -33,6 +35,8 @@ class Gate:
         with device.bench(built.workload.contents, settings.timeout_s) as bench:
             checker = Checker(bench, built.expectations)
             checked = check(built, checker, settings)
+            context = BuildContext(settings, self.compiler, device.hardware)
+            built, checked = capture(built, checked, checker, context, self.baselines)
             measured = measure(built, checked, checker, settings)
         compared = compare(measured, request)
         recorded = record(built, measured, compared, settings.update)

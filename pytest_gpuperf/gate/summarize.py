@@ -1,16 +1,24 @@
-"""What the five stages found, as the test and the reports take it."""
+"""What the stages found, as the test and the reports take it."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pytest_gpuperf.devices.protocol import Device
-from pytest_gpuperf.gate import rules
+from pytest_gpuperf.gate import kernel_changes, rules
 from pytest_gpuperf.gate.build import Built
 from pytest_gpuperf.gate.changes import build_changes, code_change
 from pytest_gpuperf.gate.check import Checked
 from pytest_gpuperf.gate.compare import Compared
-from pytest_gpuperf.gate.comparisons import BuildUnderTest, NoBaseline, SameBinary, StoredBinary, StoredRatio
+from pytest_gpuperf.gate.comparisons import (
+    BuildUnderTest,
+    NoBaseline,
+    SameBinary,
+    StoredBinary,
+    StoredRatio,
+    StoredSamples,
+    Unreplayable,
+)
 from pytest_gpuperf.gate.measure import Measured
 from pytest_gpuperf.gate.race import Race, thinned
 from pytest_gpuperf.gate.record import Recorded
@@ -25,6 +33,13 @@ from pytest_gpuperf.workload.arrays import Array, Output
 
 # Enough to show a distribution.
 _REPORTED_SAMPLES = 200
+_GATED_ON = {
+    SameBinary: "binary",
+    StoredBinary: "binary",
+    StoredRatio: "ratio",
+    StoredSamples: "samples",
+    Unreplayable: "samples",
+}
 
 
 @dataclass(frozen=True)
@@ -55,6 +70,7 @@ def summarize(
         row = _with_code(row, plan)
         row = _with_finding(row, plan, checked, device)
         row = _with_times(row, plan, measured, request)
+        row = _with_kernel_times(row, plan, measured)
         rows.append(_with_changes(row, plan, device.hardware.arch, settings))
 
     notes = built.baseline.notes + checked.blind_spots
@@ -94,7 +110,10 @@ def _verdict_row(plan: BuildUnderTest, judgement: Judgement, recorded: Recorded,
         recorded=is_recorded,
         withheld=plan.name in recorded.withheld,
         acceptable=judgement.lasting is Verdict.UNCHANGED and not (is_strict and has_lasting_warning),
-        notes=judgement.notes + build.warnings,
+        notes=judgement.notes + build.warnings + build.notes,
+        gated_on=_GATED_ON.get(type(plan.comparison)),
+        peak_bytes=build.peak_bytes,
+        host_us=build.host_us,
     )
 
 
@@ -173,15 +192,35 @@ def _with_baseline_times(row: BuildReport, plan: BuildUnderTest, race: Race) -> 
     )
 
 
+def _with_kernel_times(row: BuildReport, plan: BuildUnderTest, measured: Measured) -> BuildReport:
+    times_us = measured.launch_times_us.get(plan.program.key)
+    if not times_us:
+        return row
+    kernels = [replace(kernel, share=us / sum(times_us)) for kernel, us in zip(row.kernels, times_us, strict=True)]
+    notes = []
+    stored_us = measured.launch_times_us.get(plan.stand_in.key)
+    if row.verdict in SLOWER and stored_us:
+        notes += kernel_changes.slowed(plan.stand_in, stored_us, plan.program, times_us)
+    if shares := kernel_changes.shares_note(plan.program, times_us):
+        notes.append(shares)
+    return replace(row, kernels=tuple(kernels), notes=(*row.notes, *notes))
+
+
 def _with_changes(row: BuildReport, plan: BuildUnderTest, arch: str, settings: Settings) -> BuildReport:
     """How it differs from its baseline: at length if it is slower, or if the machine code was asked for."""
     if plan.replay is None or plan.is_broken or isinstance(plan.comparison, NoBaseline | SameBinary):
         return row
-    old, new = plan.replay.entry, plan.build
+    old, new, notes = plan.replay.entry.program, plan.program, []
+    if old.captured_from and new.captured_from:  # of their many kernels, only a few are of interest
+        notes += kernel_changes.added_and_removed(old, new)
+        old, new = kernel_changes.edited_launches(old, new)
+        if not (old.launches and new.launches):
+            return replace(row, notes=(*row.notes, *notes))
+    toolkits = plan.replay.entry.toolkit, plan.build.toolkit
     is_slower, with_diff = row.verdict in SLOWER, settings.sass or bool(settings.html)
-    notes = build_changes(old.program, new.program, (old.toolkit, new.toolkit), arch, in_full=is_slower)
-    if is_slower or with_diff:
-        code = code_change(old.program, new.program, settings.cache_dir, with_diff=with_diff)
+    notes += build_changes(old, new, toolkits, arch, in_full=is_slower)
+    if (is_slower or with_diff) and not old.lacks_code:
+        code = code_change(old, new, settings.cache_dir, with_diff=with_diff)
         if code:
             row = replace(row, sass_diff=code.diff)
             notes.append(code.mix)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 POINTER_BYTES = 8
 TENSOR_MAP_BYTES = 128
+# A parameter of another size may be a struct. Its padding holds whatever was in the memory of the library that made it.
+SCALAR_SIZES = (4, 8)
 
 
 @dataclass(frozen=True)

@@ -29,3 +29,5 @@ class Observation:
     reached: dict[str, NDArray[np.bool_]] = field(default_factory=dict)  # then, the bytes that those wrote
     poisons_shared: bool = False  # whether it has shared memory, and that started out poisoned too
     waits: bool = False  # whether a callable waits for the GPU before it returns
+    host_us: float | None = None  # how long a callable takes to return
+    unread_arrays: int = 0  # that a callable returns, and that are none of its outputs

@@ -10,6 +10,9 @@ from pytest_gpuperf.model.buffers import Buffer, Role
 from pytest_gpuperf.model.hashing import short_hash
 from pytest_gpuperf.model.steps import Code, Copy, Fill, HostCall, KernelLaunch, MemoryStep, Step, Variable, known_total
 
+# As `captured_from`, for a launch that a test made with no call of the fixture.
+FROM_A_TEST = "<test>"
+
 
 @dataclass(frozen=True)
 class Program:
@@ -34,6 +37,13 @@ class Program:
         setup = [step.renamed(names) for step in self.setup]
         program = Program.of(steps, [bound[buffer.name] for buffer in self.buffers], setup)
         return replace(program, captured_from=self.captured_from)
+
+    def with_codes(self, replacements: Mapping[Code, Code]) -> "Program":
+        steps = list(self.steps)
+        for position, step in enumerate(steps):
+            if isinstance(step, KernelLaunch) and step.code in replacements:
+                steps[position] = replace(step, code=replacements[step.code])
+        return replace(self, steps=tuple(steps))
 
     @cached_property
     def launches(self) -> list[KernelLaunch]:
@@ -100,6 +110,17 @@ class Program:
         buffers = [(str(buffer.role), buffer.layout, buffer.fill) for buffer in self.buffers]
         setup = [step.identity(numbers) for step in self.setup]
         return short_hash((steps, buffers, *setup))
+
+    @property
+    def outline(self) -> list[object]:
+        """Equal for two captures of the same work, whose fingerprints differ by what lay in their structs' padding."""
+        sizes = [step.size_bytes for step in self.steps if isinstance(step, Fill | Copy)]
+        return [*(launch.outline for launch in self.launches), *sizes]
+
+    @property
+    def lacks_code(self) -> bool:
+        """Whether it was stored, and some of its binaries are not loaded."""
+        return any(launch.code.absent for launch in self.launches)
 
     @property
     def stored_identity(self) -> object:

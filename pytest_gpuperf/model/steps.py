@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from pytest_gpuperf.model.arguments import Address, Argument
+from pytest_gpuperf.model.arguments import SCALAR_SIZES, Address, Argument
 
 Dim3 = tuple[int, int, int]
 CONSTANT_SECTION = ".nv.constant3"  # where a cubin has its `__constant__` variables
@@ -129,6 +129,13 @@ class KernelLaunch:
         call = self.call
         arguments = [argument.identity(numbers) for argument in call.arguments]
         return self.code.code_hash, call.grid, call.block, call.shared_mem, arguments, *call.attributes.identity
+
+    @property
+    def outline(self) -> object:
+        """Its identity without its buffers and its structs."""
+        call = self.call
+        scalars = [argument.data for argument in call.arguments if len(argument.data) in SCALAR_SIZES]
+        return self.code.code_hash, call.grid, call.block, call.shared_mem, call.attributes, *scalars
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pytest_gpuperf.pipelines.vendor import Vendor
 
 VENDOR = "vendor"
 OPTIMIZED = "optimized"
+LIFTS = ("lift", "lift-unoptimized")
 
 
 def pipeline_named(name: str, own: Mapping[str, Any] | None = None) -> Pipeline:
@@ -18,7 +19,7 @@ def pipeline_named(name: str, own: Mapping[str, Any] | None = None) -> Pipeline:
         return Own(name, own[name])
     if name == VENDOR:
         return Vendor()
-    if name in ("lift", "lift-unoptimized"):
+    if name in LIFTS:
         from pytest_gpuperf.pipelines.lift import Lift
 
         return Lift(optimizes=name == "lift")

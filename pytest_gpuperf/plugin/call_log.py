@@ -26,6 +26,8 @@ class CallLog:
         self.skipped_for_output = False
         self.not_built: str | None = None  # why a call was not built for any hardware
         self.warning: str | None = None  # about the test as a whole
+        self.remarks: list[str] = []
+        self.kernels_seen: list[str] | None = None  # under --gpuperf-capture: all that it launched
 
     def add(self, hardware: Hardware, outcome: Outcome, *, is_first_device: bool) -> None:
         report = outcome.report

@@ -26,7 +26,7 @@ def _is_marked_to_skip(item: pytest.Item) -> bool:
 
 class Collection:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
-        self._config, self._gating = config, settings.gating
+        self._config, self._gating, self._takes_all = config, settings.gating, bool(settings.capture)
         self.children: dict[str, set[str]] = {}  # of each file and class that was collected whole
         self.without_fixture: set[str] = set()  # the tests that --gpuperf leaves out
         self.selected = 0
@@ -47,7 +47,7 @@ class Collection:
         item.stash[TEST_ID] = item.nodeid
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        if self._gating and (others := [item for item in items if not uses_fixture(item)]):
+        if self._gating and not self._takes_all and (others := [item for item in items if not uses_fixture(item)]):
             self._config.hook.pytest_deselected(items=others)
             running = [item for item in others if not _is_marked_to_skip(item)]
             self.without_fixture = {item.stash.get(TEST_ID, item.nodeid) for item in running}
@@ -55,7 +55,7 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self.selected = sum(map(uses_fixture, session.items))
+        self.selected = len(session.items) if self._takes_all else sum(map(uses_fixture, session.items))
         for position, item in enumerate(session.items):
             item.stash[POSITION] = position
 

@@ -1,7 +1,6 @@
 """The object that tests get as `gpuperf`, and what calling it returns."""
 
 import functools
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
@@ -17,6 +16,7 @@ from pytest_gpuperf.gate.summarize import Outcome
 from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.plugin.benchmark import share_samples
 from pytest_gpuperf.plugin.call_log import CallLog
+from pytest_gpuperf.plugin.options import arguments_to_rerun
 from pytest_gpuperf.report.summary import failure_message
 from pytest_gpuperf.settings import parse_threshold
 from pytest_gpuperf.stats import call_alpha
@@ -99,6 +99,7 @@ class Gpuperf:
         atol: Limit | None = None,
         threshold: float | str | None = None,
         min_speedup: float | None = None,
+        max_host_us: float | None = None,
         cache: Literal["cold", "warm"] = "cold",
         flops: float | None = None,
         bytes_moved: float | None = None,
@@ -111,8 +112,13 @@ class Gpuperf:
         subjects = read_subjects(launches, variants)
         if min_speedup is not None and subjects.is_callable:
             raise InputError("`min_speedup` is for the optimized build of launches, and a callable has none")
-        if self._tuning and callable(reference):
+        if max_host_us is not None and not subjects.callables:
+            raise InputError("`max_host_us` limits the time that a callable takes to return, and this call has none")
+        if callable(reference) and (self._tuning or subjects.is_callable):
             reference = functools.cache(reference)
+        if subjects.is_callable:
+            will_run = self._gate.devices[0].hardware.is_gpu
+            subjects = subjects.naming_outputs(reference() if callable(reference) and will_run else reference, check)
         request = Request(
             self._log.test,
             name,
@@ -124,6 +130,7 @@ class Gpuperf:
             rtol=rtol,
             atol=atol,
             min_speedup=positive(min_speedup, "min_speedup"),
+            max_host_us=positive(max_host_us, "max_host_us"),
             cache=cache,
             flops=positive(flops, "flops"),
             bytes_moved=positive(bytes_moved, "bytes_moved"),
@@ -135,7 +142,8 @@ class Gpuperf:
         if outcomes:
             self._share_samples(outcomes[0])
         if failed := [outcome.report for outcome in outcomes if outcome.has_failed]:
-            pytest.fail("\n".join(failure_message(report, self._rerun()) for report in failed), pytrace=False)
+            rerun = arguments_to_rerun(self._request.node, self._log.test)
+            pytest.fail("\n".join(failure_message(report, rerun) for report in failed), pytrace=False)
         self._log.require_tools()
         return Result(outcomes, self._log, is_callable=subjects.is_callable)
 
@@ -164,10 +172,3 @@ class Gpuperf:
                 "give each call a name= of its own, which its baseline is stored under"
             )
         self._log.names.append(name)
-
-    def _rerun(self) -> list[str]:
-        config, node = self._request.config, self._request.node
-        path = os.path.relpath(node.path, config.invocation_params.dir)
-        options = ("baselines", "pipelines", "device", "arch")
-        given = [f"--gpuperf-{name}={value}" for name in options if (value := config.getoption(f"gpuperf_{name}"))]
-        return [*given, f"{path}::{self._log.test.partition('::')[2]}"]

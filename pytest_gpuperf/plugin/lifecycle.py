@@ -9,6 +9,7 @@ import pytest
 
 from pytest_gpuperf.errors import CompilerMissingError, GpuperfError, InputError
 from pytest_gpuperf.plugin.collection import POSITION, TEST_ID, uses_fixture
+from pytest_gpuperf.plugin.options import arguments_to_rerun
 from pytest_gpuperf.plugin.session import Session
 
 if TYPE_CHECKING:
@@ -40,8 +41,6 @@ class Lifecycle:
         self._attempt = _Attempt()
 
     def fixture_for(self, request: pytest.FixtureRequest) -> "Gpuperf":
-        from pytest_gpuperf.gate.pending import PendingWrites
-        from pytest_gpuperf.plugin.call_log import CallLog
         from pytest_gpuperf.plugin.fixture import Gpuperf
 
         if not uses_fixture(request.node):
@@ -50,12 +49,32 @@ class Lifecycle:
                 'select it. Make gpuperf one of its parameters, or mark it with @pytest.mark.usefixtures("gpuperf")'
             )
         session = self._session
-        gate = session.require_gate()
-        test = request.node.stash.get(TEST_ID, request.node.nodeid)
-        pending = PendingWrites(test, session.lookup.store, self._settings.update)
-        log = self._attempt.log = CallLog(test, pending, self._settings, session.no_gpu, session.missing_tool)
+        gate, log = session.require_gate(), self._start_log(request.node)
         session.start_tuning(request.session.items)
         return Gpuperf(request, gate, log, session.tests_in_run, session.tuning)
+
+    def _start_log(self, item: pytest.Item) -> "CallLog":
+        from pytest_gpuperf.gate.pending import PendingWrites
+        from pytest_gpuperf.plugin.call_log import CallLog
+
+        session, test = self._session, item.stash.get(TEST_ID, item.nodeid)
+        pending = PendingWrites(test, session.lookup.store, self._settings.update)
+        self._attempt.log = CallLog(test, pending, self._settings, session.no_gpu, session.missing_tool)
+        return self._attempt.log
+
+    @contextmanager
+    def _gating_own_launches(self, item: pytest.Item, pattern: str) -> Iterator[None]:
+        from pytest_gpuperf.plugin.capturing import CapturedTest
+
+        session = self._session
+        gate, log = session.require_gate(), self._start_log(item)
+        self._attempt.is_cut_short = True  # its baseline may be of other patterns too, so no stored call is dropped
+        if session.gpu is None:
+            yield
+            return
+        test = CapturedTest(gate, session.gpu, log, session.tests_in_run, arguments_to_rerun(item, log.test))
+        with test.gating(pattern):
+            yield
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self) -> Generator[None, None, None]:
@@ -64,8 +83,11 @@ class Lifecycle:
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self) -> Generator[None, None, None]:
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         attempt = self._attempt
+        if self._settings.capture and not uses_fixture(item):
+            with self._plain_errors(), self._gating_own_launches(item, self._settings.capture):
+                return (yield)
         with self._plain_errors():
             try:
                 yield
@@ -156,7 +178,8 @@ class Lifecycle:
         if log:
             data["gpuperf"] = {
                 "calls": list(map(asdict, log.final_reports())),
-                "remarks": [remark for remark in (log.no_gpu, log.warning) if remark],
+                "remarks": [remark for remark in (log.no_gpu, log.warning, *log.remarks) if remark],
+                "kernels_seen": log.kernels_seen,
                 "position": item.stash.get(POSITION, 0),
                 "to_ship": log.to_ship,
             }

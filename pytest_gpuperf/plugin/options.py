@@ -57,6 +57,7 @@ _VALUES = {
     "tune-budget": ("60s|200trials", "how long each search goes on (default: 60s)"),
     "tune-storage": ("URL|PATH", "the Optuna database or journal file for the trials (default: in the cache)"),
     "tune-controls": ("PATH", "a ptxas controls file for the search to try"),
+    "capture": ("PATTERN", "also run the tests that do not use the fixture, and gate their kernels that match"),
     "export": ("DIR", "if the gate passes, write the builds and their loaders there"),
 }
 PATH_OPTIONS = tuple(f"--gpuperf-{name}" for name, (metavar, _) in _VALUES.items() if metavar.endswith(("DIR", "PATH")))
@@ -79,6 +80,14 @@ def without_modes(arguments: Iterable[str]) -> list[str]:
         elif word.removeprefix("--gpuperf-") in _VALUES:
             next(words, None)
     return kept
+
+
+def arguments_to_rerun(item: pytest.Item, test: str) -> list[str]:
+    config = item.config
+    path = os.path.relpath(item.path, config.invocation_params.dir)
+    names = ("baselines", "pipelines", "device", "arch", "capture")
+    given = [f"{_flag(name)}={value}" for name in names if (value := config.getoption(_key(name)))]
+    return [*given, f"{path}::{test.partition('::')[2]}"]
 
 
 def _key(name: str) -> str:
@@ -110,6 +119,7 @@ def declare(parser: pytest.Parser) -> None:
             parser.addini(_key(name), text, type="args")
         else:
             parser.addini(_key(name), text)
+    parser.addini(_key("capture_callables"), "gate callables on the binaries they launch", type="bool", default=False)
     parser.addini(_key("nvcc"), "the nvcc to use")
     parser.addini(_key("cache_dir"), "where compiled code is kept (default: ~/.cache/pytest-gpuperf)")
     parser.addini(_key("cache_size"), "how large the cache may grow, such as 500MB (default: 4GiB)")
@@ -165,6 +175,12 @@ def _update_mode(text: str) -> str | None:
     return {"true": "all", "false": None}.get(mode, mode)
 
 
+def _pattern(text: str) -> str:
+    if not text.strip():
+        raise InputError("the pattern is empty: give a part of a kernel's name, or * for all")
+    return text.strip()
+
+
 def _storage(reader: _Reader) -> str | Path | None:
     text = reader.value("tune-storage", str, "")
     return text if "://" in text else reader.path("tune-storage", is_folder=False)
@@ -190,8 +206,13 @@ def read(config: pytest.Config) -> Settings:
     reader = _Reader(config)
     update, prune = reader.value("update", _update_mode, None), reader.flag("prune")
     tune, export = reader.flag("tune"), reader.path("export", is_folder=True)
+    capture = reader.value("capture", _pattern, None)
+    # As an ini key, the pattern holds for the runs that gate, and makes no other run into one.
+    gating = reader.flag("") or bool(update or prune or tune or export or config.getoption(_key("capture")))
     settings = Settings(
-        gating=reader.flag("") or bool(update) or prune or tune or bool(export),
+        gating=gating,
+        capture=capture if gating else None,
+        capture_callables=reader.ini("capture_callables", bool),
         update=update,
         prune=prune,
         baselines=reader.path("baselines", is_folder=True) or config.rootpath / "baselines",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pytest_gpuperf.baselines.store import Owner, file_name
 from pytest_gpuperf.baselines.unused import remove_unused_binaries
+from pytest_gpuperf.model.program import FROM_A_TEST
 from pytest_gpuperf.plugin.session import Session
 
 Shown = Callable[[Path], str]
@@ -55,5 +56,12 @@ def left_by_their_tests(session: Session, shown: Shown) -> Iterator[str]:
     """A warning for each baseline whose test still exists, but no longer uses the fixture."""
     tests = {file_name(test): test for test in session.collection.without_fixture}
     for path in session.lookup.store.paths() if tests else ():
-        if test := tests.get(path.name):
+        test = tests.get(path.name)
+        if test and not _is_of_own_launches(session, path):
             yield f"{test} no longer uses the gpuperf fixture. If that is meant, delete {shown(path)}"
+
+
+def _is_of_own_launches(session: Session, path: Path) -> bool:
+    """--gpuperf-capture recorded it, and only a run with that option gates it."""
+    entries = [entry for _, baseline in session.lookup.store.readable([path]) for entry in baseline.entries]
+    return bool(entries) and all(entry.program.captured_from == FROM_A_TEST for entry in entries)

@@ -35,6 +35,13 @@ def _read(items: Sequence[object], kind: type[T]) -> list[T]:
     return [msgspec.convert(item, kind) for item in items]
 
 
+def _none_matches(pattern: str, kernels: Sequence[str]) -> str:
+    if not kernels:
+        return "--gpuperf-capture saw no kernel launched."
+    lines = [f"No kernel that was launched outside a graph matches {pattern!r}. The tests launched:"]
+    return "\n".join([*lines, *(f"  {kernel}" for kernel in kernels)])
+
+
 class Reporting:
     def __init__(self, config: pytest.Config, session: Session, controller: Controller) -> None:
         self._config, self._session, self._settings = config, session, session.settings
@@ -42,6 +49,8 @@ class Reporting:
         # By position and worker. A test that is run again replaces what it gave before.
         self._arrived: dict[tuple[int, str], list[CallReport]] = {}
         self._searches: dict[tuple[str, str, str | None], TuningReport] = {}
+        self._kernels_seen: set[str] | None = None  # by the tests that --gpuperf-capture listened to
+        self._has_captured = False
         self._write_failed = False
         self._fails_strict = False
         self._option_for_baselines: str | None = None  # that would find the baselines, if they seem to be elsewhere
@@ -111,6 +120,9 @@ class Reporting:
                 calls = [call.unrecorded() for call in calls]
             self._arrived[data["position"], worker] = calls
             self._remark(*data["remarks"])
+            if data["kernels_seen"] is not None:
+                self._kernels_seen = {*(self._kernels_seen or ()), *data["kernels_seen"]}
+                self._has_captured |= bool(calls)
 
     def _store(self, files: Sequence[str]) -> bool:
         """Those that a worker on another machine has recorded."""
@@ -146,6 +158,8 @@ class Reporting:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self._config.getoption("collectonly"):
             return
+        if self._kernels_seen is not None and not self._has_captured:
+            self._remark(_none_matches(str(self._settings.capture), sorted(self._kernels_seen)))
         if self._settings.strict and exitstatus == pytest.ExitCode.OK:
             self._require_a_judgement()
         try:

@@ -24,6 +24,14 @@ if TYPE_CHECKING:
     from pytest_gpuperf.plugin.tuning import Tuning
 
 
+def _start_listening() -> None:
+    """Before the tests import anything, as a module is reported only when it loads."""
+    with suppress(ImportError):  # the GPU will then not open, and that names the extra to install
+        from pytest_gpuperf.devices.cuda.listener import Listener
+
+        Listener.start()
+
+
 class Session:
     def __init__(self, config: pytest.Config, settings: Settings, collection: Collection) -> None:
         self._config, self.settings, self.collection = config, settings, collection
@@ -74,6 +82,8 @@ class Session:
             with suppress(NoGpuError):
                 self._started = process.start_worker()
                 self._config.add_cleanup(self._stop_unused_worker)
+                if self.settings.capture or self.settings.capture_callables:
+                    _start_listening()
 
     def _stop_unused_worker(self) -> None:
         if self._started:
@@ -128,6 +138,11 @@ class Session:
         return cpu
 
     @property
+    def gpu(self) -> "GpuDevice | None":
+        """Once there is a gate."""
+        return self._gpu
+
+    @property
     def no_gpu(self) -> str | None:
         """What to say of a run that has none."""
         first = self.gate.devices[0]
@@ -140,6 +155,8 @@ class Session:
         else:
             lines = [f"No GPU, so numerics were not checked and nothing was timed: {self._no_gpu_reason}"]
             lines.append(f"The CPU could check them, but {self.missing_tool}")
+        if self.settings.capture:
+            lines.append("--gpuperf-capture needs a GPU, so nothing was captured.")
         if self.settings.sanitize:
             lines.append("compute-sanitizer did not run either.")
         return "\n".join(lines)

@@ -56,6 +56,8 @@ _COLUMNS: dict[str, Callable[[BuildReport], str]] = {
     "spill bytes": lambda build: _number(build.spill_bytes),
     "GB/s": lambda build: _number(build.gb_per_s, ".0f" if (build.gb_per_s or 0) >= 10 else ".2g"),
     "TFLOP/s": lambda build: _number(build.tflop_per_s, ".3g"),
+    "peak MB": lambda build: "" if build.peak_bytes is None else f"{build.peak_bytes / 1e6:.1f}",
+    "host": lambda build: duration(build.host_us),
     "numerics": _numerics,
     "verdict": _verdict,
 }

@@ -137,7 +137,7 @@ def _why_refused(job: Job, vendor: Program) -> str | None:
 
 def launches_to_ship(report: CallReport, builds: Sequence[Build], job: Job | None, arch: str) -> list[Data]:
     if job is None:
-        return [{"test": report.label, "refused": "a Python callable has no binary"}]
+        return [{"test": report.label, "refused": "its kernels are loaded by the libraries that it calls"}]
     if reason := _why_refused(job, builds[0].program):
         return [{"test": report.label, "refused": reason}]
     vendor, build = builds[0].program, next((b for b in builds if b.name == OPTIMIZED), None)

@@ -42,6 +42,9 @@ class Build(BuildSpec):
     is_exact: bool = False  # whether it must give the vendor build's very bits
     warnings: tuple[str, ...] = ()
     alternatives: tuple[Alternative, ...] = ()
+    notes: tuple[str, ...] = ()
+    peak_bytes: int | None = None  # the most that its callable had allocated at once
+    host_us: float | None = None  # how long its callable takes to return
 
 
 def builds_wanted(

@@ -29,9 +29,12 @@ def callable_builds(subjects: Subjects, workload: Workload) -> list[Build]:
 
 
 def returned_outputs(subjects: Subjects, device: Device, timeout_s: float) -> list[Out]:
-    """If a callable is the subject and nothing is given an output, one run shows what the outputs are."""
-    if not subjects.is_callable or not device.hardware.is_gpu or _has_outputs(subjects):
+    """The outputs that nothing is given, if a callable is the subject. If the test names none, one run shows them."""
+    if not subjects.is_callable:
         return []
+    given = _given_outputs(subjects)
+    if given or subjects.named_outputs or not device.hardware.is_gpu:
+        return [output for output in subjects.named_outputs if output not in given]
     subject = subjects.callables[MAIN]
     workload = bind({}, device.memory_bytes, {MAIN: subject})
     with device.bench(workload.contents, timeout_s) as bench:
@@ -40,10 +43,10 @@ def returned_outputs(subjects: Subjects, device: Device, timeout_s: float) -> li
     return [Out(shape, dtype) for shape, dtype in layouts]
 
 
-def _has_outputs(subjects: Subjects) -> bool:
+def _given_outputs(subjects: Subjects) -> list[Output]:
     values: list[object] = [array for invocation in subjects.callables.values() for _, array in invocation.arrays()]
     for launches in subjects.launches.values():
         for launch in launches:
             map_leaves(values.append, (launch.args, launch.symbols))
     arrays = [value.array if isinstance(value, View) else value for value in values]
-    return any(isinstance(array, Output) for array in arrays)
+    return [array for array in arrays if isinstance(array, Output)]

@@ -2,14 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.model.targets import Target
+from pytest_gpuperf.workload.arrays import Out
 from pytest_gpuperf.workload.binding import MAIN
 from pytest_gpuperf.workload.foreign import HostCopies
 from pytest_gpuperf.workload.function import Invocation, invocation_of
 from pytest_gpuperf.workload.kernel import Launch, launch_list
 from pytest_gpuperf.workload.tunable import Tunable
+
+if TYPE_CHECKING:
+    from pytest_gpuperf.capture.assembly import Captured
 
 Launches = Launch | Sequence[Launch]
 Work = Launches | Invocation | Callable[[], object]
@@ -17,11 +22,13 @@ Work = Launches | Invocation | Callable[[], object]
 
 @dataclass(frozen=True)
 class Subjects:
-    """Both are by variant, and MAIN is in one of them."""
+    """The first two are by variant. MAIN is in one of them, unless it was captured."""
 
     launches: dict[str, list[Launch]]
     callables: dict[str, Invocation] = field(default_factory=dict)
     tunable: Tunable | None = None  # what the main launches came from
+    named_outputs: tuple[Out, ...] = ()  # those that the test has a reference or a check for
+    captured: "Captured | None" = None
 
     @property
     def variants(self) -> list[str]:
@@ -32,6 +39,11 @@ class Subjects:
     def is_callable(self) -> bool:
         """Whether the main subject is."""
         return MAIN in self.callables
+
+    def naming_outputs(self, *by_output: object) -> "Subjects":
+        """From the keys of `reference` and `check`. A callable must return those that nothing is given."""
+        keys = [key for given in by_output if isinstance(given, Mapping) for key in given]
+        return replace(self, named_outputs=tuple(dict.fromkeys(key for key in keys if isinstance(key, Out))))
 
     def for_target(self, target: Target) -> "Subjects | None":
         """Only the variants that can be built for it. None if the main subject cannot."""

@@ -8,6 +8,7 @@ from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.subjects.alternatives import alternatives_of
 from pytest_gpuperf.subjects.builds import Build, BuildSpec, build_all
 from pytest_gpuperf.subjects.callables import callable_builds, returned_outputs
+from pytest_gpuperf.subjects.captured import workload_of
 from pytest_gpuperf.subjects.given import Subjects
 from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.subjects.limits import check_launchable
@@ -24,6 +25,9 @@ class Programs:
 
 def programs_of(subjects: Subjects, specs: list[BuildSpec], context: BuildContext, device: Device) -> Programs:
     """Raises CompileError, or DeviceFaultError from the run that was to show a callable's outputs."""
+    if subjects.captured:
+        vendor = Build(MAIN, VENDOR, True, subjects.captured.program, fallback=None, toolkit=None)
+        return Programs(workload_of(subjects.captured), [vendor], frozenset(), None)
     settings = context.settings
     returned = returned_outputs(subjects, device, settings.timeout_s)
     workload, jobs = context.jobs(subjects.launches, device.memory_bytes, subjects.callables, returned)

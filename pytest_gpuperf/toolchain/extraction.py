@@ -1,7 +1,6 @@
 """One kernel's code, from a module that a library has loaded."""
 
 from functools import lru_cache
-from pathlib import Path
 
 from pytest_gpuperf.model.steps import CONSTANT_SECTION, Code
 from pytest_gpuperf.toolchain.code_hash import lone_hash
@@ -20,16 +19,9 @@ _READ_ONLY_DATA = (*COMPILERS_DATA, "__cr_")  # the last is of tables in CUDA's 
 _HEADER_LIBRARIES = ("cuda::", "cub::", "cute::", "thrust::")
 
 
-def kernel_code(module: bytes, entry: str, cache_dir: Path) -> Code:
-    """Raises ValueError if the module is no loadable cubin, or lacks the kernel.
-
-    Nothing is kept in `cache_dir`: unpacking a module from there would take as long as this does.
-    """
-    return _extracted(module, entry)
-
-
 @lru_cache(maxsize=_REMEMBERED_KERNELS)
-def _extracted(module: bytes, entry: str) -> Code:
+def kernel_code(module: bytes, entry: str) -> Code:
+    """Raises ValueError if the module is no loadable cubin, or lacks the kernel."""
     cubin = read_cubin(module)
     if entry not in cubin.entries:
         raise ValueError(f"it has no kernel {entry}")

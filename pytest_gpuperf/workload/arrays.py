@@ -104,6 +104,7 @@ class InOut:
     def __init__(self, array: Array | Any) -> None:
         self.array: Array = as_argument(array)
         self.is_tensor = is_from(array, "torch")
+        self.requires_grad = self.is_tensor and bool(getattr(array, "requires_grad", False))
         if not isinstance(self.array, np.ndarray):
             raise InputError(f"InOut takes a NumPy array or one that speaks DLPack, not {type(array).__name__}")
         self.shape, self.dtype = self.array.shape, device_dtype(self.array.dtype)

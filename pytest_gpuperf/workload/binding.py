@@ -38,7 +38,7 @@ class Workload:
     contents: dict[str, NDArray[np.uint8]]  # of inputs, and of InOut arrays before a run
     outputs: dict[str, Output]
     arrays: NamedArrays
-    returned: tuple[Out, ...] = ()  # the outputs that nothing is given, if a run of a callable had to show them
+    returned: tuple[Out, ...] = ()  # the outputs that nothing is given, which a callable returns
 
     @property
     def names(self) -> dict[object, str]:

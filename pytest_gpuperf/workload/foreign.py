@@ -62,12 +62,17 @@ def on_host(value: Any) -> Any:
         raise InputError(f"cannot copy a {kind.__module__}.{kind.__name__} into a NumPy array: {error}") from None
 
 
+def is_contiguous(value: Any) -> bool:
+    """Of an array of PyTorch's, or one with NumPy's flags."""
+    return bool(value.is_contiguous() if is_from(value, "torch") else value.flags.c_contiguous)
+
+
 def as_argument(value: Any) -> Any:
     """As `on_host`. The kernel will be told the array's own strides, which a copy in C order must therefore have."""
     array = on_host(value)
     if array is value:
         return value
-    if not (value.is_contiguous() if is_from(value, "torch") else getattr(value, "flags", array.flags).c_contiguous):
+    if not is_contiguous(value if is_from(value, "torch") or hasattr(value, "flags") else array):
         raise InputError(
             f"a {type(value).__name__} of shape {array.shape} is not contiguous, and would reach the kernel with other "
             "strides than it has: pass the array that it is a view of, with At for an offset, or a contiguous copy"
@@ -79,11 +84,13 @@ class HostCopies:
     """For one call of the fixture, in which an array that is given twice is one buffer."""
 
     def __init__(self) -> None:
-        self._copies: dict[int, tuple[object, object]] = {}  # with the original, so that its id is never reused
+        self._copies: dict[object, tuple[object, object]] = {}  # with the original, so that its id is never reused
 
-    def of(self, value: object) -> object:
+    def of(self, value: object, key: object = None) -> object:
+        """Two objects for the same memory are one array if they are given the same `key`."""
         if not is_foreign(value):
             return value
-        if id(value) not in self._copies:
-            self._copies.setdefault(id(value), (value, as_argument(value)))
-        return self._copies[id(value)][1]
+        key = key or id(value)
+        if key not in self._copies:
+            self._copies.setdefault(key, (value, as_argument(value)))
+        return self._copies[key][1]

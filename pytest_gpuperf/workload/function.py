@@ -5,17 +5,16 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeGuard, get_args
 
-import numpy as np
-
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.model.steps import HostCall
-from pytest_gpuperf.workload.arrays import ArrayArgument, InOut, Out, Output, Scratch
+from pytest_gpuperf.workload.arrays import ArrayArgument, Output
 from pytest_gpuperf.workload.foreign import HostCopies, is_from
 from pytest_gpuperf.workload.kernel import Kernel
+from pytest_gpuperf.workload.passed import as_passed, passed_on_host
 
 __tracebackhide__ = True  # as in kernel.py
 
-Library = Literal["cupy", "torch"]
+Library = Literal["cupy", "torch", "jax"]
 
 
 def _signature(function: Callable[..., object], *, follow_wrapped: bool = True) -> inspect.Signature | None:
@@ -51,16 +50,24 @@ class Invocation:
         return replace(self, args=tuple(map(convert, self.args)), kwargs=kwargs)
 
     def on_host(self, copies: HostCopies) -> "Invocation":
-        return self.with_each(copies.of)
+        return self.with_each(lambda value: passed_on_host(value, copies))
 
-    def arrays(self) -> Iterator[tuple[str, ArrayArgument]]:
+    def arguments(self) -> list[tuple[str, object]]:
         """With the names of their parameters, where those are known."""
         signature = _signature(self.function)
         named = [p.name for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL] if signature else []
         named += [f"argument {position + 1}" for position in range(len(named), len(self.args))]
-        for name, value in (*zip(named, self.args, strict=False), *self.kwargs.items()):
-            if isinstance(value, np.ndarray | Out | InOut | Scratch):
-                yield name, value
+        return [*zip(named, self.args, strict=False), *self.kwargs.items()]
+
+    def arrays(self) -> Iterator[tuple[str, ArrayArgument]]:
+        for name, value in self.arguments():
+            if passed := as_passed(value):
+                yield name, passed.array
+
+    @property
+    def roots(self) -> list[tuple[str, object]]:
+        """All that it can reach is reached from these."""
+        return [*self.arguments(), (self.name, self.function)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +82,7 @@ class LiveCall(HostCall):
 class Function:
     """A callable that is given its arrays, as a kernel is: between guard bands, and shared with the other variants.
 
-    They reach it as `library`'s: by default PyTorch's if it is PyTorch's own or any argument is a tensor, else CuPy's.
+    They reach it as `library`'s: by default PyTorch's or JAX's if it or any argument is that library's, else CuPy's.
     """
 
     def __init__(self, function: Callable[..., object], library: Library | None = None) -> None:
@@ -86,15 +93,22 @@ class Function:
         if not isinstance(library, str | None):
             raise InputError("a Function takes its arguments in a second call, as in Function(f)(x, y)")
         if library not in (None, *get_args(Library)):
-            raise InputError(f"`library` must be 'cupy' or 'torch', not {library!r}")
+            raise InputError(f"`library` must be 'cupy', 'torch' or 'jax', not {library!r}")
         self._function, self._library = function, library
 
     def __call__(self, /, *args: object, **kwargs: object) -> Invocation:
         """Describe a call. Nothing runs until it is given to the `gpuperf` fixture."""
-        home = str(getattr(self._function, "__module__", "")).partition(".")[0]
-        values = self._function, *args, *kwargs.values()
-        is_torch = home == "torch" or any(is_from(v, "torch") or getattr(v, "is_tensor", None) is True for v in values)
-        return Invocation(self._function, args, kwargs, self._library or ("torch" if is_torch else "cupy"))
+        library = self._library or _library_of(self._function, [*args, *kwargs.values()])
+        return Invocation(self._function, args, kwargs, library)
+
+
+def _library_of(function: object, arguments: list[object]) -> Library:
+    home = str(getattr(function, "__module__", "")).partition(".")[0]
+    values = [function, *arguments]
+    if home == "torch" or any(is_from(value, "torch") or getattr(value, "is_tensor", None) is True for value in values):
+        return "torch"
+    has_jax = any(is_from(value, "jax") or is_from(value, "jaxlib") for value in values)
+    return "jax" if home == "jax" or (has_jax and home != "cupy") else "cupy"
 
 
 def invocation_of(given: object, what: str) -> Invocation | None:

@@ -235,7 +235,7 @@ def commit_captured(project, compiler):
 
     def record(spoil="", closed="gemm", bounds=(1.4, 1.6), peak_bytes=1000):
         source = project.write("twice.cu", twice_source(spoil=spoil))
-        ours = kernel_code(nvcc_output(compiler, source, "cubin").read_bytes(), "twice", project.path)
+        ours = kernel_code(nvcc_output(compiler, source, "cubin").read_bytes(), "twice")
         timing = Timing((20.0,), "graph", {}, ReferenceBuild("other", "fingerprint", 1.5, bounds))
         store.save(baseline_of(library_code(closed, is_closed=True), ours, timing=timing, peak_bytes=peak_bytes))
         remove_unused_binaries(store)

@@ -6,7 +6,7 @@ from importlib.metadata import files
 import pytest
 from cuda.pathfinder import DynamicLibNotFoundError, find_nvidia_header_directory
 
-from pytest_gpuperf.devices.cuda import trace
+from pytest_gpuperf.devices.cuda import cupti, trace
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,8 @@ def test_without_a_cupti_that_loads_nothing_is_traced(monkeypatch, error):
     def missing(name):
         raise error
 
-    monkeypatch.setattr(trace, "load_nvidia_dynamic_lib", missing)
+    monkeypatch.setattr(cupti, "load_nvidia_dynamic_lib", missing)
+    monkeypatch.setattr(cupti, "library", cupti.library.__wrapped__)
     monkeypatch.setattr(trace, "_cupti", trace._cupti.__wrapped__)
     with trace.tracing() as take:
         assert take is None

@@ -322,7 +322,7 @@ def test_results_that_cannot_be_checked_are_invalid(project, traces, subject, va
         (lambda: lambda x: x, "missing a required argument: 'x'"),
         (lambda: Function(abs), "no arguments yet"),
         (lambda: Function(3), "takes a callable"),
-        (lambda: Function(abs, "jax"), "'cupy' or 'torch'"),
+        (lambda: Function(abs, "numpy"), "'cupy', 'torch' or 'jax'"),
         (lambda: Function(lambda x: x)(Out(1, "f4"), 2), "too many positional"),
         (lambda: Function(abs, np.zeros(4)), "in a second call"),
         (lambda: Function(Kernel("__global__ void k() {}", "k")), "needs no Function"),
@@ -356,7 +356,7 @@ def test_what_needs_a_binary_says_that_it_has_none(project, traces):
     write(project)
     project.tune().says("not tuned, as a Python callable")
     project.run("--gpuperf-sanitize").ends("passed").says("not sanitized")
-    project.run("--gpuperf-export=fast").says("a Python callable has no binary")
+    project.run("--gpuperf-export=fast").says("its kernels are loaded by the libraries that it calls")
 
 
 def test_the_reports_and_the_command_read_its_baseline(project, traces, capsys):

@@ -49,7 +49,7 @@ def launch(compiler, tmp_path):
 
     def make(entry, threads, *values, is_closed=False):
         """A value is a float, or a list of the addresses in one parameter."""
-        code = replace(kernel_code(module, entry, compiler.cache_dir), is_closed=is_closed)
+        code = replace(kernel_code(module, entry), is_closed=is_closed)
         arguments = tuple(argument(f"parameter {number}", value) for number, value in enumerate(values, start=1))
         return KernelLaunch(code, Call((1, 1, 1), (threads, 1, 1), 0, arguments))
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pytest_gpuperf.capture.recording import Recording
 from pytest_gpuperf.devices.protocol import Conditions, Sanitized
 from pytest_gpuperf.devices.returned import read_returned
 from pytest_gpuperf.errors import DeviceFaultError
@@ -39,7 +40,11 @@ extern "C" __global__ void {name}(const float* x, float* y, int n{extra}) {{
 
 
 def read_tag(step):
-    cubin = step.code.cubin
+    return tag_in(step.code.cubin)
+
+
+def tag_in(cubin):
+    """The kernel's steps and its factor."""
     return struct.unpack_from("<ii", cubin, cubin.index(struct.pack("<i", TAG)) + 4)
 
 
@@ -49,12 +54,6 @@ def fit_and_tag(job, unit, forms, vendor):
     tags = {name: code.cubin.partition(struct.pack("<i", TAG))[1:] for name, code in vendor.items()}
     codes = {name: replace(code, cubin=code.cubin + b"".join(tags[name])[:12]) for name, code in built.codes.items()}
     return replace(built, codes=codes)
-
-
-def _typical_us(program):
-    if program.host_call:
-        return program.host_call.invocation.function.us
-    return US_PER_STEP * sum(read_tag(step)[0] for step in program.launches)
 
 
 class TraceDevice:
@@ -87,7 +86,7 @@ class TraceDevice:
 
     @contextmanager
     def bench(self, contents, timeout_s):
-        self._contents, self.timeout_s = contents, timeout_s
+        self._contents, self.timeout_s = dict(contents), timeout_s
         yield self
 
     def forget(self, programs):
@@ -122,13 +121,27 @@ class TraceDevice:
     def sanitize(self, programs):
         return [self.sanitized(program) if program.is_replayable else [] for program in programs]
 
+    def record(self, program):
+        return Recording(refusal="a trace has no launches")
+
+    def add(self, contents):
+        self._contents |= contents
+
+    def launch_times_us(self, program, cache):
+        return [US_PER_STEP * read_tag(step)[0] for step in program.launches]
+
+    def typical_us(self, program):
+        if program.host_call:
+            return program.host_call.invocation.function.us
+        return sum(self.launch_times_us(program, "cold"))
+
     def sample(self, programs, rounds, sampling):
         self.sampled(programs)
         self.samplings.append(sampling)
         self.rounds += rounds
         positions = self._taken + np.arange(rounds * len(programs)).reshape(rounds, -1)
         self._taken += positions.size
-        typical_us = list(map(_typical_us, programs))
+        typical_us = list(map(self.typical_us, programs))
         time.sleep(rounds * sum(typical_us) / 1e6)  # budgets are in time
         return self._noise.take(self._shuffler.permuted(positions, axis=1), mode="wrap") * typical_us
 

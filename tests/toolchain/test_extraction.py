@@ -37,26 +37,26 @@ def module(compiler, tmp_path):
 
 
 @pytest.mark.parametrize("options", [(), ("-G",)], ids=["functions copied in", "functions apart"])
-def test_only_the_other_kernels_code_is_zeroed(module, tmp_path, options):
+def test_only_the_other_kernels_code_is_zeroed(module, options):
     data = module(STRANGERS + CALLS, *options)
     expected = bytearray(data)
     for other in ("weigh", "tally", "by_name", "by_address"):
         section = read_cubin(data).sections[f".text.{other}"]
         expected[section.offset : section.offset + section.size] = bytes(section.size)
-    assert kernel_code(data, "by_pointer", tmp_path).cubin == expected != data
+    assert kernel_code(data, "by_pointer").cubin == expected != data
 
 
-def test_a_kernel_whose_address_is_taken_is_kept(module, tmp_path):
+def test_a_kernel_whose_address_is_taken_is_kept(module):
     data = module(WANTED + STRANGERS + "__device__ void (*chosen)(double*) = tally;", "-G")
-    cubin = read_cubin(kernel_code(data, "wanted", tmp_path).cubin)
+    cubin = read_cubin(kernel_code(data, "wanted").cubin)
     assert any(cubin.section(".text.tally"))
     assert not any(cubin.section(".text.weigh"))
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
-def test_the_hash_is_of_the_kernel_alone(module, tmp_path, arch):
+def test_the_hash_is_of_the_kernel_alone(module, arch):
     def hash_in(text):
-        return kernel_code(module(text, arch=arch), "wanted", tmp_path).code_hash
+        return kernel_code(module(text, arch=arch), "wanted").code_hash
 
     alone = hash_in(WANTED)
     assert hash_in(STRANGERS + WANTED) == alone
@@ -64,42 +64,42 @@ def test_the_hash_is_of_the_kernel_alone(module, tmp_path, arch):
     assert hash_in(STRANGERS + WANTED.replace("* 3", "* 5")) != alone
 
 
-def test_the_hash_of_two_asserts_in_a_row_is_of_the_kernel_alone(module, tmp_path):
+def test_the_hash_of_two_asserts_in_a_row_is_of_the_kernel_alone(module):
     wanted = """
     extern "C" __global__ void wanted(float* y, int n) {
       if (n < 0) { assert(false && "one"); assert(false && "two"); }
       y[n] = 1;
     }"""
-    alone, among = (kernel_code(module(text), "wanted", tmp_path) for text in (wanted, STRANGERS + wanted))
+    alone, among = (kernel_code(module(text), "wanted") for text in (wanted, STRANGERS + wanted))
     assert among.code_hash == alone.code_hash
     assert not uses_module_variables(among)
 
 
-def test_the_hash_covers_the_constants_and_functions_that_the_kernel_uses(module, tmp_path):
+def test_the_hash_covers_the_constants_and_functions_that_the_kernel_uses(module):
     text = STRANGERS + CALLS
     before, after = module(text), module(text.replace("3, 4}", "3, 5}").replace("2 * x", "7 * x"))
     for entry in ("weigh", "by_address", "by_pointer"):
-        assert kernel_code(before, entry, tmp_path).code_hash != kernel_code(after, entry, tmp_path).code_hash, entry
+        assert kernel_code(before, entry).code_hash != kernel_code(after, entry).code_hash, entry
 
 
 @pytest.mark.parametrize(("arch", "options"), [*((arch, ()) for arch in ARCHITECTURES), ("sm_90", ("-G",))])
-def test_which_kernels_use_variables(module, tmp_path, arch, options):
+def test_which_kernels_use_variables(module, arch, options):
     data = module(WANTED + STRANGERS + CALLS, *options, arch=arch)
-    users = {entry for entry in read_cubin(data).entries if uses_module_variables(kernel_code(data, entry, tmp_path))}
+    users = {entry for entry in read_cubin(data).entries if uses_module_variables(kernel_code(data, entry))}
     assert users == {"weigh", "tally", "by_pointer", "by_name", "by_address"}  # not `wanted`, with its tables and texts
 
 
 def test_an_extracted_kernel_is_disassembled_alone(module, tmp_path):
     data = module(WANTED + STRANGERS)
-    cubin = kernel_code(data, "wanted", tmp_path).cubin
+    cubin = kernel_code(data, "wanted").cubin
     assert instructions_of(cubin, "wanted", tmp_path) == instructions_of(data, "wanted", tmp_path) != []
     assert ".text.tally" not in disassemble(cubin, "wanted", tmp_path)
 
 
-def test_what_is_no_kernel_of_a_cubin_is_refused(module, tmp_path):
+def test_what_is_no_kernel_of_a_cubin_is_refused(module):
     data = module(WANTED)
     with pytest.raises(ValueError, match="no kernel other"):
-        kernel_code(data, "other", tmp_path)
+        kernel_code(data, "other")
     for damaged in (b"", b".version 8.0\n.target sm_90\n", data[: len(data) // 2]):
         with pytest.raises(ValueError, match="not a whole ELF file"):
-            kernel_code(damaged, "wanted", tmp_path)
+            kernel_code(damaged, "wanted")

@@ -5,22 +5,27 @@ import statistics
 import time
 import traceback
 from collections.abc import Mapping
-from importlib import import_module
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import cupy
-import numpy as np
 from cuda.bindings import driver
 
+from pytest_gpuperf.capture.arrays import device_array
+from pytest_gpuperf.capture.reach import Named
+from pytest_gpuperf.capture.repeating import seeded
+from pytest_gpuperf.capture.spans import Spans
 from pytest_gpuperf.devices.cuda.allocator import checked
 from pytest_gpuperf.devices.cuda.card import Card
 from pytest_gpuperf.devices.cuda.loaded import LoadedProgram
 from pytest_gpuperf.devices.cuda.memory import DeviceBuffer
 from pytest_gpuperf.devices.cuda.trace import tracing
-from pytest_gpuperf.devices.returned import ordered, read_returned
+from pytest_gpuperf.devices.cuda.views import view_of
+from pytest_gpuperf.devices.returned import in_order_of, or_gradients, ordered, read_returned
 from pytest_gpuperf.errors import DeviceFaultError, InputError
-from pytest_gpuperf.workload.arrays import Array, device_dtype, raw_bytes
+from pytest_gpuperf.workload.arrays import Array, raw_bytes
 from pytest_gpuperf.workload.function import LiveCall
+from pytest_gpuperf.workload.passed import as_passed
 
 # A hold that a callable cannot get past lasts this long, so it should be short. One that it can must outlast a pause
 # of the garbage collector, and two calls.
@@ -34,37 +39,42 @@ _CALIBRATION_S = 0.005
 _DLPACK_CUDA = 2
 
 
-def _view(held: DeviceBuffer, dtype: np.dtype[Any], library: str) -> Any:
-    buffer, device = held.buffer, cupy.cuda.Device().id
-    pointer = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(held.address, buffer.size_bytes, held, device), 0)
-    if library == "cupy":
-        return cupy.ndarray(buffer.shape, dtype, pointer)
-    try:
-        torch = import_module("torch")
-    except ImportError:
-        raise InputError("library='torch' needs PyTorch: pip install torch") from None
-    if not hasattr(torch, dtype.name):
-        raise InputError(f"`{buffer.name}` has dtype {dtype}, which PyTorch lacks")
-    raw = torch.from_dlpack(cupy.ndarray(buffer.size_bytes, np.uint8, pointer))
-    return raw.view(getattr(torch, dtype.name)).view(buffer.shape)
-
-
 class LoadedCallable:
     def __init__(self, card: Card, call: LiveCall, loaded: LoadedProgram, buffers: Mapping[str, DeviceBuffer]) -> None:
         """`loaded` prepares its buffers."""
-        self._card, self._call, self.name = card, call, call.name
-        self.buffers, self.restore = loaded.buffers, loaded.restore
+        self._card, self.call, self.name = card, call, call.name
+        self._restore_buffers = loaded.restore
+        self.given = [held for held in loaded.buffers if held.buffer.name not in call.returned]
         self._returned = [buffers[name] for name in call.returned]
-        views = {
-            id(array): _view(buffers[call.names[id(array)]], device_dtype(array.dtype), call.invocation.library)
-            for _, array in call.invocation.arrays()
-        }
-        self._invocation = call.invocation.with_each(lambda value: views.get(id(value), value))
+        self._views: dict[object, Any] = {}
+        self._invocation = call.invocation.with_each(lambda value: self._view(value, buffers))
+        self.roots = self._invocation.roots
         self._context = checked(driver.cuCtxGetCurrent())
         self._before, self._after = (cupy.cuda.Event(disable_timing=True) for _ in range(2))
         self._returns_host_arrays = False
         self.hold_s: float | None = None  # None until it is known that it can be queued behind a hold
         self._is_probed = False
+        self.host_s = math.inf  # the least that a call has taken: whatever else the host does only adds to it
+        self.unread_arrays = 0
+
+    def _view(self, value: object, buffers: Mapping[str, DeviceBuffer]) -> object:
+        passed = as_passed(value)
+        if passed is None:
+            return value
+        if passed.identity not in self._views:
+            held = buffers[self.call.names[id(passed.array)]]
+            self._views[passed.identity] = view_of(held, passed, self.call.invocation.library)
+        return self._views[passed.identity]
+
+    def drop_gradients(self) -> None:
+        """Those of its arguments, to which a backward pass would add."""
+        for view in self._views.values():
+            if getattr(view, "requires_grad", False):
+                view.grad = None
+
+    def restore(self) -> None:
+        self.drop_gradients()
+        self._restore_buffers()
 
     def launch(self) -> object:
         """Every stream of the context waits for the card's first, and the card's for them all afterwards."""
@@ -72,7 +82,9 @@ class LoadedCallable:
         self._before.record(stream)
         checked(driver.cuCtxWaitEvent(self._context, self._before.ptr))
         try:
+            started = time.perf_counter()
             result = invocation.function(*invocation.args, **invocation.kwargs)
+            self.host_s = min(self.host_s, time.perf_counter() - started)
             for value in ordered(result):
                 if hasattr(value, "block_until_ready"):  # JAX may queue the work later, from another thread
                     value.block_until_ready()
@@ -84,10 +96,27 @@ class LoadedCallable:
         stream.wait_event(self._after)
         return result
 
+    def _result(self, listening: AbstractContextManager[None] | None = None) -> object:
+        with seeded(), listening or nullcontext():
+            result = self.launch()
+        self._card.wait()
+        return result if self._has_only_given_outputs else or_gradients(result, self.roots)
+
+    @property
+    def _has_only_given_outputs(self) -> bool:
+        return not self._returned and any(held.buffer.is_output for held in self.given)
+
+    def warm_up(self) -> None:
+        self._result()
+
+    def results_by_output(self, listening: AbstractContextManager[None]) -> list[Named]:
+        """As it returned them. `listening` lasts for as long as the call."""
+        values = in_order_of(self._result(listening), self.call.returned)
+        return list(zip(self.call.returned, values, strict=False))
+
     def run(self) -> list[Array]:
         """Returns the outputs that it was not given, on the host."""
-        result = self.launch()
-        self._card.wait()
+        result = self._result()
         places = [value.__dlpack_device__() for value in ordered(result) if hasattr(value, "__dlpack_device__")]
         ours = cupy.cuda.Device().id
         if other := [index for kind, index in places if kind == _DLPACK_CUDA and index != ours]:
@@ -95,10 +124,12 @@ class LoadedCallable:
                 f"{self.name} returned an array on GPU {other[0]}, but this test is timed on GPU {ours}, and work "
                 "elsewhere would be missed. Pass its arrays through Function, or set CUDA_VISIBLE_DEVICES to one GPU"
             )
-        if not self._returned and any(held.buffer.is_output for held in self.buffers):
+        if self._has_only_given_outputs:
+            given, arrays = Spans(held.span for held in self.given), filter(None, map(device_array, ordered(result)))
+            self.unread_arrays = sum(given.at(array.address) is None for array in arrays)
             return []
         self._returns_host_arrays = all(kind != _DLPACK_CUDA for kind, _ in places)
-        return read_returned(result, self.name, self._call.returned)
+        return read_returned(result, self.name, self.call.returned)
 
     def run_into_buffers(self) -> None:
         for held, array in zip(self._returned, self.run(), strict=True):

@@ -6,23 +6,27 @@ import time
 from functools import cache
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import cupy
 import numpy as np
 from cuda.bindings import driver
 from cupy.cuda import runtime
 
+from pytest_gpuperf.capture.recording import Recording
+from pytest_gpuperf.capture.repeating import SavedTensors
 from pytest_gpuperf.devices.channel import WINDOW_BYTES, Working
 from pytest_gpuperf.devices.cuda.allocator import checked
 from pytest_gpuperf.devices.cuda.callables import LoadedCallable
 from pytest_gpuperf.devices.cuda.card import Card, device_uuid
+from pytest_gpuperf.devices.cuda.recorded import record
 from pytest_gpuperf.devices.cuda.requests import Requests
 from pytest_gpuperf.devices.cuda.timer import BATCH_OPERATIONS, Arm
 from pytest_gpuperf.devices.protocol import Method
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, InputError
 from pytest_gpuperf.model.buffers import POISONS
 from pytest_gpuperf.model.program import Program
-from pytest_gpuperf.workload.function import LiveCall
+from pytest_gpuperf.workload.function import Invocation, LiveCall
 
 # Polling is as quick as CUDA's own wait for this long. After that, it lets other threads run.
 _BUSY_WAIT_S, _POLL_S = 0.01, 0.001
@@ -61,6 +65,8 @@ class _LocalRequests(Requests):
         super().__init__(self._note, window)
         self.doing = "preparing the device"
         self._callables: dict[str, LoadedCallable] = {}
+        # They outlive `clear`, as a test's callable is put on the card more than once.
+        self._saved: WeakKeyDictionary[Invocation, SavedTensors] = WeakKeyDictionary()
         self.card = _LocalCard(index, cache_dir, exact=False)
         self._use(self.card, index)
 
@@ -76,17 +82,33 @@ class _LocalRequests(Requests):
         return self._callables[program.key]
 
     def _prepared(self, program: Program, poison: int) -> LoadedCallable:
-        self._load(program).prepare(poison)
-        return self._callable(program)
+        """For a run whose results count: from the same memory as every other such run."""
+        buffers, loaded = self._load(program), self._callable(program)
+        invocation = loaded.call.invocation
+        if invocation not in self._saved:
+            buffers.prepare(poison)
+            self._saved[invocation] = SavedTensors(invocation.roots, loaded.warm_up)
+        self._saved[invocation].restore()
+        loaded.drop_gradients()
+        buffers.prepare(poison)
+        return loaded
 
     def run_once(self, program: Program, poison: int = POISONS[0]) -> None:
         self._prepared(program, poison).run_into_buffers()
 
     def returned(self, program: Program) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
-        return [(array.shape, array.dtype) for array in self._prepared(program, POISONS[0]).run()]
+        layouts = [(array.shape, array.dtype) for array in self._prepared(program, POISONS[0]).run()]
+        self._prepared(program, POISONS[0])  # the test's reference may yet read its tensors
+        return layouts
 
-    def waits(self, program: Program) -> bool:
-        return self._prepared(program, POISONS[0]).waits()
+    def habits(self, program: Program) -> tuple[bool, float, int]:
+        """Whether it waits, its time on the host, and how many of the arrays that it returns are not read."""
+        loaded = self._prepared(program, POISONS[0])
+        return loaded.waits(), 1e6 * loaded.host_s, loaded.unread_arrays
+
+    def record(self, program: Program) -> Recording:
+        own_memory = [self.card.flush_memory, *(held.allocation for held in self._buffers.values())]
+        return record(self._callable(program), lambda: self._prepared(program, POISONS[0]), own_memory)
 
     def busy_us(self, program: Program, cache: str) -> float | None:
         return self._callable(program).busy_us(cache)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from cupy.cuda import runtime
 
+from pytest_gpuperf.capture.spans import Span
 from pytest_gpuperf.devices.cuda.allocator import OutOfMemoryError
 from pytest_gpuperf.devices.cuda.card import Card
 from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES, GUARD_BYTES, Buffer, Role, does_not_fit
@@ -27,6 +28,15 @@ class DeviceBuffer:
         self.address = self._base + (0 if card.exact else GUARD_BYTES)
         self.original = self._base + guarded if original else None
         self._input_checksum: int | None = None
+
+    @property
+    def span(self) -> Span:
+        return Span(self.address, self._size)
+
+    @property
+    def allocation(self) -> Span:
+        """With its guard bands and its copy."""
+        return Span(self._base, sum(_extent_bytes(self._card, self.buffer)))
 
     def write(self, source: int, start: int, size: int) -> None:
         """One piece of what it holds before a run. The pieces come in order."""

@@ -10,6 +10,7 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from pytest_gpuperf.devices.channel import WINDOW_BYTES, Working
+from pytest_gpuperf.devices.cuda.breakdown import launch_times_us
 from pytest_gpuperf.devices.cuda.card import Card, describe_card
 from pytest_gpuperf.devices.cuda.loaded import LoadedProgram
 from pytest_gpuperf.devices.cuda.memory import DeviceBuffer, allocate_all
@@ -71,6 +72,10 @@ class Requests:
             self._programs.pop(key).unload()
             self._warmed = None
 
+    def load(self, program: Program) -> None:
+        """Later requests need not bring its binaries."""
+        self._load(program)
+
     def _load(self, program: Program) -> LoadedProgram:
         if program.key not in self._programs:
             self._announce(Working(f"loading kernel {', '.join(code.kernel for code in program.codes)}"))
@@ -105,6 +110,9 @@ class Requests:
             self._timer.warm_up(arms)
             self._warmed = keys, sampling
         return self._timer.sample(arms, rounds, sampling.cache) / runs
+
+    def launch_times_us(self, program: Program, cache: str) -> list[float]:
+        return launch_times_us(self._card, self._load(program), cache, self._announce)
 
     def conditions(self) -> Conditions:
         return self._watch.conditions()

@@ -1,7 +1,4 @@
-"""When the GPU worked, from CUPTI's activity records.
-
-NVIDIA's cupti-python is not used: its release for CUDA 13.0, which PyTorch pins, has no wheel for Python 3.14.
-"""
+"""When the GPU worked, from CUPTI's activity records."""
 
 import ctypes
 import sys
@@ -10,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
-from cuda.pathfinder import load_nvidia_dynamic_lib
+from pytest_gpuperf.devices.cuda import cupti
 
 Span = tuple[int, int]  # on CUPTI's clock, which PyTorch's profiler changes from nanoseconds to the CPU's cycles
 
@@ -85,9 +82,10 @@ class _Cupti:
     def start(self, undo: ExitStack) -> bool:
         """CUPTI serves one client at a time."""
         library, subscriber = self._library, ctypes.c_void_p()
-        if library.cuptiSubscribe(ctypes.byref(subscriber), None, None):
-            return False
-        undo.callback(library.cuptiUnsubscribe, subscriber)
+        if not cupti.Subscription.is_held:
+            if library.cuptiSubscribe(ctypes.byref(subscriber), None, None):
+                return False
+            undo.callback(library.cuptiUnsubscribe, subscriber)
         if library.cuptiActivityRegisterCallbacks(*self._callbacks):
             return False
         self._keep_interrupts(undo)
@@ -113,10 +111,8 @@ class _Cupti:
 @cache
 def _cupti() -> _Cupti | None:
     """For as long as the process lives, since CUPTI keeps the callbacks."""
-    try:
-        return _Cupti(ctypes.CDLL(load_nvidia_dynamic_lib("cupti").abs_path))
-    except (RuntimeError, OSError):  # not found, or it does not load
-        return None
+    library = cupti.library()
+    return _Cupti(library) if library else None
 
 
 def has_cupti() -> bool:
@@ -126,6 +122,6 @@ def has_cupti() -> bool:
 @contextmanager
 def tracing() -> Iterator[Callable[[], int | None] | None]:
     """Gives `_Cupti.take`, or None if CUPTI is missing or taken."""
-    cupti = _cupti()
+    tracer = _cupti()
     with ExitStack() as undo:
-        yield cupti.take if cupti and cupti.start(undo) else None
+        yield tracer.take if tracer and tracer.start(undo) else None

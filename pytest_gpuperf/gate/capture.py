@@ -1,0 +1,93 @@
+"""The third stage: a callable that is right gives way to the launches that it makes, if their replay is right too."""
+
+from dataclasses import dataclass, field, replace
+
+from pytest_gpuperf.capture.assembly import Assembler, Captured
+from pytest_gpuperf.devices.protocol import Bench
+from pytest_gpuperf.errors import CaptureError, DeviceFaultError
+from pytest_gpuperf.gate.baselines import Baselines
+from pytest_gpuperf.gate.build import Built
+from pytest_gpuperf.gate.check import Checked
+from pytest_gpuperf.gate.checker import WAITS, Checker, Finding
+from pytest_gpuperf.gate.expect import like_the_real_call
+from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.subjects.builds import Build
+from pytest_gpuperf.subjects.captured import captured_call, lifted_builds
+from pytest_gpuperf.subjects.jobs import BuildContext
+
+_WAITS_UNSEEN = "it waits for the GPU. Only the GPU's work is gated, unless the test gives max_host_us="
+_OLD_BASELINE = "its baseline has no binaries, so it is gated on times. To store them, run --gpuperf-update"
+
+
+def capture(
+    built: Built, checked: Checked, checker: Checker, context: BuildContext, baselines: Baselines
+) -> tuple[Built, Checked]:
+    bench, vendor = checker.bench, checked.findings.get(built.builds[0].program.key)
+    if not context.settings.gating or not isinstance(bench, Bench) or vendor is None or vendor.failure:
+        return built, checked
+    stage = _Capturing(built, bench, checker, context, Assembler(built.workload.buffers.values()))
+    stage.findings |= checked.findings
+    builds, lifted = [], set()
+    for given in built.builds:
+        build = stage.or_captured(given)
+        builds.append(build)
+        if build.program.captured_from:
+            builds += stage.lifted(build)
+            lifted.add(build.variant)
+    built = replace(built, builds=builds, compiled_variants=built.compiled_variants | lifted)
+    for build in builds:
+        baselines.keep_closed(build.program)
+    if builds[0].program.captured_from and not built.baseline.entries:  # its kernels may show whose heir it is
+        baseline = baselines.find(built.request, builds[0].program, context.hardware)
+        own_entries = baselines.own_entries(built.request, context.hardware, baseline)
+        built = replace(built, baseline=baseline, own_entries=own_entries)
+    return built, replace(checked, findings=stage.findings)
+
+
+@dataclass
+class _Capturing:
+    built: Built
+    bench: Bench
+    checker: Checker
+    context: BuildContext
+    assembler: Assembler
+    findings: dict[str, Finding] = field(default_factory=dict)
+
+    def or_captured(self, build: Build) -> Build:
+        live = self.findings[build.program.key]
+        if build.program.is_replayable or live.failure:
+            return build
+        build = replace(build, host_us=live.host_us)
+        if not self.context.settings.capture_callables:
+            return build
+        try:
+            recording = self.bench.record(build.program)
+            build = replace(build, peak_bytes=recording.peak_bytes)
+            program = self._trusted(captured_call(build.program, recording, self.assembler), live)
+        except (CaptureError, DeviceFaultError) as error:
+            return replace(build, notes=(f"it was not captured, as {error}",))
+        stored = self.built.baseline.entries.get(build.name)
+        if stored and not stored.program.is_replayable and self.context.settings.update != "all":
+            return replace(build, notes=(_OLD_BASELINE,))
+        return replace(build, program=program)
+
+    def _trusted(self, captured: Captured, live: Finding) -> Program:
+        """Raises CaptureError unless its replay, from poisoned outputs, gives the real call's results."""
+        self.bench.add(captured.contents)
+        for name, (output, real) in captured.real_results.items():
+            self.checker.expect(name, like_the_real_call(self.built.request, output, real))
+        replay = self.checker.examine_newcomer(captured.program)
+        if replay.failure:
+            raise CaptureError(f"its replay is {replay.failure}: {'; '.join(replay.problems)}")
+        if live.repeatable and replay.repeatable and (replay.ulps_from_vendor or 0) > (live.ulps_from_vendor or 0):
+            raise CaptureError("its replay gives other bits than the call itself, though each always gives the same")
+        notes = tuple(_WAITS_UNSEEN if note == WAITS else note for note in live.notes)
+        self.findings[captured.program.key] = replace(replay, notes=notes)
+        return captured.program
+
+    def lifted(self, vendor: Build) -> list[Build]:
+        builds = lifted_builds(vendor, self.context)
+        for build in builds:
+            if build.program.key not in self.findings:
+                self.findings[build.program.key] = self.checker.examine(build.program)
+        return builds

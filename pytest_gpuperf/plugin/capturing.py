@@ -1,0 +1,77 @@
+"""--gpuperf-capture: gates the matching kernels that a test launches, though it does not use the fixture."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pytest
+
+from pytest_gpuperf.capture.assembly import Assembler
+from pytest_gpuperf.capture.launches import MOST_HELD_BYTES, MOST_LAUNCHES, SingleLaunch
+from pytest_gpuperf.devices.protocol import GpuDevice
+from pytest_gpuperf.errors import CaptureError, InputError
+from pytest_gpuperf.gate.request import Request
+from pytest_gpuperf.gate.run import Gate
+from pytest_gpuperf.gate.summarize import Outcome
+from pytest_gpuperf.model.program import FROM_A_TEST
+from pytest_gpuperf.pipelines import VENDOR
+from pytest_gpuperf.plugin.call_log import CallLog
+from pytest_gpuperf.report.summary import failure_message
+from pytest_gpuperf.stats import call_alpha
+from pytest_gpuperf.subjects.given import Subjects
+from pytest_gpuperf.toolchain.short_names import short_name
+from pytest_gpuperf.verdicts import BROKEN, BuildReport, CallReport, Verdict
+
+
+class CapturedTest:
+    def __init__(self, gate: Gate, gpu: GpuDevice, log: CallLog, tests: int, rerun: Sequence[str]) -> None:
+        self._gate, self._gpu, self._log, self._tests, self._rerun = gate, gpu, log, tests, rerun
+
+    @contextmanager
+    def gating(self, pattern: str) -> Iterator[None]:
+        """Around the test's body. Its launches are gated only if it passes."""
+        try:
+            with self._gpu.collecting(pattern) as collector:
+                yield
+        except CaptureError as error:
+            raise InputError(f"--gpuperf-capture cannot work, as {error}") from None
+        self._log.kernels_seen = sorted(set(map(short_name, collector.entries)))
+        if collector.left_out:
+            self._log.remarks.append(
+                f"{self._log.test} has {collector.left_out} more launches that match, past the limit of "
+                f"{MOST_LAUNCHES} launches or {MOST_HELD_BYTES >> 30} GiB for a test"
+            )
+        failures = []
+        for launch in collector.launches:
+            self._log.names.append(launch.name)
+            outcome = self._judge(launch)
+            self._log.add(self._gpu.hardware, outcome, is_first_device=True)
+            if outcome.has_failed:
+                failures.append(failure_message(outcome.report, self._rerun))
+        if failures:
+            pytest.fail("\n".join(failures), pytrace=False)
+
+    def _judge(self, launch: SingleLaunch) -> Outcome:
+        try:
+            captured = Assembler(()).of_launch(launch.recording, FROM_A_TEST)
+        except CaptureError as error:
+            return self._not_captured(launch, str(error))
+        request = Request(
+            self._log.test,
+            launch.name,
+            Subjects({}, captured=captured),
+            threshold=self._gate.settings.threshold,
+            alpha=call_alpha(self._tests, len(self._log.names)),
+            reference=dict(captured.real_results.values()),
+        )
+        outcome = self._gate.run(request, self._gpu)
+        vendor = outcome.report.builds[0]
+        if vendor.verdict in BROKEN:  # the test has passed, so the fault is the replay's
+            untrusted = self._not_captured(launch, f"its replay is {vendor.verdict}: {'; '.join(vendor.notes)}")
+            return replace(untrusted, recorded=outcome.recorded)
+        return outcome
+
+    def _not_captured(self, launch: SingleLaunch, reason: str) -> Outcome:
+        verdict, notes = Verdict.INCONCLUSIVE.value, (f"it was not captured, as {reason}",)
+        row = BuildReport(VENDOR, verdict, failed=self._gate.settings.strict, notes=notes)
+        return Outcome(CallReport(self._log.test, launch.name, self._gpu.hardware.name, verdict, (row,)))

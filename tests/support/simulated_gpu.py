@@ -1,0 +1,134 @@
+"""A device that runs callables of `support.library`, records them as a GPU's does, and replays them byte for byte."""
+
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
+
+import numpy as np
+
+from pytest_gpuperf.capture.calls import record_call
+from pytest_gpuperf.capture.launches import LaunchCollector
+from pytest_gpuperf.capture.pools import Allocations
+from pytest_gpuperf.capture.recording import Recording
+from pytest_gpuperf.devices.returned import in_order_of, read_returned
+from pytest_gpuperf.errors import CaptureError
+from pytest_gpuperf.model.arguments import Address
+from pytest_gpuperf.model.buffers import POISONS, Role
+from pytest_gpuperf.model.observation import Observation
+from pytest_gpuperf.model.steps import Fill, KernelLaunch
+from pytest_gpuperf.workload.arrays import raw_bytes
+from pytest_gpuperf.workload.passed import as_passed
+from support import library
+from support.trace_device import TraceDevice, read_tag
+
+
+def _replay(program, memory):
+    def at(address, size_bytes):
+        return memory[address.buffer][address.offset_bytes :][:size_bytes]
+
+    for step in (*program.preparation, *program.steps):
+        if isinstance(step, KernelLaunch):
+            x, y, size = step.call.arguments[:3]
+            size_bytes = 4 * int.from_bytes(size.data, "little")
+            source, target = (at(argument.pointers[0].address, size_bytes).view("f4") for argument in (x, y))
+            with np.errstate(all="ignore"):
+                target[:] = read_tag(step)[1] * source
+        elif isinstance(step, Fill):
+            at(step.target, step.size_bytes)[:] = np.resize(np.frombuffer(step.pattern, "u1"), step.size_bytes)
+        elif isinstance(step.source, Address):
+            at(step.target, step.size_bytes)[:] = at(step.source, step.size_bytes)
+        else:
+            at(step.target, step.size_bytes)[:] = np.frombuffer(step.source.data, "u1")
+
+
+class _Call:
+    def __init__(self, device, program):
+        self._device, self._live, self._program = device, program.host_call, program
+        self.memory, self.listening = device.memory, device.driver.listening
+        given = [buffer for buffer in program.buffers if buffer.name not in self._live.returned]
+        self.arrays = {buffer.name: library.Array(buffer.size_bytes // 4) for buffer in given}
+        self.buffers = {self.arrays[buffer.name].span: buffer for buffer in given}
+        self._invocation = self._live.invocation.with_each(self._view)
+        self.roots = self._invocation.roots
+
+    def _view(self, value):
+        passed = as_passed(value)
+        return self.arrays[self._live.names[id(passed.array)]] if passed else value
+
+    def result(self, listening=None, poison=POISONS[0]):
+        driver, start = self._device.driver, self._device.start_of(self._program, poison)
+        for name, array in self.arrays.items():
+            driver.view(*array.span)[:] = start[name]
+        driver.busy_us, driver.waits = 0.0, False
+        with listening or nullcontext():
+            return self._invocation.function(*self._invocation.args, **self._invocation.kwargs)
+
+    def run(self, listening):
+        return list(zip(self._live.returned, in_order_of(self.result(listening), self._live.returned), strict=False))
+
+
+class SimulatedGpu(TraceDevice):
+    def __init__(self, driver):
+        super().__init__()
+        self.driver, self.host_us = driver, 30.0
+        self.why_not_listening = None
+        self.use_no_noise()
+
+    def memory(self, storages):
+        return SimpleNamespace(at=Allocations(self.driver.spans.at, storages).at, read=self.driver.read)
+
+    def start_of(self, program, poison):
+        memory = {}
+        for buffer in program.buffers:
+            is_known = buffer.role is Role.INPUT or buffer.has_original
+            memory[buffer.name] = (
+                self._contents[buffer.name].copy() if is_known else np.full(buffer.size_bytes, poison, "u1")
+            )
+        return memory
+
+    def _call(self, program):
+        live = program.host_call
+        return read_returned(_Call(self, program).result(), live.name, live.returned)
+
+    def _run(self, program, poison):
+        live = program.host_call
+        if live is None:
+            memory = self.start_of(program, poison)
+            _replay(program, memory)
+            return memory
+        call = _Call(self, program)
+        result = call.result(poison=poison)
+        arrays = read_returned(result, live.name, live.returned) if live.returned else ()
+        memory = {name: self.driver.read(array.span) for name, array in call.arrays.items()}
+        return memory | dict(zip(live.returned, map(raw_bytes, arrays), strict=True))
+
+    def observe(self, program):
+        runs, seen, outputs = [self._run(program, poison) for poison in POISONS], {}, {}
+        for name in (buffer.name for buffer in program.buffers if buffer.is_output):
+            outputs[name] = [seen.setdefault((name, run[name].tobytes()), run[name]) for run in runs]
+        inputs = [buffer.name for buffer in program.buffers if buffer.role is Role.INPUT]
+        changed = {name: 0 for name in inputs if not np.array_equal(runs[0][name], self._contents[name])}
+        if program.host_call:
+            return Observation(outputs, [], changed, waits=self.driver.waits, host_us=self.host_us)
+        return Observation(outputs, [], changed)
+
+    def record(self, program):
+        if self.why_not_listening:
+            return Recording(refusal=self.why_not_listening)
+        return record_call(_Call(self, program))
+
+    @contextmanager
+    def collecting(self, pattern):
+        if self.why_not_listening:
+            raise CaptureError(self.why_not_listening)
+        collector = LaunchCollector(pattern, self.memory, lambda address: bool(self.driver.spans.at(address)))
+        with self.driver.listening(collector.before, collector.after):
+            yield collector
+
+    def launch_times_us(self, program, cache):
+        return [library.time_us(read_tag(step)[0], step.call.threads) for step in program.launches]
+
+    def typical_us(self, program):
+        if program.host_call is None:
+            return super().typical_us(program)
+        _Call(self, program).result()
+        return self.driver.busy_us + self.driver.waits * self.host_us
