@@ -164,6 +164,7 @@ def simulated(project, compiler, monkeypatch):
     """A GPU on which `support.library` runs, with callables captured."""
     device = SimulatedGpu(library.Driver(compiler))
     monkeypatch.setattr(library, "driver", device.driver)
+    monkeypatch.setattr(library, "hidden", None)
     monkeypatch.setattr(gpu_module, "open_gpu", lambda *arguments: device)
     project.write("pytest.ini", "[pytest]\ngpuperf_capture_callables = true\n")
     return device

@@ -15,6 +15,7 @@ from support.building import vendor_code
 from support.trace_device import US_PER_STEP, tag_in, twice_source
 
 driver = None  # the fixture `simulated` sets it
+hidden = None  # for an array that no callable's variables lead to, like a library's workspace
 
 
 def _nobody(event):

@@ -53,6 +53,9 @@ _SIZES: Mapping[str, Any] = {
     "sharedMemBytes": _UINT,
 }
 _LAUNCH = {"f": _POINTER, **_SIZES, "hStream": _POINTER, "kernelParams": _POINTER}
+# CUlaunchConfig. The bindings' class shows only those attributes that were set through it.
+LaunchConfig = _struct(**_SIZES, hStream=_POINTER, attrs=_POINTER, numAttrs=_UINT)
+LAUNCH_ATTRIBUTE_BYTES = 72
 _COPY = _struct(target=_POINTER, source=_POINTER, size=_SIZE)
 _HANDLES = _struct(first=_POINTER, second=_POINTER)
 _HANDLE = _struct(first=_POINTER)

@@ -1,5 +1,6 @@
 """Reads a CUDA graph as the events that a launch of it stands for. The graph may be gone by then, so this is early."""
 
+import ctypes
 from dataclasses import replace
 from graphlib import TopologicalSorter
 from typing import Any
@@ -29,13 +30,21 @@ def _answer(result: tuple[Any, ...]) -> Any:
     return result[1]
 
 
-def _dependencies(node: int) -> dict[int, Any]:
-    """With the data of each edge."""
-    count = driver.cuGraphNodeGetDependencies(node)[-1]
-    if not count:
+class _Edge(ctypes.Structure):
+    """CUgraphEdgeData."""
+
+    _fields_ = (("ports", ctypes.c_uint8 * 2), ("type", ctypes.c_uint8), ("reserved", ctypes.c_uint8 * 5))
+
+
+def _dependencies(node: int) -> dict[int, _Edge]:
+    """The driver is asked directly, as cuda-bindings 13.0 does not return the edges' data intact."""
+    count = ctypes.c_size_t(driver.cuGraphNodeGetDependencies(node)[-1])
+    if not count.value:
         return {}
-    result = driver.cuGraphNodeGetDependencies(node, count)
-    return dict(zip(map(int, _answer(result)), result[2], strict=True))
+    nodes, edges = (ctypes.c_uint64 * count.value)(), (_Edge * count.value)()
+    ask = ctypes.CDLL("libcuda.so.1").cuGraphNodeGetDependencies_v2
+    status = driver.CUresult(ask(ctypes.c_void_p(node), nodes, edges, ctypes.byref(count)))
+    return dict(zip(_answer((status, nodes)), edges, strict=True))
 
 
 def flattened(nodes: Nodes) -> list[Event]:
@@ -67,7 +76,7 @@ class GraphReader:
         handle = int(parameters.func) or int(parameters.kern)
         return self._launches.read(handle, parameters, parameters.kernelParams, parameters.extra, attributes, stream=0)
 
-    def _events(self, node: int, edges: dict[int, Any]) -> list[Event]:
+    def _events(self, node: int, edges: dict[int, _Edge]) -> list[Event]:
         kind = _answer(driver.cuGraphNodeGetType(node))
         if kind == _TYPE.CU_GRAPH_NODE_TYPE_KERNEL:
             return [self.kernel(_answer(driver.cuGraphKernelNodeGetParams(node)), _attributes(node, edges))]
@@ -82,7 +91,7 @@ class GraphReader:
         raise CaptureError(f"it launches a graph with a {kind.name}")
 
 
-def _attributes(node: int, edges: dict[int, Any]) -> Attributes:
+def _attributes(node: int, edges: dict[int, _Edge]) -> Attributes:
     answers = [(name, driver.cuGraphKernelNodeGetAttribute(node, name)) for name in _ATTRIBUTES]
     known = [(name, value) for name, (status, value) in answers if status == driver.CUresult.CUDA_SUCCESS]
     early = driver.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC

@@ -10,7 +10,7 @@ from cuda.bindings import driver
 
 from pytest_gpuperf.capture.events import Launched
 from pytest_gpuperf.capture.modules import LoadedKernel, Modules
-from pytest_gpuperf.devices.cuda.driver_calls import pointer_at
+from pytest_gpuperf.devices.cuda.driver_calls import LAUNCH_ATTRIBUTE_BYTES, pointer_at
 from pytest_gpuperf.errors import CaptureError
 from pytest_gpuperf.model.arguments import POINTER_BYTES
 from pytest_gpuperf.model.steps import Attributes
@@ -47,6 +47,13 @@ def read_attributes(given: Iterable[tuple[Any, Any]]) -> Attributes:
         elif name not in _HINTS:
             raise CaptureError(f"it launches a kernel with {_ATTRIBUTE(name).name}, which a replay would lack")
     return attributes
+
+
+def attributes_of(config: Any) -> Attributes:
+    """From a `LaunchConfig`."""
+    addresses = [config.attrs + index * LAUNCH_ATTRIBUTE_BYTES for index in range(config.numAttrs)]
+    given = [driver.CUlaunchAttribute(_ptr=address) for address in addresses]
+    return read_attributes([(attribute.id, attribute.value) for attribute in given])
 
 
 def _packed_parameters(extra: int) -> int:

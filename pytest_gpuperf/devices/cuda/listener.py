@@ -15,9 +15,9 @@ from pytest_gpuperf.capture.pools import keep_jax_from_pooling
 from pytest_gpuperf.capture.spans import Span
 from pytest_gpuperf.devices.cuda import cupti
 from pytest_gpuperf.devices.cuda.closed import is_called_by_closed_library
-from pytest_gpuperf.devices.cuda.driver_calls import ALWAYS_FOLLOWED, Kind, classify, pointer_at
+from pytest_gpuperf.devices.cuda.driver_calls import ALWAYS_FOLLOWED, Kind, LaunchConfig, classify, pointer_at
 from pytest_gpuperf.devices.cuda.graph_reader import GraphReader, Nodes, flattened
-from pytest_gpuperf.devices.cuda.launch_reader import LaunchReader, read_attributes, stream_of
+from pytest_gpuperf.devices.cuda.launch_reader import LaunchReader, attributes_of, stream_of
 from pytest_gpuperf.errors import CaptureError
 from pytest_gpuperf.model.steps import Attributes
 
@@ -141,9 +141,9 @@ class Listener:
     def _launch(self, kind: Kind, arguments: Any) -> list[events.Event]:
         sizes, attributes = arguments, Attributes(cooperative=kind is Kind.COOPERATIVE_LAUNCH)
         if kind is Kind.LAUNCH_WITH_CONFIG:
-            sizes = driver.CUlaunchConfig(_ptr=arguments.config)
-            attributes = read_attributes((attribute.id, attribute.value) for attribute in sizes.attrs)
-        stream, extra = int(sizes.hStream), getattr(arguments, "extra", 0)
+            sizes = LaunchConfig.from_address(arguments.config)
+            attributes = attributes_of(sizes)
+        stream, extra = sizes.hStream, getattr(arguments, "extra", 0)
         if driver.cuStreamIsCapturing(stream)[1]:  # it only becomes a graph's node, and waiting would spoil the graph
             return []
         return [self._launches.read(arguments.f, sizes, arguments.kernelParams, extra, attributes, stream)]
