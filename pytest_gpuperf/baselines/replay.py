@@ -70,6 +70,8 @@ def _working_memory(stored: Program, today: Program, bound: Collection[str]) -> 
 
 def _changed_array(lost: Sequence[Buffer], added: Sequence[Buffer], *, by_name_only: bool) -> str | None:
     for buffer in lost:
+        if buffer.is_internal:
+            continue
         kin = [candidate for candidate in added if candidate.name == buffer.name]
         if not kin and not by_name_only:
             kin = [candidate for candidate in added if candidate.is_output == buffer.is_output]
@@ -83,7 +85,8 @@ def _why_unreplayable(stored: Program, bound: Mapping[str, Buffer], lost: Sequen
         return "it was a Python callable, which leaves no binary"
     # An output that is gone was an intermediate result, and only needs somewhere to go.
     if needed := [buffer for buffer in lost if buffer.role is not Role.OUT]:
-        return f"it needs the array `{needed[0].name}`, which the test no longer passes"
+        why = "is gone or has another size" if needed[0].is_internal else "the test no longer passes"
+        return f"it needs the array `{needed[0].name}`, which {why}"
     if stored.captured_from and not any(buffer.is_output for buffer in bound.values()):
         return "none of its results is laid out as today's are, so nothing could show it to be right"
     if stored.lacks_code:

@@ -62,6 +62,15 @@ def _can_be(block: Block, output: Buffer, array: DeviceArray) -> bool:
     return block.before is None and is_whole and dtype_name(array.dtype) == output.dtype
 
 
+def _is_visibly_written(block: Block) -> bool:
+    """Whether it is compared, and a replay that did nothing would leave it wrong."""
+    if block.buffer:
+        return block.buffer.is_output
+    if block.after is None:
+        return False
+    return block.before is None or not np.array_equal(block.before, block.after)
+
+
 class Assembler:
     """For the callables of one race. They share the buffers that hold the same."""
 
@@ -76,12 +85,16 @@ class Assembler:
         if recording.refusal:
             raise CaptureError(recording.refusal)
         unclaimed = {output.name: output for output in returned}
-        placed, temporaries, anonymous = {}, [], 0
+        # An unchanged result may be an input that is handed back, so it is poisoned only for want of another.
+        poisons = not any(map(_is_visibly_written, recording.blocks))
+        placed: dict[str, Buffer] = {}
+        temporaries = []
+        anonymous = 0
         for block in recording.blocks:
             if block.buffer:
                 placed[block.key] = block.buffer
             elif block.results:
-                placed[block.key] = self._for_result(block, unclaimed)
+                placed[block.key] = self._for_result(block, unclaimed, poisons=poisons)
             elif block.array:
                 placed[block.key] = self._for_array(block, *block.array)
             elif block.before is not None:
@@ -103,23 +116,21 @@ class Assembler:
         placed = {}
         for number, block in enumerate(recording.blocks, 1):
             array = block.array[1] if block.array else None
-            placed[block.key] = self._for_changed(block, f"array {number}", array)
+            placed[block.key] = self._for_changed(block, f"<array {number}>", array)
         return self._finish(recording, name, placed, ())
 
-    def _for_result(self, block: Block, unclaimed: dict[str, Buffer]) -> Buffer:
+    def _for_result(self, block: Block, unclaimed: dict[str, Buffer], *, poisons: bool) -> Buffer:
         name, array = block.results[0]
         if name in unclaimed and _can_be(block, unclaimed[name], array):
             return unclaimed.pop(name)
         assert block.after is not None
         shape, dtype = _layout(block, array)
         mask = _bytes_of_results(block, dtype)
-        role, before = Role.OUT, block.before
-        if before is not None:
-            role, where = Role.INOUT, slice(None) if mask is None else mask
-            if np.array_equal(before[where], block.after[where]):  # an earlier call has left the answer there
-                before = before.copy()
-                before[where] = POISONS[0]
-        buffer = Buffer(f"the memory of {name}", role, shape, dtype_name(dtype), block.span.size_bytes)
+        before = block.before
+        role = Role.OUT if before is None else Role.INOUT
+        if before is not None and poisons:  # an earlier call has left the answer there
+            before = np.where(True if mask is None else mask, np.uint8(POISONS[0]), before)
+        buffer = Buffer(f"<memory of {name}>", role, shape, dtype_name(dtype), block.span.size_bytes)
         output = Out(shape, dtype, None if mask is None else mask[:: dtype.itemsize].reshape(shape))
         return self._add(buffer, before, (output, shaped_as(output, block.after)))
 
@@ -140,8 +151,8 @@ class Assembler:
     def _for_anonymous(self, block: Block, number: int) -> Buffer:
         """A workspace may have been written with just what it held, so none counts as an input."""
         if block.is_upload:
-            return self._add(_buffer(block, f"the host's array {number}", Role.INPUT), block.before)
-        return self._add(_buffer(block, f"the library's memory {number}", Role.STATE), block.before)
+            return self._add(_buffer(block, f"<host's array {number}>", Role.INPUT), block.before)
+        return self._add(_buffer(block, f"<library's memory {number}>", Role.STATE), block.before)
 
     def _add(self, buffer: Buffer, contents: Bytes | None, real: tuple[Out, Array] | None = None) -> Buffer:
         if buffer.role is Role.INPUT and self._taken.get(buffer.name) == buffer:

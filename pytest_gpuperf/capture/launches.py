@@ -1,7 +1,6 @@
 """Records single launches out of a test that knows nothing of the plugin."""
 
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -14,7 +13,7 @@ from pytest_gpuperf.capture.recorder import Memory, Recorder
 from pytest_gpuperf.capture.recording import Recording
 from pytest_gpuperf.capture.spans import Span
 from pytest_gpuperf.errors import CaptureError
-from pytest_gpuperf.model.arguments import POINTER_BYTES, SCALAR_SIZES
+from pytest_gpuperf.model.arguments import POINTER_BYTES, scalar_sizes
 from pytest_gpuperf.toolchain.names import CppName, demangle
 
 # An autotuner, or a loop over sizes, can make thousands.
@@ -25,7 +24,7 @@ MOST_HELD_BYTES = 16 << 30
 
 @dataclass(frozen=True)
 class SingleLaunch:
-    name: str  # the kernel's, with a number from its second distinct launch on
+    kernel: str  # its name, without template arguments
     recording: Recording
 
 
@@ -52,7 +51,6 @@ class LaunchCollector:
         """`memory` gives the GPU's as it is now, for the storages of known arrays."""
         self._pattern, self._memory, self._is_on_gpu = pattern, memory, is_on_gpu
         self._identities: set[object] = set()
-        self._counts: Counter[str] = Counter()
         self._open: dict[Launched, Recorder] = {}
         self._held_bytes = 0
         self.entries: set[str] = set()  # of all kernels that were launched
@@ -82,9 +80,7 @@ class LaunchCollector:
             return
         recorder = self._open.pop(event)
         kernel = CppName.parse(event.kernel.entry).qualified
-        self._counts[kernel] += 1
-        name = kernel if self._counts[kernel] == 1 else f"{kernel} #{self._counts[kernel]}"
-        self.launches.append(SingleLaunch(name, self._finished(recorder)))
+        self.launches.append(SingleLaunch(kernel, self._finished(recorder)))
 
     def _finished(self, recorder: Recorder) -> Recording:
         if recorder.refusal:
@@ -99,7 +95,8 @@ class LaunchCollector:
 
     def _identity(self, launch: Launched) -> object:
         """Equal for the same launch on other arrays. Structs are left out, since their padding varies."""
-        scalars = [data for data in launch.parameters if len(data) in SCALAR_SIZES and not self._is_pointer(data)]
+        sizes = scalar_sizes(launch.kernel.entry)
+        scalars = [data for data in launch.parameters if len(data) in sizes and not self._is_pointer(data)]
         return launch.kernel, launch.grid, launch.block, launch.shared_mem, *scalars
 
     def _is_pointer(self, data: bytes) -> bool:

@@ -47,9 +47,8 @@ class Allocations:
         from_driver: Callable[[int], Span | None],
         storages: Sequence[Span],
         segments: Sequence[Mapping[str, Any]] = (),
-        ignored: Sequence[Span] = (),
     ) -> None:
-        """`storages` are those of known arrays, `segments` PyTorch's, and `ignored` is the plugin's own memory."""
+        """`storages` are those of known arrays, and `segments` are PyTorch's."""
         self._from_driver = from_driver
         pools, of_graphs, in_use = [], [], []
         for segment in segments:
@@ -63,10 +62,10 @@ class Allocations:
             in_use += [Span(block["address"], block["requested_size"]) for block in blocks]
         largest_first = sorted(storages, key=lambda span: -span.size_bytes)
         self._known = Spans([*of_graphs, *largest_first, *in_use])
-        self._unused = Spans([*pools, *ignored])
+        self._unused = Spans(pools)
 
     def at(self, address: int) -> Span | None:
-        """None for the host's memory, and for memory that nothing of the user's lies in."""
+        """None for the host's memory, and for a pool's free memory."""
         allocation = self._from_driver(address)
         if allocation is None:
             return None

@@ -20,6 +20,8 @@ MOST_READ_BYTES = 8 << 30
 _LARGEST_SCALAR_BYTES, _LARGEST_TABLE_BYTES = 16, 64 << 10
 # No GPU's address is outside these, and most numbers are.
 _LOWEST_ADDRESS, _HIGHEST_ADDRESS = 1 << 32, 1 << 56
+# Most sizes and counts in a struct are below this.
+_LARGEST_USUAL_INT = 1 << 24
 
 
 class Memory(Protocol):
@@ -28,6 +30,12 @@ class Memory(Protocol):
 
     def read(self, span: Span) -> Bytes:
         """The GPU's or the host's, once all that is queued has run."""
+
+
+def _is_int_and_padding(word: int, span: Span) -> bool:
+    """Padding may hold the upper half of an old address. After an int, that leads just past a 4 GiB boundary."""
+    upper, lower = divmod(word, 1 << 32)
+    return lower < _LARGEST_USUAL_INT and span.start >> 32 != upper and word != span.end
 
 
 class Recorder:
@@ -126,15 +134,16 @@ class Recorder:
         plain, pointers = bytearray(data), []
         for index in np.flatnonzero((words >= _LOWEST_ADDRESS) & (words < _HIGHEST_ADDRESS)):
             word, at = int(words[index]), int(index) * POINTER_BYTES
-            block = self.block_at(word) or self.block_at(word - 1)  # an iterator's end is just past its array
-            if block:
+            span = self._span_at(word) or self._span_at(word - 1)  # an iterator's end is just past its array
+            if span and not _is_int_and_padding(word, span):
+                block = self._block_of(span)
                 pointers.append(Pointer(at, Address(block.key, word - block.span.start)))
                 plain[at : at + POINTER_BYTES] = bytes(POINTER_BYTES)
         return Argument(name, bytes(plain), tuple(pointers))
 
     def _address(self, address: int) -> Address | None:
-        block = self.block_at(address)
-        return Address(block.key, address - block.span.start) if block else None
+        span = self._span_at(address)
+        return Address(self._block_of(span).key, address - span.start) if span else None
 
     def _span_at(self, address: int) -> Span | None:
         return self._own.at(address) or self._allocated.at(address) or self._memory.at(address)
@@ -147,15 +156,12 @@ class Recorder:
         """During the call."""
         return self._allocated.at(address) is not None
 
-    def block_at(self, address: int) -> Block | None:
+    def _block_of(self, span: Span) -> Block:
         """One that was there before the call is read at its first use, when nothing can have changed it yet."""
-        span = self._span_at(address)
-        if span is None:
-            return None
         if span not in self._live:
             block = self._live[span] = self._new_block(span)
             block.buffer = self._buffers.get(span)
-            if block.buffer is None and not self.was_allocated(address):
+            if block.buffer is None and not self.was_allocated(span.start):
                 block.array, block.before = self._arrays.get(span), self.read(span)
         return self._live[span]
 

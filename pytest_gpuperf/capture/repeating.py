@@ -13,6 +13,8 @@ from pytest_gpuperf.workload.foreign import is_from
 _SEED = 20261229
 # Of the GPU's free memory. The rest is for the call itself.
 _SHARE_FOR_COPIES = 0.5
+# On the host, a step changes only counters. A larger tensor there is data.
+_LARGEST_ON_HOST_BYTES = 1 << 20
 
 
 def _generators() -> list[Any]:
@@ -34,12 +36,16 @@ def seeded() -> Iterator[None]:
         yield
 
 
-def _storages(arrays: Sequence[Named]) -> dict[int, Any]:
+def _storages(arrays: Sequence[Named], is_own: Callable[[int], bool]) -> dict[int, Any]:
     """As tensors of bytes, by address. Autograd does not see a write to those, so a retained graph stays valid."""
     storages = {}
     for _, array in arrays:
-        with suppress(RuntimeError):  # a sparse tensor, or a subclass with no storage
-            if is_from(array, "torch") and (storage := array.untyped_storage()).data_ptr():
+        if not is_from(array, "torch"):
+            continue
+        with suppress(RuntimeError, ValueError):  # a sparse or a lazy tensor, or a subclass with no storage
+            storage = array.untyped_storage()
+            is_data = not array.is_cuda and storage.nbytes() > _LARGEST_ON_HOST_BYTES
+            if storage.data_ptr() and not is_data and not is_own(storage.data_ptr()):
                 torch = sys.modules["torch"]
                 storages[storage.data_ptr()] = torch.empty(0, dtype=torch.uint8, device=array.device).set_(storage)
     return storages
@@ -53,23 +59,25 @@ def _can_be_copied(storages: dict[int, Any]) -> bool:
 class SavedTensors:
     """The tensors that a callable reaches and changes, such as weights and an optimizer's state."""
 
-    def __init__(self, roots: Sequence[Named], run: Callable[[], None]) -> None:
-        """One run shows which they are. What it creates is saved as the run left it."""
+    def __init__(self, roots: Sequence[Named], run: Callable[[], None], is_own: Callable[[int], bool]) -> None:
+        """One run shows which they are. What it creates is saved as the run left it, unless in the plugin's memory."""
         self._saved: list[tuple[Any, Any]] = []  # each storage, and its copy
         self._without_gradient: list[Any] = []
         if "torch" not in sys.modules:
             return
         arrays = reachable_arrays(roots)
-        before = _storages(arrays)
+        before = _storages(arrays, is_own)
         copies = {address: storage.clone() for address, storage in before.items()} if _can_be_copied(before) else {}
         self._without_gradient = [array for _, array in arrays if is_leaf_tensor(array) and array.grad is None]
         run()
         self._drop_gradients()
-        for address, storage in _storages(reachable_arrays(roots)).items():
+        for address, storage in _storages(reachable_arrays(roots), is_own).items():
             if address not in before:
                 self._saved.append((storage, storage.clone()))
             elif address in copies and not storage.equal(copies[address]):
                 self._saved.append((storage, copies[address]))
+        copies.clear()
+        sys.modules["torch"].cuda.empty_cache()  # the worker is another process, and may need that memory
 
     def _drop_gradients(self) -> None:
         """A backward pass would add to them."""

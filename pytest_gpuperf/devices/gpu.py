@@ -173,10 +173,10 @@ class _GpuBench:
 
     def _with_habits(self, seen: Observation, program: Program, transfer: Transfer) -> Observation:
         """Finding them out takes more runs."""
-        waits, host_us, unread_arrays = self._ask("habits", program)
+        habits = self._ask("habits", program)
         for name in seen.changed_inputs:
             transfer.repair(name)
-        return replace(seen, waits=waits, host_us=host_us, unread_arrays=unread_arrays)
+        return replace(seen, habits=habits)
 
     def record(self, program: Program) -> "Recording":
         self._placed([program])

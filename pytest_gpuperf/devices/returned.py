@@ -1,10 +1,9 @@
 """Reads what a callable returned as the outputs that it was not given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
-from pytest_gpuperf.capture.reach import Named, gradients
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.workload.arrays import Array, Output, device_dtype, is_same_shape
 from pytest_gpuperf.workload.foreign import on_host
@@ -20,13 +19,6 @@ def in_order_of(result: object, outputs: Mapping[str, Output]) -> list[object]:
     if isinstance(result, Mapping) and outputs and set(result) == set(outputs.values()):
         return [result[output] for output in outputs.values()]
     return ordered(result)
-
-
-def or_gradients(result: object, roots: Sequence[Named]) -> object:
-    """A training step may return nothing. Its results are then the gradients of the tensors that it reaches."""
-    if result is not None:
-        return result
-    return [gradient for _, gradient in gradients(roots)] or None
 
 
 def _array(value: object, function: str) -> Array:

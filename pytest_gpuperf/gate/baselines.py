@@ -13,6 +13,8 @@ from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.model.steps import KernelLaunch
+from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.settings import Settings
 
 
@@ -49,6 +51,15 @@ class Baselines:
         if not self._settings.gating:
             return BaselineMatch({}, same_hardware=True)
         return self._lookup.find(request.test, request.call, vendor, hardware, self._against(hardware))
+
+    def stored_launches(self, test: str, hardware: Hardware) -> dict[str, KernelLaunch]:
+        """The first of each of its stored calls."""
+        baseline = self._lookup.store.load(self._against(hardware) or hardware.name, test)
+        launches = {}
+        for call, builds in baseline.calls.items() if baseline else ():
+            if VENDOR in builds and builds[VENDOR].program.launches:
+                launches[call] = builds[VENDOR].program.launches[0]
+        return launches
 
     def keep_closed(self, program: Program) -> None:
         """A baseline only names them, so a machine can race them later only if it has met them."""

@@ -6,16 +6,27 @@ from pytest_gpuperf.equivalence.arrays import parts
 from pytest_gpuperf.equivalence.compare import share_passing_untouched
 from pytest_gpuperf.equivalence.tolerance import Bounds
 from pytest_gpuperf.gate.expect import Expectation
+from pytest_gpuperf.workload.arrays import Array
 
 _SHARE_WORTH_SAYING = 0.25
 
 
-def blind_spots(expectations: Mapping[str, Expectation]) -> Iterator[str]:
+def blind_spots(expectations: Mapping[str, Expectation], outputs: Mapping[str, Array]) -> Iterator[str]:
+    """`outputs` are the vendor build's, if they are whole."""
     compared = {name: expectation for name, expectation in expectations.items() if not expectation.check}
     if bare := [f"`{name}`" for name, expectation in compared.items() if expectation.reference is None]:
         yield f"there is no reference for {', '.join(bare)}, so only builds were compared: a fault in all would pass"
     for name, expectation in compared.items():
         yield from _idle_passes(name, expectation)
+        if expectation.reference is None and name in outputs:
+            yield from _nans(name, expectation, outputs[name])
+
+
+def _nans(name: str, expectation: Expectation, output: Array) -> Iterator[str]:
+    for index, (suffix, part) in enumerate(parts(output)):
+        is_nan, where = part != part, expectation.where(index)
+        if count := int((is_nan if where is None else is_nan & where).sum()):
+            yield f"`{name}{suffix}` has NaN in {count} of {part.size} elements, and no reference says that it should"
 
 
 def _idle_passes(name: str, expectation: Expectation) -> Iterator[str]:

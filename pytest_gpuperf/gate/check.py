@@ -42,8 +42,9 @@ def check(built: Built, checker: Checker, settings: Settings) -> Checked:
     vendor = findings.get(built.builds[0].program.key)
     is_whole = vendor is not None and vendor.blocks is None
     has_passed = vendor is not None and vendor.failure is None
-    spots = tuple(blind_spots(built.expectations)) if has_passed else ()
-    return Checked(findings, unchecked, checker.vendor_outputs if is_whole else {}, spots)
+    outputs = checker.vendor_outputs if is_whole else {}
+    spots = tuple(blind_spots(built.expectations, outputs)) if has_passed else ()
+    return Checked(findings, unchecked, outputs, spots)
 
 
 def _with_alternatives(finding: Finding, build: Build, checker: Checker) -> Finding:

@@ -8,7 +8,7 @@ from pytest_gpuperf.equivalence.tolerance import loosened
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, InputError, UncheckedError
 from pytest_gpuperf.gate.diagnose import Diagnosis, diagnose
 from pytest_gpuperf.gate.expect import Expectation
-from pytest_gpuperf.model.observation import Observation
+from pytest_gpuperf.model.observation import Habits, Observation
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.verdicts import Verdict
 from pytest_gpuperf.workload.arrays import Array, shaped_as
@@ -57,7 +57,8 @@ class Checker:
     def expect(self, name: str, expectation: Expectation) -> None:
         """One more output, whose reference is what the vendor's own code left there."""
         assert expectation.reference is not None
-        self._expectations[name], self.vendor_outputs[name] = expectation, expectation.reference
+        self._expectations[name] = expectation
+        self.vendor_outputs[name] = expectation.reference
 
     def examine(self, program: Program) -> Finding:
         """Raises UncheckedError if the device cannot run it."""
@@ -117,7 +118,7 @@ class Checker:
             self.vendor_outputs = {name: arrays[0] for name, arrays in runs.items()}
             self._vendor_reached = reached
         finding = Finding(None, (), repeatable, notes=notes, blocks=observation.blocks)
-        finding = replace(finding, waits=observation.waits, host_us=observation.host_us)
+        finding = replace(finding, waits=observation.habits.waits, host_us=observation.habits.host_us)
         if not self.vendor_outputs:
             return finding
         ulps = max((diagnosis.ulps_from_vendor or 0 for diagnosis in diagnoses), default=0)
@@ -136,13 +137,7 @@ class Checker:
                 raise UncheckedError(f"`{name}` has no reference, and the vendor build gave nothing to compare it with")
 
     def _reservations(self, observation: Observation) -> Iterator[str]:
-        if observation.waits:
-            yield WAITS
-        if count := observation.unread_arrays:
-            yield (
-                f"it returns {count} array{'s' * (count != 1)} that nothing checks. "
-                "Return {out: array} with an Out for each, and give `reference` that key"
-            )
+        yield from _on_habits(observation.habits)
         if observation.blocks:
             yield (
                 f"only {observation.blocks[0]} of its {observation.blocks[1]} blocks were checked, as all would exceed "
@@ -175,6 +170,20 @@ class Checker:
             expectation = replace(expectation, tolerance=replace(expectation.tolerance, is_emulated=is_emulated))
             self._diagnoses[key] = diagnose(name, runs, expectation, vendor, reached, self._vendor_reached.get(name))
         return self._diagnoses[key]
+
+
+def _on_habits(habits: Habits) -> Iterator[str]:
+    if habits.waits:
+        yield WAITS
+    if count := habits.unread_arrays:
+        yield (
+            f"it returns {count} array{'s' * (count != 1)} that nothing checks. "
+            "Return {out: array} with an Out for each, and give `reference` that key"
+        )
+    if count := habits.unread_gradients:
+        yield f"it computes {count} gradient{'s' * (count != 1)} that nothing checks: return those too"
+    if habits.refuses_gradients:
+        yield "it raises if its arguments keep requires_grad, so it ran without. If that is meant, pass them detached"
 
 
 def _damage(observation: Observation) -> list[str]:

@@ -12,7 +12,7 @@ from pytest_gpuperf.baselines.replay import Replay, plan_replay
 from pytest_gpuperf.gate.checker import Finding
 from pytest_gpuperf.gate.race import Question
 from pytest_gpuperf.gate.request import Request
-from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.model.program import FROM_A_TEST, Program
 from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.settings import PIPELINES
 from pytest_gpuperf.subjects.builds import Build
@@ -93,6 +93,11 @@ class BuildUnderTest:
         return bool(self.finding and self.finding.waits)
 
     @property
+    def waits_unlike_its_baseline(self) -> bool:
+        """Its times then have the host's in them, and those of the stored replay have not."""
+        return self.waits and bool(self.replay and self.replay.entry.program.captured_from)
+
+    @property
     def stand_in(self) -> Program:
         """What is held against the stored times: the stored code, or if that cannot run, today's."""
         return (self.replay and self.replay.program) or self.program
@@ -159,7 +164,10 @@ def _against_baseline(
 
     comparison: BaselineComparison
     if replay.program is None:
-        comparison = StoredSamples() if program.is_of_callable else Unreplayable(str(replay.unreplayable))
+        # On the same values, only an edit can have made the stored program's results differ from today's.
+        results_changed = bool(failure and replay.same_values and program.is_replayable)
+        falls_back = program.is_of_callable and program.captured_from != FROM_A_TEST and not results_changed
+        comparison = StoredSamples() if falls_back else Unreplayable(str(replay.unreplayable))
     elif replay.program.key == program.key:
         comparison = SameBinary()
     else:
@@ -170,8 +178,6 @@ def _against_baseline(
     plan = BuildUnderTest(build, finding, comparison, replay)
     if not baseline.same_hardware:
         return plan
-    if plan.waits and entry.program.captured_from:  # today's times have the host's in them, and a replay's have not
-        times_hold = False
     return replace(plan, stored_timing=entry.timing if times_hold else None, stored_peak_bytes=entry.peak_bytes)
 
 

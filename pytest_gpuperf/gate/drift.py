@@ -11,7 +11,6 @@ from pytest_gpuperf.devices.protocol import Bench, Conditions, Sampling
 from pytest_gpuperf.gate.comparisons import BuildUnderTest
 from pytest_gpuperf.gate.race import Race
 from pytest_gpuperf.gate.sampling import Sampler
-from pytest_gpuperf.model.program import Program
 
 # Two cards of one model differ by up to 5%, and an empty kernel's time by some tenths of a microsecond.
 DRIFT_RATIO, DRIFT_US = 1.10, 1.0
@@ -70,9 +69,15 @@ def _grew(whole_us: tuple[float, float], busy_us: tuple[float, float] | None) ->
     return host_could_explain and _grew(busy_us, None)
 
 
-def _compare(stored: Timing, race: Race, program: Program) -> Drift:
+def _compare(plan: BuildUnderTest, stored: Timing, race: Race) -> Drift | None:
+    """None if there is nothing like the stored times."""
+    program = plan.stand_in
     then_us, times_us = float(np.median(stored.samples_us)), race.times_us[program.key]
     traced_us = race.busy_us.get(program.key)
+    if plan.waits_unlike_its_baseline:
+        if traced_us is None:
+            return None
+        return Drift(then_us, traced_us, _grew((then_us, traced_us), None), busy_us=(then_us, traced_us))
     busy_us = None if stored.busy_us is None or traced_us is None else (stored.busy_us, traced_us)
     is_slower = _grew((then_us, float(np.quantile(times_us, _QUANTILE))), busy_us)
     return Drift(then_us, float(np.median(times_us)), is_slower, busy_us=busy_us)
@@ -97,7 +102,7 @@ class DriftWatch:
 
     def drifts(self, timed: Sequence[BuildUnderTest], race: Race, conditions: Conditions | None) -> dict[str, Drift]:
         """By build, for those with stored times that can be compared. `conditions` are the race's, if known."""
-        stored = {plan.name: (plan.stored_timing, plan.stand_in) for plan in timed if plan.stored_timing}
+        stored = {plan.name: (plan.stored_timing, plan) for plan in timed if plan.stored_timing}
         drifts = self._look(stored, {race.method: race})
         suspects = {name: stored[name] for name, drift in drifts.items() if drift.is_slower}
         if not suspects:
@@ -108,17 +113,18 @@ class DriftWatch:
         second = self.bench.conditions()
         for name, (timing, _) in suspects.items():
             excuses = _excuses(timing, first, self.environment) or _excuses(timing, second, self.environment)
-            drifts[name] = replace(drifts[name], is_slower=again[name].is_slower, excuses=excuses)
+            drifts[name] = replace(drifts[name], is_slower=again.get(name, drifts[name]).is_slower, excuses=excuses)
         return drifts
 
-    def _look(self, stored: Mapping[str, tuple[Timing, Program]], races: dict[str, Race]) -> dict[str, Drift]:
+    def _look(self, stored: Mapping[str, tuple[Timing, BuildUnderTest]], races: dict[str, Race]) -> dict[str, Drift]:
         """`races` are those at hand, by method."""
         drifts = {}
-        for name, (timing, program) in stored.items():
+        for name, (timing, plan) in stored.items():
             sampling = self.sampler.like(timing.method)
             if sampling is None:
                 continue
             if timing.method not in races:
                 races[timing.method] = self.race_again(sampling)
-            drifts[name] = _compare(timing, races[timing.method], program)
+            if drift := _compare(plan, timing, races[timing.method]):
+                drifts[name] = drift
         return drifts

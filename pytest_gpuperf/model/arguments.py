@@ -5,8 +5,14 @@ from dataclasses import dataclass, replace
 
 POINTER_BYTES = 8
 TENSOR_MAP_BYTES = 128
-# A parameter of another size may be a struct. Its padding holds whatever was in the memory of the library that made it.
-SCALAR_SIZES = (4, 8)
+
+
+def scalar_sizes(entry: str) -> tuple[int, ...]:
+    """A parameter of another size may be a struct, whose padding holds whatever was in its library's memory.
+
+    C++ templates pass functors of 8 bytes. A kernel with a C name, such as Triton's, seldom has a struct so small.
+    """
+    return (4,) if entry.startswith("_Z") else (4, 8)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 
 from pytest_gpuperf.errors import InputError
 
@@ -52,6 +53,11 @@ class Buffer:
         return self.role in (Role.SCRATCH, Role.STATE)
 
     @property
+    def is_internal(self) -> bool:
+        """Whether capture found it and made up its name. Its size is then a wrapper's choice, and not the test's."""
+        return self.name.startswith("<")
+
+    @property
     def has_original(self) -> bool:
         """Whether a device keeps a copy of its contents, to restore it from."""
         return self.role in (Role.INOUT, Role.STATE)
@@ -66,6 +72,6 @@ class Buffer:
         """Whether a run must not depend on what it holds at the start."""
         return self.role is not Role.INPUT and not self.is_restored
 
-    @property
+    @cached_property
     def layout(self) -> str:
         return f"{self.dtype}{list(self.shape)}"

@@ -18,6 +18,17 @@ class StrayWrite:
 
 
 @dataclass(frozen=True)
+class Habits:
+    """Those of a callable."""
+
+    waits: bool = False  # for the GPU, before it returns
+    host_us: float | None = None  # how long it takes to return
+    unread_arrays: int = 0  # that it returns, and that are none of its outputs
+    unread_gradients: int = 0  # that it computes, and that are none either
+    refuses_gradients: bool = False  # whether it runs only on arguments that need none
+
+
+@dataclass(frozen=True)
 class Observation:
     """One run of a program for each of `POISONS`."""
 
@@ -28,6 +39,4 @@ class Observation:
     blocks: tuple[int, int] | None = None  # how many ran, and of how many, if only some did
     reached: dict[str, NDArray[np.bool_]] = field(default_factory=dict)  # then, the bytes that those wrote
     poisons_shared: bool = False  # whether it has shared memory, and that started out poisoned too
-    waits: bool = False  # whether a callable waits for the GPU before it returns
-    host_us: float | None = None  # how long a callable takes to return
-    unread_arrays: int = 0  # that a callable returns, and that are none of its outputs
+    habits: Habits = Habits()

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from pytest_gpuperf.model.arguments import SCALAR_SIZES, Address, Argument
+from pytest_gpuperf.model.arguments import Address, Argument, scalar_sizes
 
 Dim3 = tuple[int, int, int]
 CONSTANT_SECTION = ".nv.constant3"  # where a cubin has its `__constant__` variables
@@ -133,8 +133,8 @@ class KernelLaunch:
     @property
     def outline(self) -> object:
         """Its identity without its buffers and its structs."""
-        call = self.call
-        scalars = [argument.data for argument in call.arguments if len(argument.data) in SCALAR_SIZES]
+        call, sizes = self.call, scalar_sizes(self.code.entry)
+        scalars = [argument.data for argument in call.arguments if len(argument.data) in sizes]
         return self.code.code_hash, call.grid, call.block, call.shared_mem, call.attributes, *scalars
 
 

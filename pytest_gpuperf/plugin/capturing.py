@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_gpuperf.capture.assembly import Assembler
+from pytest_gpuperf.capture.assembly import Assembler, Captured
 from pytest_gpuperf.capture.launches import MOST_HELD_BYTES, MOST_LAUNCHES, SingleLaunch
 from pytest_gpuperf.devices.protocol import GpuDevice
 from pytest_gpuperf.errors import CaptureError, InputError
+from pytest_gpuperf.gate.launch_names import name_launches
 from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.gate.run import Gate
 from pytest_gpuperf.gate.summarize import Outcome
@@ -21,6 +22,13 @@ from pytest_gpuperf.stats import call_alpha
 from pytest_gpuperf.subjects.given import Subjects
 from pytest_gpuperf.toolchain.short_names import short_name
 from pytest_gpuperf.verdicts import BROKEN, BuildReport, CallReport, Verdict
+
+
+def _captured_or_why_not(launch: SingleLaunch) -> Captured | str:
+    try:
+        return Assembler(()).of_launch(launch.recording, FROM_A_TEST)
+    except CaptureError as error:
+        return str(error)
 
 
 class CapturedTest:
@@ -42,23 +50,29 @@ class CapturedTest:
                 f"{MOST_LAUNCHES} launches or {MOST_HELD_BYTES >> 30} GiB for a test"
             )
         failures = []
-        for launch in collector.launches:
-            self._log.names.append(launch.name)
-            outcome = self._judge(launch)
+        for name, captured in self._named(collector.launches):
+            self._log.names.append(name)
+            outcome = (
+                self._judge(name, captured) if isinstance(captured, Captured) else self._not_captured(name, captured)
+            )
             self._log.add(self._gpu.hardware, outcome, is_first_device=True)
             if outcome.has_failed:
                 failures.append(failure_message(outcome.report, self._rerun))
         if failures:
             pytest.fail("\n".join(failures), pytrace=False)
 
-    def _judge(self, launch: SingleLaunch) -> Outcome:
-        try:
-            captured = Assembler(()).of_launch(launch.recording, FROM_A_TEST)
-        except CaptureError as error:
-            return self._not_captured(launch, str(error))
+    def _named(self, launches: Sequence[SingleLaunch]) -> list[tuple[str, Captured | str]]:
+        assembled = list(map(_captured_or_why_not, launches))
+        today = []
+        for launch, captured in zip(launches, assembled, strict=True):
+            today.append((launch.kernel, captured.program.launches[0] if isinstance(captured, Captured) else None))
+        stored = self._gate.baselines.stored_launches(self._log.test, self._gpu.hardware)
+        return list(zip(name_launches(today, stored), assembled, strict=True))
+
+    def _judge(self, name: str, captured: Captured) -> Outcome:
         request = Request(
             self._log.test,
-            launch.name,
+            name,
             Subjects({}, captured=captured),
             threshold=self._gate.settings.threshold,
             alpha=call_alpha(self._tests, len(self._log.names)),
@@ -67,11 +81,11 @@ class CapturedTest:
         outcome = self._gate.run(request, self._gpu)
         vendor = outcome.report.builds[0]
         if vendor.verdict in BROKEN:  # the test has passed, so the fault is the replay's
-            untrusted = self._not_captured(launch, f"its replay is {vendor.verdict}: {'; '.join(vendor.notes)}")
+            untrusted = self._not_captured(name, f"its replay is {vendor.verdict}: {'; '.join(vendor.notes)}")
             return replace(untrusted, recorded=outcome.recorded)
         return outcome
 
-    def _not_captured(self, launch: SingleLaunch, reason: str) -> Outcome:
+    def _not_captured(self, name: str, reason: str) -> Outcome:
         verdict, notes = Verdict.INCONCLUSIVE.value, (f"it was not captured, as {reason}",)
         row = BuildReport(VENDOR, verdict, failed=self._gate.settings.strict, notes=notes)
-        return Outcome(CallReport(self._log.test, launch.name, self._gpu.hardware.name, verdict, (row,)))
+        return Outcome(CallReport(self._log.test, name, self._gpu.hardware.name, verdict, (row,)))

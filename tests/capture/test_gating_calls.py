@@ -44,6 +44,7 @@ def is_captured(run, name="vendor"):
         pytest.param("", "return twice(x).part(8, 16)", "reference=2 * host[8:24]", id="a view of a temporary"),
         pytest.param("", "return twice(x.part(8, 16))", "reference=2 * host[8:24]", id="a view of an input"),
         pytest.param("y = library.zeros(4096)", "return twice(x, y)", "reference=2 * host", id="a result that stays"),
+        pytest.param("", "return x, twice(x)", "reference=(host, 2 * host)", id="an input that is handed back"),
         pytest.param("", "return twice(x, library.zeros(4096), size=9)", "", id="a fill"),
         pytest.param("", "return twice(library.array(host))", "reference=2 * host", id="an upload"),
         pytest.param("", "return twice(library.array([3]))", "reference=6", id="an uploaded scalar"),
@@ -132,7 +133,7 @@ def test_inputs_are_never_stored(project, simulated):
     assert b"51069e3f" not in data  # that number, as a parameter would be written
     assert {array["name"] for array in stored(project)["arrays"] if array["role"] == "input"} == {
         "x",
-        "the host's array 1",
+        "<host's array 1>",
     }
 
 
@@ -171,7 +172,7 @@ def test_a_struct_that_costs_time_is_no_padding(project, simulated, monkeypatch)
         (
             "y = twice(x); idle = library.Kernel('idle')",
             "return idle(x, y, size=8)",
-            "its replay is wrong: `the memory of result` has NaN at index 8",
+            "its replay is wrong: `<memory of result>` has NaN at index 8",
         ),
     ],
 )
@@ -206,6 +207,42 @@ def test_under_a_profiler_a_captured_baseline_gates_on_its_times(project, simula
     project.update()
     simulated.why_not_listening = "a profiler holds CUPTI"
     project.gate().ends(verdict).says("not captured, as a profiler holds CUPTI", "today's call was not captured")
+
+
+@pytest.mark.parametrize(("steps", "verdict"), [(20000, "passed"), (30000, "regressed")])
+def test_one_that_waits_and_can_no_longer_be_captured_is_gated_on_the_gpus_work(project, simulated, steps, verdict):
+    write(project, "return twice(once(x)).get()")
+    project.update()
+    simulated.host_us = 500
+    write(project, "return twice(once(x), stream=7).get()", setup=f"twice = library.Kernel(steps={steps})")
+    project.gate().ends(verdict, fails=verdict == "regressed")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return twice(x, library.zeros(4096 + PAD)).part(0, 4096)",
+        "return twice(x, more=[library.array(np.ones(100 + PAD))])",
+    ],
+    ids=["a result's padding", "an uploaded table"],
+)
+def test_memory_that_the_wrapper_resizes_hides_no_slowdown(project, simulated, body):
+    write(project, body, setup="PAD = 100")
+    project.update()
+    write(project, body, setup="PAD = 200; twice = library.Kernel(steps=60000)")
+    project.gate().ends("regressed", fails=True).says("the stored binaries were not raced")
+
+
+def test_other_results_on_the_same_inputs_do_not_pass(project, simulated):
+    write(project, "return twice(x)", call="")
+    project.update()
+    write(project, "return twice(x)", setup="twice = library.Kernel(factor=3)", call="")
+    project.gate("--gpuperf-strict").ends("inconclusive", fails=True).says("on today's arrays it is wrong")
+
+
+def test_nan_with_no_reference_gets_a_note(project, simulated):
+    write(project, "return twice(x)", setup="host[:3] = np.nan; x = library.array(host)", call="")
+    project.run().ends("passed").says("`result` has NaN in 3 of 4096 elements")
 
 
 def test_an_older_baseline_gates_until_an_update_replaces_it(project, simulated):

@@ -45,6 +45,21 @@ def test_identical_launches_are_gated_once(project, simulated):
     assert [call["name"] for call in project.run(CAPTURE).tests] == ["twice", "twice #2"]
 
 
+def test_a_launch_faces_the_stored_one_that_is_like_it_whatever_an_autotuner_tries_first(project, simulated):
+    write(project)
+    project.update(CAPTURE)
+    write(project, "twice(x, block=128); y = twice(x)")
+    run = project.run(CAPTURE)
+    assert [(call["name"], call["verdict"]) for call in run.tests] == [("twice #2", "new"), ("twice", "unchanged")]
+
+
+def test_a_resized_workspace_is_not_taken_for_new_work(project, simulated):
+    write(project, "y = twice(x, more=[library.zeros(64)])")
+    project.update(CAPTURE)
+    write(project, "y = twice(x, more=[library.zeros(128)])")
+    project.run(CAPTURE).ends("inconclusive").says("`<array 3>`, which is gone or has another size")
+
+
 def test_arrays_have_the_dtypes_of_the_callers_variables(project, simulated):
     write(project)
     project.update(CAPTURE)

@@ -1,6 +1,7 @@
 """From events to a program, as plain values."""
 
 import struct
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,6 +23,7 @@ from pytest_gpuperf.capture.temporaries import buffers_for_temporaries
 from pytest_gpuperf.errors import CaptureError
 from pytest_gpuperf.model.arguments import Address, Argument, Pointer
 from pytest_gpuperf.model.buffers import Buffer, Role
+from pytest_gpuperf.model.steps import Call, KernelLaunch
 
 GPU, HOST = 0x7F00_0000_0000, 0x5500_0000_0000
 FLOAT = np.dtype("f4")
@@ -55,6 +57,19 @@ def test_only_words_that_lead_into_a_block_or_to_its_end_are_pointers():
     (step,) = recorded(launch(data), resident=[Span(GPU, 64)]).steps
     pointers = Pointer(0, Address("block 0", 8)), Pointer(16, Address("block 0", 64))
     assert step.call.arguments == (Argument("parameter 1", words(0, 4096, 0, GPU + 65, HOST) + b"tail", pointers),)
+
+
+def test_an_int_beside_half_of_an_old_address_is_no_pointer():
+    across = Span(GPU - (1 << 20), 1 << 26)
+    (step,) = recorded(Allocated(across), launch(words(GPU + 7, GPU + (1 << 25), across.start + 7))).steps
+    assert [pointer.at for pointer in step.call.arguments[0].pointers] == [8, 16]
+
+
+@pytest.mark.parametrize(("entry", "is_alike"), [("_Z4mul", True), ("mul", False)])
+def test_eight_bytes_may_be_a_functor_with_padding_if_the_kernel_is_cpp(entry, is_alike):
+    code = replace(library_code("k"), entry=entry)
+    one, other = (KernelLaunch(code, Call((1, 1, 1), (1, 1, 1), 0, (Argument("f", words(n)),))) for n in (1, 2))
+    assert (one.outline == other.outline) == is_alike
 
 
 def test_an_address_that_is_allocated_again_is_another_block():
@@ -98,7 +113,6 @@ def test_a_chain_of_a_thousand_launches_needs_two_temporaries():
         pytest.param(1100, Span(GPU + 1024, 1024), id="a graph's pool, whole"),
         pytest.param(2100, Span(GPU + 2100, 40), id="a known array in another pool"),
         pytest.param(2500, Span(GPU, 4096), id="the rest of that"),
-        pytest.param(4000, None, id="the plugin's own"),
         pytest.param(5000, None, id="a known array that was freed"),
     ],
 )
@@ -112,7 +126,7 @@ def test_an_address_is_found_as_its_library_allocated_it(offset, found):
 
     segments = [segment(GPU, (0, 0)), segment(GPU + 1024, (0, 1))]
     storages = [Span(GPU + 1024, 100), Span(GPU + 2100, 40), Span(GPU + 5000, 8)]
-    allocations = Allocations(Spans([Span(GPU, 4096)]).at, storages, segments, ignored=[Span(GPU + 4000, 96)])
+    allocations = Allocations(Spans([Span(GPU, 4096)]).at, storages, segments)
     assert allocations.at(GPU + offset) == found
 
 
@@ -132,8 +146,8 @@ def test_what_is_not_on_a_gpu_is_no_device_array(value):
     ("shape", "strides", "name", "compared"),
     [
         ((2, 3), (12, 4), "y", None),
-        ((2, 3), (4, 8), "the memory of y", [True] * 6),
-        ((2, 2), (12, 4), "the memory of y", [True, True, False] * 2),
+        ((2, 3), (4, 8), "<memory of y>", [True] * 6),
+        ((2, 2), (12, 4), "<memory of y>", [True, True, False] * 2),
     ],
 )
 def test_a_result_with_strides_is_compared_where_it_lies(monkeypatch, shape, strides, name, compared):

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from pytest_gpuperf import Function, InOut
+from pytest_gpuperf.capture.gradients import Gradients
 from pytest_gpuperf.capture.reach import reachable_arrays
 from pytest_gpuperf.capture.repeating import SavedTensors, seeded
-from pytest_gpuperf.devices.returned import or_gradients
 from pytest_gpuperf.subjects.given import read_subjects
 from pytest_gpuperf.workload.passed import as_passed
 
@@ -38,6 +38,10 @@ GLOBAL, UNUSED = Foreign(), Foreign()
 @pytest.fixture
 def torch():
     return pytest.importorskip("torch", reason="pip install torch")
+
+
+def is_nobodys(address):
+    return False
 
 
 def names_from(function):
@@ -103,10 +107,12 @@ def test_a_training_step_starts_from_the_same_weights_and_gives_its_gradients(to
         optimizer.step()
 
     roots, weights = [("step", step)], []
-    saved = SavedTensors(roots, step)
+    saved, gradients = SavedTensors(roots, step, is_nobodys), Gradients(roots, ())
     for _ in range(2):
         saved.restore()
-        assert all(map(torch.equal, or_gradients(step(), roots), expected))
+        gradients.note_start()
+        step()
+        assert list(map(torch.equal, gradients.written(), expected)) == [True, True]
         weights.append(layer.weight.detach().clone())
     assert torch.equal(*weights)
 
@@ -114,7 +120,7 @@ def test_a_training_step_starts_from_the_same_weights_and_gives_its_gradients(to
 def test_restoring_a_tensor_leaves_a_retained_graph_valid(torch):
     x = torch.ones(4, requires_grad=True)
     y = (x * x).sum()
-    saved = SavedTensors([("x", x)], lambda: x.data.add_(1))
+    saved = SavedTensors([("x", x)], lambda: x.data.add_(1), is_nobodys)
     saved.restore()
     assert torch.autograd.grad(y, x)[0].tolist() == [2] * 4
 

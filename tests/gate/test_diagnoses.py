@@ -113,5 +113,5 @@ def test_it_must_answer_true_or_false(check):
 def test_a_check_that_could_hardly_fail_says_so(reference, initial, limits, said):
     initial = None if initial is None else initial.astype("f4")
     output = Out(X.shape, "f4") if initial is None else InOut(initial)
-    notes = list(blind_spots({"y": Expectation(output, Tolerance(**limits), reference, initial=initial)}))
+    notes = list(blind_spots({"y": Expectation(output, Tolerance(**limits), reference, initial=initial)}, {}))
     assert [bool(re.search(said, note)) for note in notes] == ([True] if said else [])

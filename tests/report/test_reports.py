@@ -33,7 +33,7 @@ def test_the_json_report_has_the_documented_fields(project, traces):
     vendor, optimized = test["builds"]
     assert (vendor["name"], vendor["speedup"], vendor["checked_on"], vendor["fallback"]) == ("vendor", 1, "gpu", None)
     assert optimized["kernels"] == [
-        {"name": "twice", **{key: optimized[key] for key in ("code_hash", "registers", "spill_bytes")}}
+        {"name": "twice", "share": None, **{key: optimized[key] for key in ("code_hash", "registers", "spill_bytes")}}
     ]
 
 

@@ -13,7 +13,7 @@ from pytest_gpuperf.devices.returned import in_order_of, read_returned
 from pytest_gpuperf.errors import CaptureError
 from pytest_gpuperf.model.arguments import Address
 from pytest_gpuperf.model.buffers import POISONS, Role
-from pytest_gpuperf.model.observation import Observation
+from pytest_gpuperf.model.observation import Habits, Observation
 from pytest_gpuperf.model.steps import Fill, KernelLaunch
 from pytest_gpuperf.workload.arrays import raw_bytes
 from pytest_gpuperf.workload.passed import as_passed
@@ -108,7 +108,7 @@ class SimulatedGpu(TraceDevice):
         inputs = [buffer.name for buffer in program.buffers if buffer.role is Role.INPUT]
         changed = {name: 0 for name in inputs if not np.array_equal(runs[0][name], self._contents[name])}
         if program.host_call:
-            return Observation(outputs, [], changed, waits=self.driver.waits, host_us=self.host_us)
+            return Observation(outputs, [], changed, habits=Habits(self.driver.waits, self.host_us))
         return Observation(outputs, [], changed)
 
     def record(self, program):
@@ -126,6 +126,10 @@ class SimulatedGpu(TraceDevice):
 
     def launch_times_us(self, program, cache):
         return [library.time_us(read_tag(step)[0], step.call.threads) for step in program.launches]
+
+    def busy_us(self, program, cache):
+        _Call(self, program).result()
+        return None if self.why_not_listening else self.driver.busy_us
 
     def typical_us(self, program):
         if program.host_call is None:

@@ -13,7 +13,7 @@ from pytest_gpuperf.devices.returned import read_returned
 from pytest_gpuperf.errors import DeviceFaultError
 from pytest_gpuperf.model.buffers import POISONS, Role
 from pytest_gpuperf.model.hardware import Hardware
-from pytest_gpuperf.model.observation import Observation
+from pytest_gpuperf.model.observation import Habits, Observation
 from pytest_gpuperf.pipelines.fitting import first_that_fit
 from pytest_gpuperf.verdicts import Peaks
 from pytest_gpuperf.workload.arrays import raw_bytes
@@ -108,7 +108,7 @@ class TraceDevice:
         if call := program.host_call:
             runs = [[raw_bytes(array)] * len(POISONS) for array in self._call(program)]
             waits = getattr(call.invocation.function, "waits", False)
-            return Observation(dict(zip(call.returned, runs, strict=True)), [], {}, waits=waits)
+            return Observation(dict(zip(call.returned, runs, strict=True)), [], {}, habits=Habits(waits))
         memory = {b.name: self._contents[b.name].view("f") for b in program.buffers if b.role is Role.INPUT}
         for step in program.launches:
             source, target = step.call.buffer_names[:2]

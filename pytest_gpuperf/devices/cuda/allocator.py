@@ -33,9 +33,14 @@ class PlainAllocator:
 
     def __init__(self) -> None:
         self._blocks: list[int] = []
+        self._ever: set[range] = set()
+
+    def owns(self, address: int) -> bool:
+        return any(address in block for block in self._ever)
 
     def allocate(self, size: int) -> int:
         self._blocks.append(int(checked(driver.cuMemAlloc(max(size, 1)))))
+        self._ever.add(range(self._blocks[-1], self._blocks[-1] + size))
         return self._blocks[-1]
 
     def free_all(self) -> None:
@@ -54,6 +59,9 @@ class FixedAllocator:
         self._page_bytes: int = checked(driver.cuMemGetAllocationGranularity(self._properties, recommended))
         self._base = self._next = int(checked(driver.cuMemAddressReserve(_SPAN_BYTES, 0, _BASE, 0)))
         self._blocks: list[tuple[int, int]] = []
+
+    def owns(self, address: int) -> bool:
+        return 0 <= address - self._base < _SPAN_BYTES
 
     def allocate(self, size: int) -> int:
         address, size = self._next, -(-size // self._page_bytes) * self._page_bytes

@@ -5,13 +5,14 @@ import statistics
 import time
 import traceback
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import cupy
 from cuda.bindings import driver
 
 from pytest_gpuperf.capture.arrays import device_array
+from pytest_gpuperf.capture.gradients import Gradients
 from pytest_gpuperf.capture.reach import Named
 from pytest_gpuperf.capture.repeating import seeded
 from pytest_gpuperf.capture.spans import Spans
@@ -21,8 +22,9 @@ from pytest_gpuperf.devices.cuda.loaded import LoadedProgram
 from pytest_gpuperf.devices.cuda.memory import DeviceBuffer
 from pytest_gpuperf.devices.cuda.trace import tracing
 from pytest_gpuperf.devices.cuda.views import view_of
-from pytest_gpuperf.devices.returned import in_order_of, or_gradients, ordered, read_returned
+from pytest_gpuperf.devices.returned import in_order_of, ordered, read_returned
 from pytest_gpuperf.errors import DeviceFaultError, InputError
+from pytest_gpuperf.model.observation import Habits
 from pytest_gpuperf.workload.arrays import Array, raw_bytes
 from pytest_gpuperf.workload.function import LiveCall
 from pytest_gpuperf.workload.passed import as_passed
@@ -39,6 +41,10 @@ _CALIBRATION_S = 0.005
 _DLPACK_CUDA = 2
 
 
+class _RaisedError(DeviceFaultError):
+    """The callable's own Python code did."""
+
+
 class LoadedCallable:
     def __init__(self, card: Card, call: LiveCall, loaded: LoadedProgram, buffers: Mapping[str, DeviceBuffer]) -> None:
         """`loaded` prepares its buffers."""
@@ -49,13 +55,14 @@ class LoadedCallable:
         self._views: dict[object, Any] = {}
         self._invocation = call.invocation.with_each(lambda value: self._view(value, buffers))
         self.roots = self._invocation.roots
+        self._gradients = Gradients(self.roots, self._views.values())
         self._context = checked(driver.cuCtxGetCurrent())
         self._before, self._after = (cupy.cuda.Event(disable_timing=True) for _ in range(2))
         self._returns_host_arrays = False
         self.hold_s: float | None = None  # None until it is known that it can be queued behind a hold
         self._is_probed = False
-        self.host_s = math.inf  # the least that a call has taken: whatever else the host does only adds to it
-        self.unread_arrays = 0
+        self._host_s = math.inf  # the least that a call has taken: whatever else the host does only adds to it
+        self._unread_arrays = self._unread_gradients = 0
 
     def _view(self, value: object, buffers: Mapping[str, DeviceBuffer]) -> object:
         passed = as_passed(value)
@@ -66,14 +73,8 @@ class LoadedCallable:
             self._views[passed.identity] = view_of(held, passed, self.call.invocation.library)
         return self._views[passed.identity]
 
-    def drop_gradients(self) -> None:
-        """Those of its arguments, to which a backward pass would add."""
-        for view in self._views.values():
-            if getattr(view, "requires_grad", False):
-                view.grad = None
-
     def restore(self) -> None:
-        self.drop_gradients()
+        self._gradients.drop_the_arguments()
         self._restore_buffers()
 
     def launch(self) -> object:
@@ -84,23 +85,43 @@ class LoadedCallable:
         try:
             started = time.perf_counter()
             result = invocation.function(*invocation.args, **invocation.kwargs)
-            self.host_s = min(self.host_s, time.perf_counter() - started)
+            self._host_s = min(self._host_s, time.perf_counter() - started)
             for value in ordered(result):
                 if hasattr(value, "block_until_ready"):  # JAX may queue the work later, from another thread
                     value.block_until_ready()
         except Exception as error:
             frames = traceback.format_tb(error.__traceback__)[1:]
             shown = "".join(frames[:1] + frames[1:][-1:])
-            raise DeviceFaultError(f"it raised {type(error).__name__}: {error}\n{shown}".rstrip()) from None
+            raise _RaisedError(f"it raised {type(error).__name__}: {error}\n{shown}".rstrip()) from None
         checked(driver.cuCtxRecordEvent(self._context, self._after.ptr))
         stream.wait_event(self._after)
         return result
 
     def _result(self, listening: AbstractContextManager[None] | None = None) -> object:
-        with seeded(), listening or nullcontext():
-            result = self.launch()
+        """A training step may return nothing. Its results are then the gradients that it has computed."""
+        self._gradients.drop_the_arguments()
+        self._gradients.note_start()
+        with listening or nullcontext():
+            result = self._launch_seeded()
         self._card.wait()
-        return result if self._has_only_given_outputs else or_gradients(result, self.roots)
+        gradients = self._gradients.written()
+        if result is None and gradients and not self._has_only_given_outputs:
+            result = gradients
+        returned = set(map(id, ordered(result)))
+        self._unread_gradients = sum(id(gradient) not in returned for gradient in gradients)
+        return result
+
+    def _launch_seeded(self) -> object:
+        """Autograd refuses `out=`, DLPack and updates in place for a tensor that needs a gradient."""
+        try:
+            with seeded():
+                return self.launch()
+        except _RaisedError:
+            if self._gradients.forgo():
+                self.restore()
+                with suppress(_RaisedError), seeded():
+                    return self.launch()
+            raise
 
     @property
     def _has_only_given_outputs(self) -> bool:
@@ -125,8 +146,9 @@ class LoadedCallable:
                 "elsewhere would be missed. Pass its arrays through Function, or set CUDA_VISIBLE_DEVICES to one GPU"
             )
         if self._has_only_given_outputs:
-            given, arrays = Spans(held.span for held in self.given), filter(None, map(device_array, ordered(result)))
-            self.unread_arrays = sum(given.at(array.address) is None for array in arrays)
+            given = Spans(held.span for held in self.given)
+            arrays = filter(None, map(device_array, ordered(result)))
+            self._unread_arrays = sum(given.at(array.address) is None for array in arrays)
             return []
         self._returns_host_arrays = all(kind != _DLPACK_CUDA for kind, _ in places)
         return read_returned(result, self.name, self.call.returned)
@@ -134,6 +156,10 @@ class LoadedCallable:
     def run_into_buffers(self) -> None:
         for held, array in zip(self._returned, self.run(), strict=True):
             self._card.upload(held.address, raw_bytes(array))
+
+    def habits(self) -> Habits:
+        waits, refuses_gradients = self.waits(), self._gradients.are_forgone
+        return Habits(waits, 1e6 * self._host_s, self._unread_arrays, self._unread_gradients, refuses_gradients)
 
     def waits(self) -> bool:
         """Whether it needs the GPU to make progress before it returns, so that it would deadlock behind a hold."""

@@ -12,7 +12,6 @@ from cuda.bindings import driver
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
-from pytest_gpuperf.capture.spans import Span
 from pytest_gpuperf.devices.cuda.allocator import PlainAllocator, checked, make_allocator
 from pytest_gpuperf.devices.cuda.own_code import own_cubin
 
@@ -58,8 +57,8 @@ class Card:
         self._signals = _Signals.from_address(self._pinned.ptr)
         self.take_pauses()
         self._result = runtime.malloc(8)
-        flush_bytes = 2 * properties["l2CacheSize"]
-        self.flush_memory = Span(runtime.malloc(flush_bytes), flush_bytes)
+        self._flush_bytes = 2 * properties["l2CacheSize"]
+        self._flush = runtime.malloc(self._flush_bytes)
         self.allocator = PlainAllocator() if exact else make_allocator(index)
 
     def _open_stream(self) -> Any:
@@ -71,6 +70,10 @@ class Card:
             runtime.eventSynchronize(event)
         else:
             self.stream.synchronize()
+
+    def owns(self, address: int) -> bool:
+        """Whether it is the plugin's memory, or has been. A callable may have kept a view of that."""
+        return 0 <= address - self._flush < self._flush_bytes or self.allocator.owns(address)
 
     def own_module(self, name: str) -> Any:
         module = cupy.cuda.Module()
@@ -100,7 +103,7 @@ class Card:
         return int(self.download(self._result, 8).view(np.uint64)[0])
 
     def flush_l2(self) -> None:
-        self.set(self.flush_memory.start, 0, self.flush_memory.size_bytes)
+        self.set(self._flush, 0, self._flush_bytes)
 
     def prepare_run(self, cache: str, restore: Callable[[], None], run: Callable[[], object]) -> None:
         """Queues what leaves the buffers and the L2 cache as a measured run must find them."""

@@ -78,7 +78,8 @@ _FUNCTIONS: tuple[tuple[str, Kind, type[ctypes.Structure]], ...] = (
     ("cuMemFree(_v2|Async)", Kind.FREE, _HANDLE),
     ("cuGraphLaunch", Kind.GRAPH_LAUNCH, _HANDLES),
     (
-        r"cu(Launch|Memcpy|Memset|MemPrefetch|MemBatch|MemDiscard|MemAllocManaged|MemAllocPitch)\w*"
+        # JAX learns through a host function that its work has ended. One that matters shows in a replay's results.
+        r"cu(Launch(?!HostFunc)|Memcpy|Memset|MemPrefetch|MemBatch|MemDiscard|MemAllocManaged|MemAllocPitch)\w*"
         r"|cuStream(WriteValue|WaitValue|BatchMemOp|BeginCapture)\w*",
         Kind.OTHER_WORK,
         _struct(),

@@ -25,6 +25,7 @@ from pytest_gpuperf.devices.cuda.timer import BATCH_OPERATIONS, Arm
 from pytest_gpuperf.devices.protocol import Method
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, InputError
 from pytest_gpuperf.model.buffers import POISONS
+from pytest_gpuperf.model.observation import Habits
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.workload.function import Invocation, LiveCall
 
@@ -86,12 +87,18 @@ class _LocalRequests(Requests):
         buffers, loaded = self._load(program), self._callable(program)
         invocation = loaded.call.invocation
         if invocation not in self._saved:
+            self._restore_tensors()
             buffers.prepare(poison)
-            self._saved[invocation] = SavedTensors(invocation.roots, loaded.warm_up)
-        self._saved[invocation].restore()
-        loaded.drop_gradients()
+            self._saved[invocation] = SavedTensors(invocation.roots, loaded.warm_up, self.card.owns)
+        self._restore_tensors()
         buffers.prepare(poison)
         return loaded
+
+    def _restore_tensors(self) -> None:
+        """Those of all the test's callables, which may share them."""
+        for loaded in self._callables.values():
+            if saved := self._saved.get(loaded.call.invocation):
+                saved.restore()
 
     def run_once(self, program: Program, poison: int = POISONS[0]) -> None:
         self._prepared(program, poison).run_into_buffers()
@@ -101,14 +108,11 @@ class _LocalRequests(Requests):
         self._prepared(program, POISONS[0])  # the test's reference may yet read its tensors
         return layouts
 
-    def habits(self, program: Program) -> tuple[bool, float, int]:
-        """Whether it waits, its time on the host, and how many of the arrays that it returns are not read."""
-        loaded = self._prepared(program, POISONS[0])
-        return loaded.waits(), 1e6 * loaded.host_s, loaded.unread_arrays
+    def habits(self, program: Program) -> Habits:
+        return self._prepared(program, POISONS[0]).habits()
 
     def record(self, program: Program) -> Recording:
-        own_memory = [self.card.flush_memory, *(held.allocation for held in self._buffers.values())]
-        return record(self._callable(program), lambda: self._prepared(program, POISONS[0]), own_memory)
+        return record(self._callable(program), lambda: self._prepared(program, POISONS[0]), self.card.owns)
 
     def busy_us(self, program: Program, cache: str) -> float | None:
         return self._callable(program).busy_us(cache)

@@ -33,11 +33,6 @@ class DeviceBuffer:
     def span(self) -> Span:
         return Span(self.address, self._size)
 
-    @property
-    def allocation(self) -> Span:
-        """With its guard bands and its copy."""
-        return Span(self._base, sum(_extent_bytes(self._card, self.buffer)))
-
     def write(self, source: int, start: int, size: int) -> None:
         """One piece of what it holds before a run. The pieces come in order."""
         self._card.copy((self.original or self.address) + start, source, size)

@@ -1,6 +1,6 @@
 """The GPU's memory as the libraries in this process have allocated it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from cuda.bindings import driver
@@ -9,6 +9,8 @@ from pytest_gpuperf.capture.pools import Allocations, torch_segments
 from pytest_gpuperf.capture.recording import Bytes
 from pytest_gpuperf.capture.spans import Span
 from pytest_gpuperf.errors import CaptureError
+
+IsOwn = Callable[[int], bool]  # whether an address is in the plugin's own memory
 
 _SUCCESS = driver.CUresult.CUDA_SUCCESS
 
@@ -26,8 +28,13 @@ def _allocation_at(address: int) -> Span | None:
 
 
 class ProcessMemory:
-    def __init__(self, storages: Sequence[Span], ignored: Sequence[Span] = ()) -> None:
-        self.at = Allocations(_allocation_at, storages, torch_segments(), ignored).at
+    def __init__(self, storages: Sequence[Span], is_own: IsOwn = lambda address: False) -> None:
+        self._allocations = Allocations(_allocation_at, storages, torch_segments())
+        self._is_own = is_own
+
+    def at(self, address: int) -> Span | None:
+        """A struct's padding may hold an address that the plugin has left on the stack."""
+        return None if self._is_own(address) else self._allocations.at(address)
 
     def read(self, span: Span) -> Bytes:
         data = np.empty(span.size_bytes, np.uint8)

@@ -10,20 +10,19 @@ from pytest_gpuperf.capture.recording import Recording
 from pytest_gpuperf.capture.spans import Span
 from pytest_gpuperf.devices.cuda.callables import LoadedCallable
 from pytest_gpuperf.devices.cuda.listener import Listener
-from pytest_gpuperf.devices.cuda.process_memory import ProcessMemory
+from pytest_gpuperf.devices.cuda.process_memory import IsOwn, ProcessMemory
 from pytest_gpuperf.errors import CaptureError
 
 
 class _OnCard:
-    def __init__(self, loaded: LoadedCallable, prepare: Callable[[], object], ignored: Sequence[Span]) -> None:
+    def __init__(self, loaded: LoadedCallable, prepare: Callable[[], object], is_own: IsOwn) -> None:
         self._listener = Listener.get()
-        self._loaded, self._prepare, self._ignored = loaded, prepare, ignored
+        self._loaded, self._prepare, self._is_own = loaded, prepare, is_own
         self.buffers = {held.span: held.buffer for held in loaded.given}
         self.roots = loaded.roots
 
     def memory(self, storages: Sequence[Span]) -> ProcessMemory:
-        given = [storage for storage in storages if storage not in self.buffers]
-        return ProcessMemory(given, self._ignored)
+        return ProcessMemory(storages, self._is_own)
 
     def run(self, listening: AbstractContextManager[None]) -> Sequence[Named]:
         self._prepare()
@@ -33,9 +32,9 @@ class _OnCard:
         return self._listener.listening(listener)
 
 
-def record(loaded: LoadedCallable, prepare: Callable[[], object], own_memory: Sequence[Span]) -> Recording:
-    """`prepare` puts its buffers back. A stale word among its arguments may point into the plugin's `own_memory`."""
+def record(loaded: LoadedCallable, prepare: Callable[[], object], is_own: IsOwn) -> Recording:
+    """`prepare` puts its buffers back."""
     try:
-        return record_call(_OnCard(loaded, prepare, own_memory))
+        return record_call(_OnCard(loaded, prepare, is_own))
     except CaptureError as error:
         return Recording(refusal=str(error))
