@@ -42,6 +42,11 @@ class ReferenceBuild:
     def high(self) -> float:
         return self.bounds[1] if self.bounds else self.ratio
 
+    @property
+    def bounds_suffix(self) -> str:
+        """To follow the ratio in a sentence."""
+        return f" (from {self.low:.4g} to {self.high:.4g})" if self.bounds else ""
+
 
 @dataclass(frozen=True)
 class Timing:

@@ -80,7 +80,11 @@ def _changed_array(lost: Sequence[Buffer], added: Sequence[Buffer], *, by_name_o
     return None
 
 
-def _why_unreplayable(stored: Program, bound: Mapping[str, Buffer], lost: Sequence[Buffer]) -> str | None:
+def _why_unreplayable(
+    stored: Program, today: Program, bound: Mapping[str, Buffer], lost: Sequence[Buffer]
+) -> str | None:
+    if stored.captured_from and not today.is_replayable:
+        return "today's call was not captured"
     if not stored.is_replayable:
         return "it was a Python callable, which leaves no binary"
     # An output that is gone was an intermediate result, and only needs somewhere to go.
@@ -121,9 +125,7 @@ def plan_replay(entry: Entry, today: Program, cache: str) -> Replay:
     if change := _changed_array(lost, added, by_name_only=bool(stored.captured_from)):
         return Replay(entry, incomparable=change)
     same_values = all(b.checksum == bound[b.name].checksum for b in stored.buffers if b.checksum and b.name in bound)
-    if stored.captured_from and not today.is_replayable:
-        return Replay(entry, unreplayable="today's call was not captured", same_values=same_values)
-    if reason := _why_unreplayable(stored, bound, lost):
+    if reason := _why_unreplayable(stored, today, bound, lost):
         return Replay(entry, unreplayable=reason, same_values=same_values)
     program = stored.rebound(bound | _working_memory(stored, today, bound))
     is_alike = bool(stored.captured_from and today.captured_from) and stored.outline == today.outline

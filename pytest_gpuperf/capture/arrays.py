@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pytest_gpuperf.capture.spans import Span
-from pytest_gpuperf.workload.foreign import is_from, numpy_dtype
+from pytest_gpuperf.workload.foreign import is_from, is_from_jax, numpy_dtype, offset_bounds
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,8 @@ def _of_interface(array: Any) -> DeviceArray:
     strides_bytes = tuple(interface.get("strides") or _c_strides(shape, dtype))
     if base := device_array(getattr(array, "base", None)):
         return DeviceArray(address, shape, strides_bytes, dtype, base.storage)
-    reaches = [(size - 1) * stride for size, stride in zip(shape, strides_bytes, strict=True)]
-    start = address + sum(reach for reach in reaches if reach < 0)
-    return DeviceArray(address, shape, strides_bytes, dtype, Span(start, sum(map(abs, reaches)) + dtype.itemsize))
+    lowest, highest = offset_bounds(shape, strides_bytes)
+    return DeviceArray(address, shape, strides_bytes, dtype, Span(address + lowest, highest - lowest + dtype.itemsize))
 
 
 def device_array(value: Any) -> DeviceArray | None:
@@ -70,14 +69,11 @@ def device_array(value: Any) -> DeviceArray | None:
     try:
         if is_from(value, "torch"):
             array = _of_tensor(value)
-        elif is_from(value, "jax") or is_from(value, "jaxlib"):
+        elif is_from_jax(value):
             array = _of_jax(value)
         else:
             array = _of_interface(value)
-    except (
-        AttributeError,
-        RuntimeError,
-        TypeError,
-    ):  # no array, a sparse or a deleted one, or a dtype unknown to NumPy
+    except (AttributeError, RuntimeError, TypeError):
+        # It is no array, a sparse or a deleted one, or of a dtype unknown to NumPy.
         return None
     return array if array and array.size_bytes else None

@@ -1,6 +1,5 @@
 """Makes a recording into a program, by giving each of its blocks a buffer."""
 
-import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -19,7 +18,7 @@ from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES, POISONS, Buffer, Role
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import KernelLaunch, Step
 from pytest_gpuperf.workload.arrays import Array, Out, dtype_name, shaped_as
-from pytest_gpuperf.workload.binding import unused_name
+from pytest_gpuperf.workload.binding import checksum_of, unused_name
 
 
 @dataclass(frozen=True)
@@ -144,9 +143,8 @@ class Assembler:
     def _for_changed(self, block: Block, name: str, array: DeviceArray | None) -> Buffer:
         assert block.after is not None
         output = Out(*_layout(block, array))
-        return self._add(
-            _buffer(block, name, Role.INOUT, array), block.before, (output, shaped_as(output, block.after))
-        )
+        real = output, shaped_as(output, block.after)
+        return self._add(_buffer(block, name, Role.INOUT, array), block.before, real)
 
     def _for_anonymous(self, block: Block, number: int) -> Buffer:
         """A workspace may have been written with just what it held, so none counts as an input."""
@@ -157,7 +155,7 @@ class Assembler:
     def _add(self, buffer: Buffer, contents: Bytes | None, real: tuple[Out, Array] | None = None) -> Buffer:
         if buffer.role is Role.INPUT and self._taken.get(buffer.name) == buffer:
             return buffer
-        buffer = replace(buffer, name=unused_name(buffer.name, set(self._taken)))
+        buffer = replace(buffer, name=unused_name(buffer.name, self._taken))
         self._taken[buffer.name] = buffer
         if contents is not None:
             self._contents[buffer.name] = contents
@@ -172,22 +170,19 @@ class Assembler:
         names = {key: buffer.name for key, buffer in placed.items()}
         steps: list[Step] = []
         for recorded in recording.steps:
-            step = (
-                KernelLaunch(code_of(recorded.kernel), recorded.call)
-                if isinstance(recorded, RecordedLaunch)
-                else recorded
-            )
-            steps.append(step.renamed(names))
+            if isinstance(recorded, RecordedLaunch):
+                steps.append(KernelLaunch(code_of(recorded.kernel), recorded.call).renamed(names))
+            else:
+                steps.append(recorded.renamed(names))
         program = replace(Program.of(steps, [*placed.values(), *given]), captured_from=name)
         used = set(names.values())
         contents = {buffer: data for buffer, data in self._contents.items() if buffer in used}
-        return Captured(
-            program, contents, {buffer: real for buffer, real in self._real_results.items() if buffer in used}
-        )
+        real_results = {buffer: real for buffer, real in self._real_results.items() if buffer in used}
+        return Captured(program, contents, real_results)
 
 
 def _buffer(block: Block, name: str, role: Role, array: DeviceArray | None = None) -> Buffer:
     assert block.before is not None
     shape, dtype = _layout(block, array)
-    checksum = None if role is Role.STATE else f"{zlib.crc32(block.before.data):08x}"
+    checksum = None if role is Role.STATE else checksum_of(block.before)
     return Buffer(name, role, shape, dtype_name(dtype), block.span.size_bytes, checksum=checksum)

@@ -17,8 +17,11 @@ def keep_jax_from_pooling() -> None:
 
 
 def _torch_cuda() -> Any:
+    """None unless PyTorch is using the GPU, with a pool of its own."""
     torch = sys.modules.get("torch")
-    return torch.cuda if torch and torch.cuda.is_initialized() else None
+    if torch and torch.cuda.is_initialized() and torch.cuda.get_allocator_backend() == "native":
+        return torch.cuda
+    return None
 
 
 @contextmanager
@@ -28,7 +31,7 @@ def without_pools() -> Iterator[None]:
         if cupy := sys.modules.get("cupy"):
             undo.callback(cupy.cuda.set_allocator, cupy.cuda.get_allocator())
             cupy.cuda.set_allocator(None)
-        if (cuda := _torch_cuda()) and cuda.get_allocator_backend() == "native":
+        if cuda := _torch_cuda():
             undo.callback(cuda.memory.caching_allocator_enable, True)
             cuda.memory.caching_allocator_enable(False)
         yield
@@ -36,7 +39,7 @@ def without_pools() -> Iterator[None]:
 
 def torch_segments() -> list[Mapping[str, Any]]:
     cuda = _torch_cuda()
-    return cuda.memory_snapshot() if cuda and cuda.get_allocator_backend() == "native" else []
+    return cuda.memory_snapshot() if cuda else []
 
 
 class Allocations:

@@ -63,8 +63,7 @@ class Stored:
         reference = self.entry.reference_build
         if reference is None:
             return None
-        bounds = f" (from {reference.low:.4g} to {reference.high:.4g})" if reference.bounds else ""
-        return f"{reference.ratio:.4g} times as long as {reference.build}{bounds}"
+        return f"{reference.ratio:.4g} times as long as {reference.build}{reference.bounds_suffix}"
 
     @property
     def callable_facts(self) -> dict[str, str | None]:
@@ -79,7 +78,7 @@ class Stored:
 
     def replay_of(self, old: "Stored") -> Replay:
         """Only to tell whether the two do the same work, for which no binary is loaded."""
-        return plan_replay(replace(old.entry, find_cubin=None), self.entry.program, self.entry.cache)
+        return plan_replay(old.entry, self.entry.program, self.entry.cache)
 
     def change_from(self, old: "Stored") -> str:
         """Only times of the same work, taken in the same way, are compared."""

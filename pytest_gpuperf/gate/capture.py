@@ -1,6 +1,6 @@
 """The third stage: a callable that is right gives way to the launches that it makes, if their replay is right too."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from pytest_gpuperf.capture.assembly import Assembler, Captured
 from pytest_gpuperf.devices.protocol import Bench
@@ -25,8 +25,8 @@ def capture(
     bench, vendor = checker.bench, checked.findings.get(built.builds[0].program.key)
     if not context.settings.gating or not isinstance(bench, Bench) or vendor is None or vendor.failure:
         return built, checked
-    stage = _Capturing(built, bench, checker, context, Assembler(built.workload.buffers.values()))
-    stage.findings |= checked.findings
+    assembler = Assembler(built.workload.buffers.values())
+    stage = _Capturing(built, bench, checker, context, assembler, dict(checked.findings))
     builds, lifted = [], set()
     for given in built.builds:
         build = stage.or_captured(given)
@@ -51,7 +51,7 @@ class _Capturing:
     checker: Checker
     context: BuildContext
     assembler: Assembler
-    findings: dict[str, Finding] = field(default_factory=dict)
+    findings: dict[str, Finding]
 
     def or_captured(self, build: Build) -> Build:
         live = self.findings[build.program.key]

@@ -29,7 +29,8 @@ def shares_note(program: Program, times_us: Sequence[float]) -> str | None:
     if len(totals) < 2:
         return None
     longest_first = sorted(totals, key=totals.__getitem__, reverse=True)
-    shares = [f"{totals[kernel] / sum(times_us):.0%} {kernel}" for kernel in longest_first]
+    total_us = sum(times_us)
+    shares = [f"{totals[kernel] / total_us:.0%} {kernel}" for kernel in longest_first]
     return f"its time: {_listed(shares)}"
 
 

@@ -99,9 +99,9 @@ def by_ratio(
 ) -> Judgement:
     """A stored binary's time changes only with the card's, but a reference build with none `can_move` by itself."""
     verdict, change = Verdict(answer.verdict), answer.ratio / reference.ratio
-    bounds = f" (from {reference.low:.4g} to {reference.high:.4g})" if reference.bounds else ""
+    recorded = f"{reference.ratio:.4g}{reference.bounds_suffix}"
     notes = (
-        f"gated on its ratio to {reference.build}: {reference.ratio:.4g}{bounds} when recorded -> {answer.ratio:.4g}, "
+        f"gated on its ratio to {reference.build}: {recorded} when recorded -> {answer.ratio:.4g}, "
         f"{change - 1:+.1%} after {answer.rounds} rounds; the threshold is {100 * threshold:g}%",
     )
     # If both can move, the change is put down to the side whose time moved more.

@@ -196,7 +196,8 @@ def _with_kernel_times(row: BuildReport, plan: BuildUnderTest, measured: Measure
     times_us = measured.launch_times_us.get(plan.program.key)
     if not times_us:
         return row
-    kernels = [replace(kernel, share=us / sum(times_us)) for kernel, us in zip(row.kernels, times_us, strict=True)]
+    total_us = sum(times_us)
+    kernels = [replace(kernel, share=us / total_us) for kernel, us in zip(row.kernels, times_us, strict=True)]
     notes = []
     stored_us = measured.launch_times_us.get(plan.stand_in.key)
     if row.verdict in SLOWER and stored_us:

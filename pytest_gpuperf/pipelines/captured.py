@@ -4,8 +4,7 @@ from pathlib import Path
 
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Code, KernelLaunch
-from pytest_gpuperf.pipelines.lift import Lift
-from pytest_gpuperf.pipelines.protocol import Job, Product, Site
+from pytest_gpuperf.pipelines.protocol import Job, Site
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.units import CapturedUnit, Signature, Unit
 from pytest_gpuperf.workload.launches import BoundLaunch
@@ -31,8 +30,3 @@ def _unit(launch: KernelLaunch) -> CapturedUnit:
     parameters = tuple(Parameter(argument.name, len(argument.data)) for argument in launch.call.arguments)
     kernels = {code.kernel: Signature(code.entry, parameters)}
     return CapturedUnit(Path(code.kernel), kernels, code.cubin, code)
-
-
-def lift_captured(program: Program, pipeline: Lift, compiler: Compiler, sm_count: int) -> Product:
-    """A kernel that cannot be lifted stays as it is. The product is a fallback only if all do."""
-    return pipeline.build(job_of(program, compiler, sm_count))

@@ -52,9 +52,10 @@ class CapturedTest:
         failures = []
         for name, captured in self._named(collector.launches):
             self._log.names.append(name)
-            outcome = (
-                self._judge(name, captured) if isinstance(captured, Captured) else self._not_captured(name, captured)
-            )
+            if isinstance(captured, Captured):
+                outcome = self._judge(name, captured)
+            else:
+                outcome = self._not_captured(name, captured)
             self._log.add(self._gpu.hardware, outcome, is_first_device=True)
             if outcome.has_failed:
                 failures.append(failure_message(outcome.report, self._rerun))

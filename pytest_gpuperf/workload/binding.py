@@ -1,7 +1,7 @@
 """Gives each array of a test's launches and callables a buffer and a name."""
 
 import zlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -74,7 +74,7 @@ def bind(
     return Workload(bound, buffers, contents, outputs, arrays, tuple(returned))
 
 
-def unused_name(wanted: str, taken: set[str]) -> str:
+def unused_name(wanted: str, taken: Container[str]) -> str:
     name, copies = wanted, 1
     while name in taken:
         copies += 1
@@ -151,10 +151,13 @@ def _contents(arrays: Mapping[str, ArrayArgument]) -> dict[str, NDArray[np.uint8
     return contents
 
 
+def checksum_of(data: NDArray[np.uint8]) -> str:
+    return f"{zlib.crc32(data.data):08x}"
+
+
 def _checksums(contents: Mapping[str, NDArray[np.uint8]]) -> dict[str, str]:
     with ThreadPoolExecutor() as pool:  # zlib lets other threads run
-        numbers = pool.map(zlib.crc32, [data.data for data in contents.values()])
-        return {name: f"{number:08x}" for name, number in zip(contents, numbers, strict=True)}
+        return dict(zip(contents, pool.map(checksum_of, contents.values()), strict=True))
 
 
 def _role(array: ArrayArgument) -> Role:

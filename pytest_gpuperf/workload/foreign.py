@@ -1,5 +1,6 @@
 """Other libraries' arrays and dtypes, as NumPy's. None of those libraries is imported: their objects show the way."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -15,6 +16,10 @@ __tracebackhide__ = True  # as in kernel.py
 def is_from(value: object, package: str) -> bool:
     """Whether its class, or one that this derives from, is that package's."""
     return any(kind.__module__.partition(".")[0] == package for kind in type(value).__mro__)
+
+
+def is_from_jax(value: object) -> bool:
+    return is_from(value, "jax") or is_from(value, "jaxlib")
 
 
 def is_foreign(value: object) -> bool:
@@ -65,6 +70,12 @@ def on_host(value: Any) -> Any:
 def is_contiguous(value: Any) -> bool:
     """Of an array of PyTorch's, or one with NumPy's flags."""
     return bool(value.is_contiguous() if is_from(value, "torch") else value.flags.c_contiguous)
+
+
+def offset_bounds(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
+    """The lowest and the highest offset of a view's elements from its first, in the unit of `strides`."""
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return sum(reach for reach in reaches if reach < 0), sum(reach for reach in reaches if reach > 0)
 
 
 def as_argument(value: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeGuard, get_args
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.model.steps import HostCall
 from pytest_gpuperf.workload.arrays import ArrayArgument, Output
-from pytest_gpuperf.workload.foreign import HostCopies, is_from
+from pytest_gpuperf.workload.foreign import HostCopies, is_from, is_from_jax
 from pytest_gpuperf.workload.kernel import Kernel
 from pytest_gpuperf.workload.passed import as_passed, passed_on_host
 
@@ -107,7 +107,7 @@ def _library_of(function: object, arguments: list[object]) -> Library:
     values = [function, *arguments]
     if home == "torch" or any(is_from(value, "torch") or getattr(value, "is_tensor", None) is True for value in values):
         return "torch"
-    has_jax = any(is_from(value, "jax") or is_from(value, "jaxlib") for value in values)
+    has_jax = any(map(is_from_jax, values))
     return "jax" if home == "jax" or (has_jax and home != "cupy") else "cupy"
 
 

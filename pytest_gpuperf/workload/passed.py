@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pytest_gpuperf.workload.arrays import ArrayArgument, InOut, Out, Scratch
-from pytest_gpuperf.workload.foreign import HostCopies, is_contiguous, is_foreign, is_from
+from pytest_gpuperf.workload.foreign import HostCopies, is_contiguous, is_foreign, is_from, offset_bounds
 
 __tracebackhide__ = True  # as in kernel.py
 
@@ -55,9 +55,9 @@ def _strided_tensor(tensor: Any, copies: HostCopies) -> tuple[Any, Strided]:
 
 def _strided_cupy_array(array: Any, copies: HostCopies) -> tuple[Any, Strided]:
     strides = tuple(stride // array.itemsize for stride in array.strides)
-    reaches = [(size - 1) * stride for size, stride in zip(array.shape, strides, strict=True)]
-    offset = -sum(reach for reach in reaches if reach < 0)
-    flat = type(array)((sum(map(abs, reaches)) + 1,), array.dtype, array.data - offset * array.itemsize)
+    lowest, highest = offset_bounds(array.shape, strides)
+    offset = -lowest
+    flat = type(array)((highest - lowest + 1,), array.dtype, array.data - offset * array.itemsize)
     return copies.of(flat, (flat.data.ptr, flat.size, flat.dtype)), Strided(array.shape, strides, offset)
 
 

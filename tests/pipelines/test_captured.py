@@ -14,7 +14,7 @@ from pytest_gpuperf.model.buffers import Buffer, Role
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import CONSTANT_SECTION, Call, Copy, Fill, KernelLaunch, Variable
 from pytest_gpuperf.pipelines import lift
-from pytest_gpuperf.pipelines.captured import job_of, lift_captured
+from pytest_gpuperf.pipelines.captured import job_of
 from pytest_gpuperf.pipelines.lift import Lift
 from pytest_gpuperf.pipelines.vendor import Vendor
 from pytest_gpuperf.toolchain.extraction import kernel_code
@@ -54,6 +54,10 @@ def launch(compiler, tmp_path):
         return KernelLaunch(code, Call((1, 1, 1), (threads, 1, 1), 0, arguments))
 
     return make
+
+
+def lift_captured(program, pipeline, compiler, sm_count):
+    return pipeline.build(job_of(program, compiler, sm_count))
 
 
 def argument(name, value):

@@ -40,8 +40,10 @@ class Listener:
     @classmethod
     def start(cls) -> None:
         """If that fails, `get` says why."""
+        if cls._started:
+            return
         library = cupti.library()
-        if cls._started or library is None:
+        if library is None:
             cls._why_not_started = "CUPTI is missing: see gpuperf doctor"
             return
         listener = cls(library)
