@@ -80,7 +80,7 @@ class Settings:
     own_pipelines: Mapping[str, Any] = field(default_factory=dict)  # each a Command or a function
     cache_bytes: int = DEFAULT_CACHE_BYTES
     capture: str | None = None  # the kernels to gate in tests that do not use the fixture
-    capture_callables: bool = False
+    capture_callables: bool = True
 
 
 def default_cache_dir() -> Path:

@@ -161,12 +161,11 @@ def traces(project, monkeypatch):
 
 @pytest.fixture
 def simulated(project, compiler, monkeypatch):
-    """A GPU on which `support.library` runs, with callables captured."""
+    """A GPU on which `support.library` runs."""
     device = SimulatedGpu(library.Driver(compiler))
     monkeypatch.setattr(library, "driver", device.driver)
     monkeypatch.setattr(library, "hidden", None)
     monkeypatch.setattr(gpu_module, "open_gpu", lambda *arguments: device)
-    project.write("pytest.ini", "[pytest]\ngpuperf_capture_callables = true\n")
     return device
 
 

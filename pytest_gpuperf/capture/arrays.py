@@ -77,3 +77,13 @@ def device_array(value: Any) -> DeviceArray | None:
         # It is no array, a sparse or a deleted one, or of a dtype unknown to NumPy.
         return None
     return array if array and array.size_bytes else None
+
+
+def plain_device_array(value: Any) -> DeviceArray | None:
+    """Only one whose bytes are its elements in order. JAX may pack them, and PyTorch may put off a negation."""
+    array = device_array(value)
+    if array is None or not array.is_contiguous or array.dtype.names or is_from_jax(value):
+        return None
+    if is_from(value, "torch") and (value.is_conj() or value.is_neg() or not array.address):
+        return None
+    return array

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from pytest_gpuperf.capture.arrays import DeviceArray, plain_device_array
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.workload.arrays import Array, Output, device_dtype, is_same_shape
 from pytest_gpuperf.workload.foreign import on_host
@@ -21,20 +22,22 @@ def in_order_of(result: object, outputs: Mapping[str, Output]) -> list[object]:
     return ordered(result)
 
 
-def _array(value: object, function: str) -> Array:
+def _array(value: object, function: str) -> Array | DeviceArray:
     if value is None:
         raise InputError(
             f"{function} returned None, so there is nothing to check. Return its result, "
             "or give it the array that it writes, as in Function(f)(x, Out(shape, dtype))"
         )
+    if in_place := plain_device_array(value):
+        return in_place
     hosted = on_host(value)
     if not isinstance(hosted, np.ndarray | np.generic | int | float | complex):
         raise InputError(f"{function} returned a {type(value).__name__}, where an array or a number was expected")
     return np.asarray(hosted)
 
 
-def read_returned(result: object, function: str, outputs: Mapping[str, Output]) -> list[Array]:
-    """In the order of `outputs`. If there are none yet, all that it returned."""
+def read_returned(result: object, function: str, outputs: Mapping[str, Output]) -> list[Array | DeviceArray]:
+    """In the order of `outputs`, or all if there are none yet. Those left on the GPU last as long as `result`."""
     arrays = [_array(value, function) for value in in_order_of(result, outputs) or [None]]
     if outputs and len(arrays) != len(outputs):
         raise InputError(

@@ -1,7 +1,8 @@
 """The first stage: today's programs, the baseline that they face, and the results that are expected of them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from pytest_gpuperf.baselines.format import Entry
 from pytest_gpuperf.baselines.lookup import BaselineMatch
@@ -21,6 +22,9 @@ from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.verdicts import BuildReport, CallReport, Verdict
 from pytest_gpuperf.workload.binding import MAIN, Workload
 
+if TYPE_CHECKING:
+    from pytest_gpuperf.subjects.recipes import Builder
+
 
 @dataclass(frozen=True)
 class Built:
@@ -33,7 +37,7 @@ class Built:
     expectations: Mapping[str, Expectation]
     baseline: BaselineMatch
     own_entries: Mapping[str, Entry]  # what an update starts from
-    recipes: RecipeMatch | None
+    recipes: RecipeMatch | None = None
 
 
 class NotBuiltError(Exception):
@@ -52,15 +56,8 @@ def build(request: Request, device: Device, compiler: Compiler, baselines: Basel
 
     builds, job = programs.builds, programs.job
     baseline = baselines.find(request, builds[0].program, hardware)
-    recipes = baselines.recipes(request, hardware, baseline) if job else None
-    if job and recipes and recipes.for_call:
-        from pytest_gpuperf.subjects.recipes import Builder, with_recipe  # which imports every pipeline
-
-        builder = Builder(context, programs.workload, job, subjects.tunable, subjects.launches[MAIN])
-        builds = with_recipe(builds, recipes.for_call, recipes.path, request.test, builder)
-
     will_run = any(device.can_run(each.program) for each in builds)
-    return Built(
+    built = Built(
         request=request,
         device=device,
         workload=programs.workload,
@@ -70,8 +67,27 @@ def build(request: Request, device: Device, compiler: Compiler, baselines: Basel
         expectations=expectations(request, programs.workload, will_run=will_run),
         baseline=baseline,
         own_entries=baselines.own_entries(request, hardware, baseline),
-        recipes=recipes,
     )
+    if job is None:
+        return built
+
+    def builder() -> "Builder":
+        from pytest_gpuperf.subjects.recipes import Builder
+
+        return Builder(context, programs.workload, job, subjects.tunable, subjects.launches[MAIN])
+
+    return with_stored_recipe(built, baselines, builder)
+
+
+def with_stored_recipe(built: Built, baselines: Baselines, builder: Callable[[], "Builder"]) -> Built:
+    """A builder imports every pipeline, so it is made only if the call has a recipe."""
+    recipes = baselines.recipes(built.request, built.device.hardware, built.baseline)
+    if recipes is None or recipes.for_call is None:
+        return replace(built, recipes=recipes)
+    from pytest_gpuperf.subjects.recipes import with_recipe
+
+    builds = with_recipe(list(built.builds), recipes.for_call, recipes.path, built.request.test, builder())
+    return replace(built, builds=builds, recipes=recipes)
 
 
 def _crashed(request: Request, hardware: Hardware, specs: list[BuildSpec], error: GpuperfError) -> CallReport:

@@ -11,45 +11,37 @@ from pytest_gpuperf.gate.check import Checked
 from pytest_gpuperf.gate.checker import WAITS, Checker, Finding
 from pytest_gpuperf.gate.expect import like_the_real_call
 from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.subjects.builds import Build
-from pytest_gpuperf.subjects.captured import captured_call, lifted_builds
-from pytest_gpuperf.subjects.jobs import BuildContext
+from pytest_gpuperf.subjects.captured import captured_call, with_captured_arrays
 
 _WAITS_UNSEEN = "it waits for the GPU. Only the GPU's work is gated, unless the test gives max_host_us="
 _OLD_BASELINE = "its baseline has no binaries, so it is gated on times. To store them, run --gpuperf-update"
 
 
 def capture(
-    built: Built, checked: Checked, checker: Checker, context: BuildContext, baselines: Baselines
+    built: Built, checked: Checked, checker: Checker, settings: Settings, baselines: Baselines
 ) -> tuple[Built, Checked]:
     bench, vendor = checker.bench, checked.findings.get(built.builds[0].program.key)
-    if not context.settings.gating or not isinstance(bench, Bench) or vendor is None or vendor.failure:
+    if not settings.gating or not isinstance(bench, Bench) or vendor is None or vendor.failure:
         return built, checked
     assembler = Assembler(built.workload.buffers.values())
-    stage = _Capturing(built, bench, checker, context, assembler, dict(checked.findings))
-    builds, lifted = [], set()
-    for given in built.builds:
-        build = stage.or_captured(given)
-        builds.append(build)
-        if build.program.captured_from:
-            builds += stage.lifted(build)
-            lifted.add(build.variant)
-    built = replace(built, builds=builds, compiled_variants=built.compiled_variants | lifted)
-    for build in builds:
-        baselines.keep_closed(build.program)
+    stage = _Capturing(built, bench, checker, settings, assembler, dict(checked.findings))
+    builds = [stage.or_captured(build) for build in built.builds]
+    built = replace(stage.built, builds=builds)
     if builds[0].program.captured_from and not built.baseline.entries:  # its kernels may show whose heir it is
-        baseline = baselines.find(built.request, builds[0].program, context.hardware)
-        own_entries = baselines.own_entries(built.request, context.hardware, baseline)
+        baseline = baselines.find(built.request, builds[0].program, built.device.hardware)
+        own_entries = baselines.own_entries(built.request, built.device.hardware, baseline)
         built = replace(built, baseline=baseline, own_entries=own_entries)
     return built, replace(checked, findings=stage.findings)
 
 
 @dataclass
 class _Capturing:
-    built: Built
+    built: Built  # which gains the arrays and the results that are captured
     bench: Bench
     checker: Checker
-    context: BuildContext
+    settings: Settings
     assembler: Assembler
     findings: dict[str, Finding]
 
@@ -58,7 +50,7 @@ class _Capturing:
         if build.program.is_replayable or live.failure:
             return build
         build = replace(build, host_us=live.host_us)
-        if not self.context.settings.capture_callables:
+        if not self.settings.capture_callables:
             return build
         try:
             recording = self.bench.record(build.program)
@@ -67,15 +59,13 @@ class _Capturing:
         except (CaptureError, DeviceFaultError) as error:
             return replace(build, notes=(f"it was not captured, as {error}",))
         stored = self.built.baseline.entries.get(build.name)
-        if stored and not stored.program.is_replayable and self.context.settings.update != "all":
+        if stored and not stored.program.is_replayable and self.settings.update != "all":
             return replace(build, notes=(_OLD_BASELINE,))
         return replace(build, program=program)
 
     def _trusted(self, captured: Captured, live: Finding) -> Program:
         """Raises CaptureError unless its replay, from poisoned outputs, gives the real call's results."""
-        self.bench.add(captured.contents)
-        for name, (output, real) in captured.real_results.items():
-            self.checker.expect(name, like_the_real_call(self.built.request, output, real))
+        self._take_in(captured)
         replay = self.checker.examine_newcomer(captured.program)
         if replay.failure:
             raise CaptureError(f"its replay is {replay.failure}: {'; '.join(replay.problems)}")
@@ -85,9 +75,11 @@ class _Capturing:
         self.findings[captured.program.key] = replace(replay, notes=notes)
         return captured.program
 
-    def lifted(self, vendor: Build) -> list[Build]:
-        builds = lifted_builds(vendor, self.context)
-        for build in builds:
-            if build.program.key not in self.findings:
-                self.findings[build.program.key] = self.checker.examine(build.program)
-        return builds
+    def _take_in(self, captured: Captured) -> None:
+        self.bench.add(captured.contents)
+        expectations = dict(self.built.expectations)
+        for name, (output, real) in captured.real_results.items():
+            expectations[name] = like_the_real_call(self.built.request, output, real)
+            self.checker.expect(name, expectations[name])
+        workload = with_captured_arrays(self.built.workload, captured)
+        self.built = replace(self.built, workload=workload, expectations=expectations)

@@ -113,7 +113,7 @@ def build_changes(
     for name, now in after.items():
         if before[name] != now:
             lines.append(f"{name}: {before[name]} -> {now}")
-        elif in_full and name in _USUAL_SUSPECTS:
+        elif in_full and name in _USUAL_SUSPECTS and now != "unknown":
             lines.append(f"{name}: {now}, as before")
     old_values = _values(old)
     if changed := [name for name, values in _values(new).items() if old_values.get(name, values) != values]:

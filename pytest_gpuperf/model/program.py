@@ -118,6 +118,11 @@ class Program:
         return [*(launch.outline for launch in self.launches), *sizes]
 
     @property
+    def steady_fingerprint(self) -> str:
+        """As `fingerprint`, but the same for each capture of a call."""
+        return short_hash(self.outline) if self.captured_from else self.fingerprint
+
+    @property
     def lacks_code(self) -> bool:
         """Whether it was stored, and some of its binaries are not loaded."""
         return any(launch.code.absent for launch in self.launches)

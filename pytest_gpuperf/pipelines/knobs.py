@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from pytest_gpuperf.pipelines.tweaks import Tweaks, family
 from pytest_gpuperf.toolchain.bodies import reach_of
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.nvcc import Nvcc
+from pytest_gpuperf.toolchain.tools import in_parallel
 from pytest_gpuperf.toolchain.units import PtxUnit, SourceUnit, TritonUnit
 from pytest_gpuperf.workload.kernel import MAX_BLOCK_THREADS
 from pytest_gpuperf.workload.triton_call import CONFIG, NUM_STAGES, NUM_WARPS, TRITON_SETTINGS
@@ -148,24 +151,33 @@ def shared(groups: Iterable[Sequence[Knob]]) -> list[Knob]:
     return [knob for knob in common if knob.choices[1:]]
 
 
-def _lifts(job: Job) -> bool:
+def _unit_lifts(job: Job, index: int) -> bool:
     try:
-        return all([Lift().drafts(job, index) for index in range(len(job.units))])  # noqa: C419 (any may raise)
+        Lift().drafts(job, index)
     except (LiftError, CompileError):
         return False
+    return True
+
+
+def _lifting_units(job: Job) -> list[int]:
+    """A captured program is lifted kernel by kernel, and any other whole or not at all."""
+    indices = range(len(job.units))
+    if job.captured:
+        return list(compress(indices, in_parallel(partial(_unit_lifts, job), indices)))
+    return list(indices) if all(_unit_lifts(job, index) for index in indices) else []
 
 
 def knobs_of(job: Job, *, fast_math: bool, lifting: bool = True) -> list[Knob]:
     """Finding out whether `lift` is among the choices takes a second, which `lifting=False` saves."""
-    lifts = lifting and _lifts(job)
-    indices = [index for index, unit in enumerate(job.units) if lifts or isinstance(unit, PtxUnit)]
+    lifted = _lifting_units(job) if lifting else []
+    indices = [index for index, unit in enumerate(job.units) if index in lifted or isinstance(unit, PtxUnit)]
     by_name = defaultdict(list)
     of_triton = (knob for unit in job.units if isinstance(unit, TritonUnit) for knob in _triton_knobs(unit))
     for knob in (*of_triton, *(knob for index in indices for knob in _kernel_knobs(job, index))):
         by_name[knob.name].append([knob])
     units = [unit for unit in job.units if isinstance(unit, PtxUnit)]
     options = _option_knobs(job.compiler.nvcc, units, fast_math) if by_name and indices else ()
-    pipelines = [Knob(PIPELINE, ("specialize", LIFT))] if lifts else []
+    pipelines = [Knob(PIPELINE, ("specialize", LIFT))] if lifted else []
     return [*(knob for namesakes in by_name.values() for knob in shared(namesakes)), *options, *pipelines]
 
 

@@ -1,6 +1,6 @@
 """--gpuperf-capture: gates the matching kernels that a test launches, though it does not use the fixture."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -32,8 +32,17 @@ def _captured_or_why_not(launch: SingleLaunch) -> Captured | str:
 
 
 class CapturedTest:
-    def __init__(self, gate: Gate, gpu: GpuDevice, log: CallLog, tests: int, rerun: Sequence[str]) -> None:
-        self._gate, self._gpu, self._log, self._tests, self._rerun = gate, gpu, log, tests, rerun
+    def __init__(
+        self,
+        gate: Gate,
+        gpu: GpuDevice,
+        log: CallLog,
+        tests: int,
+        rerun: Sequence[str],
+        tune: Callable[[Request], Request] | None,
+    ) -> None:
+        self._gate, self._gpu, self._log = gate, gpu, log
+        self._tests, self._rerun, self._tune = tests, rerun, tune
 
     @contextmanager
     def gating(self, pattern: str) -> Iterator[None]:
@@ -79,6 +88,8 @@ class CapturedTest:
             alpha=call_alpha(self._tests, len(self._log.names)),
             reference=dict(captured.real_results.values()),
         )
+        if self._tune:
+            request = self._tune(request)
         outcome = self._gate.run(request, self._gpu)
         vendor = outcome.report.builds[0]
         if vendor.verdict in BROKEN:  # the test has passed, so the fault is the replay's

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pytest
@@ -72,7 +73,9 @@ class Lifecycle:
         if session.gpu is None:
             yield
             return
-        test = CapturedTest(gate, session.gpu, log, session.tests_in_run, arguments_to_rerun(item, log.test))
+        session.start_tuning(item.session.items)
+        tune = partial(session.tuning.take, item, pending=log.pending) if session.tuning else None
+        test = CapturedTest(gate, session.gpu, log, session.tests_in_run, arguments_to_rerun(item, log.test), tune)
         with test.gating(pattern):
             yield
 

@@ -119,7 +119,7 @@ def declare(parser: pytest.Parser) -> None:
             parser.addini(_key(name), text, type="args")
         else:
             parser.addini(_key(name), text)
-    parser.addini(_key("capture_callables"), "gate callables on the binaries they launch", type="bool", default=False)
+    parser.addini(_key("capture_callables"), "gate callables on the binaries they launch", type="bool", default=True)
     parser.addini(_key("nvcc"), "the nvcc to use")
     parser.addini(_key("cache_dir"), "where compiled code is kept (default: ~/.cache/pytest-gpuperf)")
     parser.addini(_key("cache_size"), "how large the cache may grow, such as 500MB (default: 4GiB)")

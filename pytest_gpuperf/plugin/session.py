@@ -18,18 +18,11 @@ from pytest_gpuperf.settings import Settings
 if TYPE_CHECKING:
     from pytest_gpuperf.baselines.lookup import Lookup
     from pytest_gpuperf.devices.cpu.device import Cpu
+    from pytest_gpuperf.devices.cuda.listener import Listener
     from pytest_gpuperf.devices.process import Worker
     from pytest_gpuperf.devices.protocol import GpuDevice
     from pytest_gpuperf.gate.run import Gate
     from pytest_gpuperf.plugin.tuning import Tuning
-
-
-def _start_listening() -> None:
-    """Before the tests import anything, as a module is reported only when it loads."""
-    with suppress(ImportError):  # the GPU will then not open, and that names the extra to install
-        from pytest_gpuperf.devices.cuda.listener import Listener
-
-        Listener.start()
 
 
 class Session:
@@ -40,6 +33,7 @@ class Session:
         self._gpu: GpuDevice | None = None
         self._share = Share.of(config)
         self._started: Worker | None = None
+        self._listener: Listener | None = None
         self._was_interrupted = False
         self._usage_error: str | None = None
         self._stderr: TextIO | None = None
@@ -83,7 +77,19 @@ class Session:
                 self._started = process.start_worker()
                 self._config.add_cleanup(self._stop_unused_worker)
                 if self.settings.capture or self.settings.capture_callables:
-                    _start_listening()
+                    self._start_listening()
+
+    def _start_listening(self) -> None:
+        """Before the tests import anything, as a module is reported only when it loads."""
+        with suppress(ImportError):  # the GPU will then not open, and that names the extra to install
+            from pytest_gpuperf.devices.cuda.listener import Listener
+
+            self._listener = Listener.start(gives_way=not self.settings.capture)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        if self._listener:
+            self._listener.watch_for_profiler()
 
     def _stop_unused_worker(self) -> None:
         if self._started:

@@ -29,7 +29,7 @@ class Tuning:
         self, gate: Gate, gpu: GpuDevice, store: Store, progress: Progress, items: Sequence[pytest.Item]
     ) -> None:
         context = BuildContext(gate.settings, gate.compiler, gpu.hardware)
-        self._tuner = Tuner(context, gpu, store, progress.show)
+        self._tuner = Tuner(gate, context, gpu, store, progress.show)
         self._progress, self._is_across = progress, gate.settings.tune_across
         self._last = {_family(item): item for item in items}
         self._waiting: dict[object, dict[str, Waiting]] = defaultdict(lambda: defaultdict(list))  # by family and call
@@ -46,7 +46,7 @@ class Tuning:
 
     def take(self, item: pytest.Item, request: Request, pending: PendingWrites) -> Request:
         """Returns it with the recipe that was found, unless the search is for later."""
-        if self._is_across and not request.subjects.is_callable:
+        if self._is_across and request.subjects.is_written_out:
             self._waiting[_family(item)][request.call].append((request, pending))
             return request
         (recipe,) = self._tune([(request, pending)])

@@ -1,15 +1,20 @@
 """Makes builds of what was captured from a callable, or from a test's own launch."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from pytest_gpuperf.capture.assembly import Assembler, Captured
 from pytest_gpuperf.capture.recording import Recording
+from pytest_gpuperf.equivalence.tolerance import FLOAT_TYPES
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.pipelines import LIFTS, pipeline_named
 from pytest_gpuperf.subjects.builds import Build
 from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.workload.binding import Workload
 from pytest_gpuperf.workload.function import LiveCall
+
+if TYPE_CHECKING:
+    from pytest_gpuperf.subjects.recipes import Builder
 
 
 def captured_call(live: Program, recording: Recording, assembler: Assembler) -> Captured:
@@ -23,9 +28,26 @@ def captured_call(live: Program, recording: Recording, assembler: Assembler) -> 
 
 def workload_of(captured: Captured) -> Workload:
     """For a program that has no arrays but those that were captured with it."""
-    buffers = {buffer.name: buffer for buffer in captured.program.buffers}
     outputs = {name: output for name, (output, _) in captured.real_results.items()}
-    return Workload({}, buffers, dict(captured.contents), dict(outputs), {})
+    return with_captured_arrays(Workload({}, {}, {}, dict(outputs), {}), captured)
+
+
+def with_captured_arrays(workload: Workload, captured: Captured) -> Workload:
+    """Only those of floats count as the test's own. Nothing says what a library relies on in the others."""
+    buffers = workload.buffers | {buffer.name: buffer for buffer in captured.program.buffers}
+    arrays = dict(workload.arrays)
+    for name, data in captured.contents.items():
+        if buffers[name].dtype in FLOAT_TYPES:
+            arrays[name] = name, data.view(buffers[name].dtype)
+    return replace(workload, buffers=buffers, contents={**workload.contents, **captured.contents}, arrays=arrays)
+
+
+def builder_of(program: Program, workload: Workload, context: BuildContext) -> "Builder":
+    from pytest_gpuperf.pipelines.captured import job_of
+    from pytest_gpuperf.subjects.recipes import Builder  # which imports every pipeline
+
+    job = job_of(program, context.compiler, context.hardware.sm_count)
+    return Builder(context, workload, job, tunable=None, launches=())
 
 
 def lifted_builds(vendor: Build, context: BuildContext) -> list[Build]:

@@ -40,6 +40,11 @@ class Subjects:
         """Whether the main subject is."""
         return MAIN in self.callables
 
+    @property
+    def is_written_out(self) -> bool:
+        """Whether the test gives the main subject as launches, so that nothing need be captured."""
+        return MAIN in self.launches
+
     def naming_outputs(self, *by_output: object) -> "Subjects":
         """From the keys of `reference` and `check`. A callable must return those that nothing is given."""
         keys = [key for given in by_output if isinstance(given, Mapping) for key in given]

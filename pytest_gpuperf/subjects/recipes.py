@@ -9,7 +9,7 @@ from pytest_gpuperf.errors import CompileError, InputError
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.pipelines import OPTIMIZED
 from pytest_gpuperf.pipelines.fitting import first_error
-from pytest_gpuperf.pipelines.knobs import CONTROLS, PIPELINE, Knob, is_of_launches, knobs_of, pipeline_for
+from pytest_gpuperf.pipelines.knobs import CONTROLS, LIFT, PIPELINE, Knob, is_of_launches, knobs_of, pipeline_for
 from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.tweaks import family
 from pytest_gpuperf.subjects.builds import Build, toolkit_of
@@ -47,6 +47,8 @@ class Builder:
         return [*macros, *knobs_of(self.job, fast_math=fast_math, lifting=lifting)]
 
     def allows(self, settings: Chosen) -> bool:
+        if self.job.captured:  # it has no source to specialize
+            return settings.get(PIPELINE) == LIFT
         return self.tunable is None or self.tunable.allows(settings)
 
     def job_for(self, settings: Chosen) -> Job:
@@ -73,7 +75,7 @@ class Builder:
             if name not in controls:
                 chosen[name] = _choice(name, value, offered)
         if not self.allows(chosen):
-            raise InputError("`where` now refuses its macros")
+            raise InputError("captured code has no source" if self.job.captured else "`where` now refuses its macros")
         return {name: value for name, value in chosen.items() if value != offered[name][0]} | controls
 
 
@@ -94,7 +96,8 @@ def _choice(name: str, value: Value, offered: Mapping[str, tuple[Value, ...]]) -
 def _outdated(recipe: Recipe, vendor: Build, program: Program) -> str | None:
     if recipe.toolkit != vendor.toolkit:
         return f"with {spelled_toolkit(recipe.toolkit)}"
-    if (recipe.vendor_fingerprint, recipe.fingerprint) != (vendor.program.fingerprint, program.fingerprint):
+    today = vendor.program.steady_fingerprint, program.steady_fingerprint
+    if (recipe.vendor_fingerprint, recipe.fingerprint) != today:
         return "for other code or another launch"
     return None
 
@@ -114,7 +117,8 @@ def with_recipe(builds: list[Build], recipe: Recipe, path: str, test: str, build
         note = outdated and f"the recipe {path} still applies, but was found {outdated}. {again}"
         report = RecipeReport(path, settings, is_applied=True, outdated=note)
     toolkit = toolkit_of(builder.job, product.program)
-    tuned = Build(MAIN, OPTIMIZED, True, product.program, product.fallback, toolkit, report)
+    notes = product.left_as_captured
+    tuned = Build(MAIN, OPTIMIZED, True, product.program, product.fallback, toolkit, report, notes=notes)
     if all(build.name != tuned.name for build in builds):
         return [vendor, tuned, *builds[1:]]
     return [tuned if build.name == tuned.name else build for build in builds]

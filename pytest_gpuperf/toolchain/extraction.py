@@ -14,6 +14,7 @@ from pytest_gpuperf.toolchain.variables import COMPILERS_DATA
 # Each takes as much memory as its module, up to about 20 MB.
 _REMEMBERED_KERNELS = 32
 _DEBUG_SECTIONS = (".debug", ".nv_debug")
+_INITIAL_VALUES = ".nv.global.init"
 _READ_ONLY_DATA = (*COMPILERS_DATA, "__cr_")  # the last is of tables in CUDA's math headers
 # Their headers define empty objects, such as `thrust::seq`, in every module. Each takes one byte.
 _HEADER_LIBRARIES = ("cuda::", "cub::", "cute::", "thrust::")
@@ -39,7 +40,7 @@ def kernel_code(module: bytes, entry: str) -> Code:
 
 
 def _without_other_kernels(module: bytes, cubin: Cubin, entry: str) -> bytes:
-    """Their code is zeroed where it lies, so the file loads as before and compresses well.
+    """Their code and their tables are zeroed where they lie, so the file loads as before and compresses well.
 
     A device function is either copied into each kernel that calls it, or has a section of its own, which stays.
     """
@@ -50,7 +51,19 @@ def _without_other_kernels(module: bytes, cubin: Cubin, entry: str) -> bytes:
         if section.name not in kept:
             size_bytes = len(cubin.section(section.name))
             data[section.offset : section.offset + size_bytes] = bytes(size_bytes)
+    for variable in _unreached_variables(cubin, entry):
+        start = cubin.sections[_INITIAL_VALUES].offset + variable.offset
+        data[start : start + variable.size] = bytes(variable.size)
     return bytes(data)
+
+
+def _unreached_variables(cubin: Cubin, entry: str) -> list[Symbol]:
+    """Each module that includes cuRAND's header has 200 KB of tables, which hardly compress."""
+    reached = [symbol for symbol in reach_of(cubin, entry).symbols if symbol.section == _INITIAL_VALUES]
+    if not all(symbol.size for symbol in reached):  # one with no size stands for its whole section
+        return []
+    offsets = {symbol.offset for symbol in reached}
+    return [symbol for symbol in cubin.symbols if symbol.section == _INITIAL_VALUES and symbol.offset not in offsets]
 
 
 def _sections_pointed_into(cubin: Cubin) -> set[str | None]:

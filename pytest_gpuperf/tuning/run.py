@@ -52,8 +52,10 @@ class TuningRun:
     def run(self) -> tuple[list[Result], Ending]:
         subjects, device, settings = self.subjects, self.device, self.context.settings
         if not self.space.knobs:
-            note = "there is nothing to vary: a .cubin has no source, and this one does not lift"
-            return [], Ending(None, None, (note,))
+            why = "a .cubin has no source, and this one does not lift"
+            if subjects[0].vendor.captured_from:
+                why = "none of its kernels lifts, and --gpuperf-pipelines=lift says why"
+            return [], Ending(None, None, (f"there is nothing to vary: {why}",))
         archive = self._archive()
         study = Study(self.space, Learner(self.space), archive)
         doubts = Doubts(self.space)
@@ -98,13 +100,14 @@ class TuningRun:
         return Ending(winner if confirmation.is_faster else None, confirmation, tuple(notes))
 
     def _favourites(self) -> list[Chosen]:
-        """The recipes so far, if this search may try them; and plain `specialize`."""
+        """The recipes so far, if this search may try them; and plain `specialize`, or `lift` for captured code."""
         favourites = []
         for subject, recipe in zip(self.subjects, self.stored, strict=True):
             with suppress(InputError):
                 if recipe and (settings := subject.builder.applicable(recipe.settings)) in self.space:
                     favourites.append(settings)
-        return list({self.space.point(settings): settings for settings in (*favourites, {})}.values())
+        favourites.append({PIPELINE: LIFT} if self.subjects[0].vendor.captured_from else {})
+        return list({self.space.point(settings): settings for settings in favourites}.values())
 
     def _lifted(self) -> list[Chosen]:
         """No result of `specialize` tells anything about it."""

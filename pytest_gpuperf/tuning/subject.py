@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 
 from pytest_gpuperf.devices.transfer import Bytes
 from pytest_gpuperf.files import decode
+from pytest_gpuperf.gate.build import Built
 from pytest_gpuperf.gate.expect import Expectation, expectations, initial_values
 from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.model.hashing import short_hash
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.pipelines import VENDOR, pipeline_named
+from pytest_gpuperf.subjects.captured import builder_of
 from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.subjects.limits import check_launchable
 from pytest_gpuperf.subjects.recipes import Builder
@@ -37,6 +39,11 @@ class Subject:
         expected = {prefix + name: e for name, e in expectations(request, workload, will_run=True).items()}
         builder = Builder(context, workload, jobs[MAIN], request.subjects.tunable, launches)
         return cls(request, builder, prefix, _prefixed(vendor, prefix), expected)
+
+    @classmethod
+    def of_captured(cls, built: Built, context: BuildContext) -> "Subject":
+        vendor = built.builds[0].program
+        return cls(built.request, builder_of(vendor, built.workload, context), "", vendor, dict(built.expectations))
 
     def placed(self, program: Program) -> Program:
         return _prefixed(program, self.prefix)
@@ -71,7 +78,7 @@ class Subject:
             with suppress(OSError, TypeError):
                 words += inspect.getsource(tunable.function).split()
         tolerances = [expectation.tolerance for expectation in self.expected.values()]
-        return short_hash((self.vendor.fingerprint, self.vendor.checksums, request.cache, tolerances, words))
+        return short_hash((self.vendor.steady_fingerprint, self.vendor.checksums, request.cache, tolerances, words))
 
 
 def _prefixed(program: Program, prefix: str) -> Program:

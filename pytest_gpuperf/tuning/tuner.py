@@ -4,13 +4,16 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from pytest_gpuperf.baselines.recipes import Recipe
 from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.devices.protocol import GpuDevice
-from pytest_gpuperf.errors import CompileError
+from pytest_gpuperf.errors import CaptureError, CompileError
+from pytest_gpuperf.gate.build import NotBuiltError
 from pytest_gpuperf.gate.request import Request
+from pytest_gpuperf.gate.run import Gate
 from pytest_gpuperf.pipelines.knobs import AUTO, CONTROLS, FAST_MATH, Knob, read_controls, shared
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.subjects.builds import toolkit_of
@@ -32,6 +35,7 @@ class Tuned:
 
 @dataclass(frozen=True)
 class Tuner:
+    gate: Gate
     context: BuildContext
     device: GpuDevice
     store: Store
@@ -40,25 +44,40 @@ class Tuner:
     def tune(self, requests: Sequence[Request]) -> list[Tuned]:
         """One recipe for all of them. A vendor's build that is broken is left for the gate to report."""
         started = time.monotonic()
-        if any(request.subjects.is_callable for request in requests):
-            return self._not_tuned(requests, "a Python callable has no compiler settings to search")
 
         def show(progress: str) -> None:
             self.show(f"{requests[0].label}: {progress}")
 
         try:
-            subjects = [
-                Subject.of(request, self.context, self.device.memory_bytes, f"{n}:" if requests[1:] else "")
-                for n, request in enumerate(requests, start=1)
-            ]
+            subjects = self._subjects(requests)
             stored = [self._stored(request) for request in requests]
             run = TuningRun(self.context, self.device, show, subjects, self._space(subjects), stored, started)
             results, ending = run.run()
         except (CompileError, BrokenError) as error:
             cause = "does not compile" if isinstance(error, CompileError) else f"is {error.verdict}"
             return self._not_tuned(requests, f"the vendor's build {cause}")
+        except CaptureError as error:
+            return self._not_tuned(requests, str(error))
         seconds = time.monotonic() - started
         return [self._conclude(subjects, index, results, ending, seconds) for index in range(len(subjects))]
+
+    def _subjects(self, requests: Sequence[Request]) -> list[Subject]:
+        if not requests[0].subjects.is_written_out:
+            (request,) = requests
+            return [self._captured(request)]
+        subjects = []
+        for number, request in enumerate(requests, start=1):
+            prefix = f"{number}:" if len(requests) > 1 else ""
+            subjects.append(Subject.of(request, self.context, self.device.memory_bytes, prefix))
+        return subjects
+
+    def _captured(self, request: Request) -> Subject:
+        """The gate will say why, if that fails."""
+        with suppress(NotBuiltError):
+            built = self.gate.up_to_capture(request, self.device)
+            if built.builds[0].program.captured_from:
+                return Subject.of_captured(built, self.context)
+        raise CaptureError("a Python callable must be gated on its binaries for that")
 
     def _not_tuned(self, requests: Sequence[Request], reason: str) -> list[Tuned]:
         hardware, notes = self.device.hardware.name, (f"not tuned, as {reason}",)
@@ -111,7 +130,8 @@ class Tuner:
         }
         program = winner.candidate.programs[index] if winner else subject.vendor
         toolkit = toolkit_of(subject.builder.job, subject.vendor)
-        recipe = Recipe(not winner, report.settings, toolkit, subject.vendor.fingerprint, program.fingerprint, figures)
+        fingerprints = subject.vendor.steady_fingerprint, program.steady_fingerprint
+        recipe = Recipe(not winner, report.settings, toolkit, *fingerprints, figures)
         path = os.path.relpath(self.store.recipe_path(hardware.name, request.test), self.context.settings.root)
         notes = (*report.notes, *_replaced(stored, recipe, self.context.settings))
         return Tuned(replace(report, recipe=path, notes=notes), recipe)

@@ -3,7 +3,9 @@
 import ctypes
 import os
 import struct
+import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -165,5 +167,23 @@ def test_ctrl_c_in_a_callback_is_not_lost():
 def test_a_second_subscriber_learns_that_cupti_is_held(monkeypatch):
     monkeypatch.setattr(Listener, "_started", None)
     Listener.start()
+    with pytest.raises(CaptureError, match="a profiler holds CUPTI"):
+        Listener.get()
+
+
+def test_it_gives_way_to_pytorchs_profiler(monkeypatch):
+    """This ends the listener, so it comes last."""
+
+    class Profile:
+        def _prepare_trace(self):
+            return cupti.Subscription.is_held
+
+    listener = Listener.get()
+    monkeypatch.setattr(listener, "_must_watch_for_profiler", True)
+    listener.watch_for_profiler()  # before PyTorch is imported
+    monkeypatch.setitem(sys.modules, "torch.autograd.profiler", SimpleNamespace(profile=Profile))
+    listener.watch_for_profiler()
+    assert cupti.Subscription.is_held
+    assert Profile()._prepare_trace() is False
     with pytest.raises(CaptureError, match="a profiler holds CUPTI"):
         Listener.get()

@@ -354,7 +354,7 @@ def test_with_no_gpu_the_launches_beside_it_still_gate(project, cpu):
 
 def test_what_needs_a_binary_says_that_it_has_none(project, traces):
     write(project)
-    project.tune().says("not tuned, as a Python callable")
+    project.tune().says("not tuned, as a Python callable must be gated on its binaries", "not captured, as")
     project.run("--gpuperf-sanitize").ends("passed").says("not sanitized")
     project.run("--gpuperf-export=fast").says("its kernels are loaded by the libraries that it calls")
 

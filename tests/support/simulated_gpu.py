@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from pytest_gpuperf.capture.arrays import DeviceArray
 from pytest_gpuperf.capture.calls import record_call
 from pytest_gpuperf.capture.launches import LaunchCollector
 from pytest_gpuperf.capture.pools import Allocations
@@ -87,7 +88,14 @@ class SimulatedGpu(TraceDevice):
 
     def _call(self, program):
         live = program.host_call
-        return read_returned(_Call(self, program).result(), live.name, live.returned)
+        return self._read_returned(_Call(self, program).result(), live)
+
+    def _read_returned(self, result, live):
+        arrays = read_returned(result, live.name, live.returned)
+        for position, array in enumerate(arrays):
+            if isinstance(array, DeviceArray):
+                arrays[position] = self.driver.read((array.address, array.size_bytes)).view(array.dtype)
+        return arrays
 
     def _run(self, program, poison):
         live = program.host_call
@@ -97,7 +105,7 @@ class SimulatedGpu(TraceDevice):
             return memory
         call = _Call(self, program)
         result = call.result(poison=poison)
-        arrays = read_returned(result, live.name, live.returned) if live.returned else ()
+        arrays = self._read_returned(result, live) if live.returned else ()
         memory = {name: self.driver.read(array.span) for name, array in call.arrays.items()}
         return memory | dict(zip(live.returned, map(raw_bytes, arrays), strict=True))
 

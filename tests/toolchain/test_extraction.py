@@ -39,11 +39,27 @@ def module(compiler, tmp_path):
 @pytest.mark.parametrize("options", [(), ("-G",)], ids=["functions copied in", "functions apart"])
 def test_only_the_other_kernels_code_is_zeroed(module, options):
     data = module(STRANGERS + CALLS, *options)
-    expected = bytearray(data)
+    extracted = kernel_code(data, "by_pointer").cubin
+    expected, variables = bytearray(data), read_cubin(data).sections[".nv.global.init"]
+    expected[variables.offset : variables.offset + variables.size] = variables.contents(extracted)
     for other in ("weigh", "tally", "by_name", "by_address"):
         section = read_cubin(data).sections[f".text.{other}"]
         expected[section.offset : section.offset + section.size] = bytes(section.size)
-    assert kernel_code(data, "by_pointer").cubin == expected != data
+    assert extracted == expected != data
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_a_table_is_kept_only_for_kernels_that_can_reach_it(module, arch):
+    text = """
+    __device__ char direct[] = "direct table", indirect[] = "table behind a pointer";
+    __device__ char* pointer = indirect;
+    extern "C" __global__ void first(char* y, int n) { *y = direct[n]; }
+    extern "C" __global__ void second(char* y, int n) { *y = pointer[n]; }
+    """
+    data = module(text, arch=arch)
+    for entry, kept in (("first", [True, False]), ("second", [False, True])):
+        cubin = kernel_code(data, entry).cubin
+        assert [b"direct table" in cubin, b"table behind a pointer" in cubin] == kept
 
 
 def test_a_kernel_whose_address_is_taken_is_kept(module):

@@ -9,9 +9,10 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import cupy
+import numpy as np
 from cuda.bindings import driver
 
-from pytest_gpuperf.capture.arrays import device_array
+from pytest_gpuperf.capture.arrays import DeviceArray, device_array
 from pytest_gpuperf.capture.gradients import Gradients
 from pytest_gpuperf.capture.reach import Named
 from pytest_gpuperf.capture.repeating import seeded
@@ -135,9 +136,20 @@ class LoadedCallable:
         values = in_order_of(self._result(listening), self.call.returned)
         return list(zip(self.call.returned, values, strict=False))
 
-    def run(self) -> list[Array]:
-        """Returns the outputs that it was not given, on the host."""
+    def returned_layouts(self) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+        return [(array.shape, array.dtype) for array in self._outputs_in(self._result())]
+
+    def run_into_buffers(self) -> None:
         result = self._result()
+        for held, array in zip(self._returned, self._outputs_in(result), strict=True):
+            if isinstance(array, DeviceArray):
+                self._card.copy(held.address, array.address, array.size_bytes)
+            else:
+                self._card.upload(held.address, raw_bytes(array))
+        self._card.wait()
+
+    def _outputs_in(self, result: object) -> list[Array | DeviceArray]:
+        """Those that it was not given."""
         places = [value.__dlpack_device__() for value in ordered(result) if hasattr(value, "__dlpack_device__")]
         ours = cupy.cuda.Device().id
         if other := [index for kind, index in places if kind == _DLPACK_CUDA and index != ours]:
@@ -152,10 +164,6 @@ class LoadedCallable:
             return []
         self._returns_host_arrays = all(kind != _DLPACK_CUDA for kind, _ in places)
         return read_returned(result, self.name, self.call.returned)
-
-    def run_into_buffers(self) -> None:
-        for held, array in zip(self._returned, self.run(), strict=True):
-            self._card.upload(held.address, raw_bytes(array))
 
     def habits(self) -> Habits:
         waits, refuses_gradients = self.waits(), self._gradients.are_forgone

@@ -80,9 +80,14 @@ class Subscription:
         status: int = self._cupti.cuptiSubscribe(ctypes.byref(self._handle), self._callback, None)
         if not status:
             Subscription.is_held = True
-            atexit.register(self._cupti.cuptiUnsubscribe, self._handle)  # libraries call the driver after Python ends
+            atexit.register(self.stop)  # libraries call the driver after Python ends
             self._cupti.cuptiEnableCallback(1, self._handle, RESOURCE, MODULE_LOADED)
         return status
+
+    def stop(self) -> None:
+        if Subscription.is_held:
+            Subscription.is_held = False
+            self._cupti.cuptiUnsubscribe(self._handle)
 
     def enable(self, functions: Iterable[str], is_enabled: bool) -> None:
         for name in functions:

@@ -18,12 +18,14 @@ from pytest_gpuperf.devices.cuda.closed import is_called_by_closed_library
 from pytest_gpuperf.devices.cuda.driver_calls import ALWAYS_FOLLOWED, Kind, LaunchConfig, classify, pointer_at
 from pytest_gpuperf.devices.cuda.graph_reader import GraphReader, Nodes, flattened
 from pytest_gpuperf.devices.cuda.launch_reader import LaunchReader, attributes_of, stream_of
+from pytest_gpuperf.devices.cuda.profilers import before_pytorch_profiles
 from pytest_gpuperf.errors import CaptureError
 from pytest_gpuperf.model.steps import Attributes
 
 Hear = Callable[[events.Event], None]
 
 SEVERAL_SUBSCRIBERS = 39  # CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED
+_TAKEN = "a profiler holds CUPTI"
 _UNSEEN_GRAPH: Nodes = {0: [events.Unsupported("it launches a graph that was made before pytest started its session")]}
 
 
@@ -32,28 +34,29 @@ def _ignore(event: events.Event) -> None:
 
 
 class Listener:
-    """One for as long as the process lives: a module is reported only once, when it loads."""
+    """One for as long as the process lives, or until a profiler starts: a module is reported only when it loads."""
 
     _started: ClassVar["Listener | None"] = None
     _why_not_started: ClassVar[str] = "pytest's process was not listening for kernels"
 
     @classmethod
-    def start(cls) -> None:
-        """If that fails, `get` says why."""
+    def start(cls, *, gives_way: bool = False) -> "Listener | None":
+        """If that fails, `get` says why. One that `gives_way` leaves CUPTI to PyTorch's profiler when that starts."""
         if cls._started:
-            return
+            return cls._started
         library = cupti.library()
         if library is None:
             cls._why_not_started = "CUPTI is missing: see gpuperf doctor"
-            return
-        listener = cls(library)
+            return None
+        listener = cls(library, gives_way)
         if status := listener._subscription.start():
             is_taken = status == SEVERAL_SUBSCRIBERS
-            cls._why_not_started = "a profiler holds CUPTI" if is_taken else f"CUPTI does not start (error {status})"
-            return
+            cls._why_not_started = _TAKEN if is_taken else f"CUPTI does not start (error {status})"
+            return None
         listener._subscription.enable(listener._always_followed, is_enabled=True)
         keep_jax_from_pooling()
         cls._started = listener
+        return listener
 
     @classmethod
     def get(cls) -> "Listener":
@@ -61,7 +64,8 @@ class Listener:
             raise CaptureError(cls._why_not_started)
         return cls._started
 
-    def __init__(self, library: Any) -> None:
+    def __init__(self, library: Any, gives_way: bool) -> None:
+        self._must_watch_for_profiler = gives_way
         self._subscription = cupti.Subscription(library, self._on_call, self._on_module)
         self._functions = {name: found for name in self._subscription.ids if (found := classify(name))}
         self._always_followed = {name for name, (kind, _) in self._functions.items() if kind in ALWAYS_FOLLOWED}
@@ -91,7 +95,18 @@ class Listener:
             self._was_interrupted = False
             raise KeyboardInterrupt
 
+    def watch_for_profiler(self) -> None:
+        """This is worth calling whenever PyTorch may have been imported since."""
+        if self._must_watch_for_profiler and before_pytorch_profiles(self._give_way):
+            self._must_watch_for_profiler = False
+
+    def _give_way(self) -> None:
+        """For good, as that profiler never unsubscribes."""
+        self._subscription.stop()
+        Listener._started, Listener._why_not_started = None, _TAKEN
+
     def _on_module(self, image: bytes) -> None:
+        self.watch_for_profiler()
         module = Module(image, is_called_by_closed_library())
         self._modules.add(module)
         self._loaded[threading.get_ident()].append(module)

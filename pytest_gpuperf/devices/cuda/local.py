@@ -104,7 +104,7 @@ class _LocalRequests(Requests):
         self._prepared(program, poison).run_into_buffers()
 
     def returned(self, program: Program) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
-        layouts = [(array.shape, array.dtype) for array in self._prepared(program, POISONS[0]).run()]
+        layouts = self._prepared(program, POISONS[0]).returned_layouts()
         self._prepared(program, POISONS[0])  # the test's reference may yet read its tensors
         return layouts
 

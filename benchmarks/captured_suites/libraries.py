@@ -3,6 +3,7 @@
 import functools
 
 import cupy
+import extension
 import numpy as np
 import pytest
 import torch
@@ -10,18 +11,6 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pytest_gpuperf import Function
-
-EXTENSION = """
-__global__ void square(const float* x, float* y, int n) {
-  int i = blockIdx.x * blockDim.x + threadIdx.x;
-  if (i < n) y[i] = x[i] * x[i];
-}
-torch::Tensor squared(torch::Tensor x) {
-  auto y = torch::empty_like(x);
-  square<<<(x.numel() + 255) / 256, 256>>>(x.data_ptr<float>(), y.data_ptr<float>(), x.numel());
-  return y;
-}
-"""
 
 
 @pytest.fixture(autouse=True)
@@ -112,11 +101,8 @@ def test_numba(gpuperf):
 
 
 def test_extension(gpuperf):
-    from torch.utils.cpp_extension import load_inline
-
-    extension = load_inline("squared", "torch::Tensor squared(torch::Tensor x);", EXTENSION, functions=["squared"])
     x = randn(*MATRIX, dtype=torch.float32)
-    gpuperf(Function(extension.squared)(x), reference=x * x)
+    gpuperf(Function(extension.build())(x), reference=2 * x)
 
 
 def test_graph(gpuperf):
