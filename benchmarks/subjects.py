@@ -16,6 +16,7 @@ from tabulate import tabulate
 SUITE = Path(__file__).with_name("subject_suite.py")
 INI = """[pytest]
 gpuperf_pipelines = vendor
+gpuperf_capture_callables = false
 gpuperf_pipeline_commands =
     own = {nvcc} -cubin -arch={{arch}} -DSTEPS={steps} -DFACTOR={factor} {{flags}} {{source}} -o {{output}}
 """

@@ -40,7 +40,8 @@ def test_the_search_needs_at_most_half_the_trials_of_a_random_one(path):
 
 
 @pytest.mark.parametrize(
-    "script", ["fused", "peers", "scale", "search", "shipped", "spaces", "speedups", "subjects", "trust", "tuned"]
+    "script",
+    ["captured", "fused", "peers", "scale", "search", "shipped", "spaces", "speedups", "subjects", "trust", "tuned"],
 )
 def test_each_script_starts(script):
     command = [sys.executable, REPOSITORY / "benchmarks" / f"{script}.py", "--help"]

@@ -129,8 +129,7 @@ def test_the_callables_of_the_examples_are_gated_as_the_page_says(project):
     project.update(subprocess=True)
     run = project.gate(subprocess=True)
     assert_checked(run, "gpu")
-    assert run.verdicts == ["passed", "passed"], run.output
-    run.says("gated on its ratio to eager/vendor", "gated on stored samples")
+    assert run.verdicts == ["unchanged", "unchanged"], run.output
 
 
 def test_the_pipelines_of_the_examples_build(project, checked_on):

@@ -80,7 +80,8 @@ def test_jax(gpuperf):
     gpuperf(Function(jax.jit(lambda x: jax.nn.softmax(2 * x)))(x))
 
 
-def test_numba(gpuperf):
+def test_numba(gpuperf, monkeypatch):
+    monkeypatch.setattr(np, "row_stack", np.vstack, raising=False)  # numba-cuda needs it, and NumPy 2.5 has dropped it
     from numba import cuda
 
     @cuda.jit

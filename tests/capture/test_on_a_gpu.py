@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 import pytest
-from support import DATA
+from support import DATA, REPOSITORY
 
 pytestmark = [
     pytest.mark.gpu,
@@ -11,7 +11,6 @@ pytestmark = [
     pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch: pip install torch"),
 ]
 
-CAPTURING = ("-o", "gpuperf_capture_callables=true")
 WRAPPER = """
 import os, torch, triton, triton.language as tl
 
@@ -41,13 +40,15 @@ def test_without():
 @pytest.mark.nightly
 @pytest.mark.skipif(not all(map(find_spec, ("jax", "numba"))), reason="needs JAX and Numba")
 def test_libraries_calls_are_unchanged_in_another_process(project):
-    project.write("test_it.py", (DATA / "library_calls.py").read_bytes())
-    project.update(*CAPTURING, subprocess=True)
-    run = project.gate("--gpuperf-strict", *CAPTURING, subprocess=True)
+    suites = REPOSITORY / "benchmarks" / "captured_suites"
+    project.write("test_it.py", (suites / "libraries.py").read_bytes())
+    project.write("extension.py", (suites / "extension.py").read_bytes())
+    project.update(subprocess=True)
+    run = project.gate("--gpuperf-strict", subprocess=True)
     assert set(run.verdicts) == {"unchanged"}, run.output
 
 
-@pytest.mark.parametrize("flags", [(), ("--gpuperf", *CAPTURING)], ids=["checked", "captured"])
+@pytest.mark.parametrize("flags", [(), ("--gpuperf",)], ids=["checked", "captured"])
 def test_training_code_has_the_outcome_in_its_name(project, flags):
     project.write("test_it.py", (DATA / "verdicts" / "training.py").read_bytes())
     run = project.run(*flags, subprocess=True)
@@ -73,9 +74,9 @@ def test_a_returned_array_that_nothing_checks_gets_a_note(project):
 def test_more_work_from_a_wrapper_is_a_regression_with_and_without_the_fixture(project, monkeypatch):
     project.write("test_it.py", WRAPPER)
     monkeypatch.setenv("STEPS", "4000")
-    project.update("--gpuperf-capture=damp", *CAPTURING, subprocess=True)
+    project.update("--gpuperf-capture=damp", subprocess=True)
     monkeypatch.setenv("STEPS", "4200")
-    run = project.run("--gpuperf-capture=damp", *CAPTURING, subprocess=True)
+    run = project.run("--gpuperf-capture=damp", subprocess=True)
     assert [(run.build(test=n)["verdict"], run.build(test=n)["gated_on"]) for n in range(2)] == [
         ("regressed", "binary")
     ] * 2, run.output

@@ -7,6 +7,9 @@ import pytest
 
 pytestmark = [pytest.mark.gpu, pytest.mark.alone]  # each run ends with a CUDA context, outside the card's lock
 
+# What is timed, and how, if a callable cannot be captured.
+UNCAPTURED = ("-o", "gpuperf_capture_callables=false")
+
 HEAD = '''
 import cupy
 from pytest_gpuperf import Function
@@ -53,6 +56,7 @@ def test_work_on_any_stream_is_timed_as_a_launch_is(project):
                 gpuperf(Kernel(SOURCE, "spin")(1, 32, (X, y, 500_000, 0)), variants=variants, reference=2 * X)
                 assert cupy.cuda.get_current_stream() == SIDE
         """,
+        *UNCAPTURED,
     ).ends("new")
     times_us = {build["name"]: build["median_us"] for build in done.tests[0]["builds"]}
     assert times_us == pytest.approx(dict.fromkeys(times_us, times_us["vendor"]), rel=0.02)
@@ -72,6 +76,7 @@ def test_one_that_waits_or_fills_the_stream_is_timed_with_the_host(project):
         def test_floods(gpuperf):
             gate(gpuperf, lambda x, y: [spin(x, y, 0) for _ in range(3000)])
         """,
+        *UNCAPTURED,
     )
     assert done.verdicts == ["new"] * 3, done.output
     for build in (done.build(test=n) for n in range(3)):
@@ -102,7 +107,7 @@ def test_the_hosts_speed_neither_hides_nor_fakes_a_slowdown(project, monkeypatch
     def gated(spin_ns, host_s, flag):
         monkeypatch.setenv("SPIN_NS", str(spin_ns))
         monkeypatch.setenv("HOST_S", str(host_s))
-        return project.run(flag, subprocess=True)
+        return project.run(flag, *UNCAPTURED, subprocess=True)
 
     project.tests(HEAD, WAITING, "def test_it(gpuperf):\n    gate(gpuperf, waits)")
     gated(1_000_000, 0.001, "--gpuperf-update").ends("new")
@@ -142,7 +147,7 @@ def test_a_trace_counts_all_work_on_the_gpu_once(project):
             gate(gpuperf, spin)
         """
     project.tests(HEAD, tests)
-    project.run("--gpuperf-update", subprocess=True)
+    project.run("--gpuperf-update", *UNCAPTURED, subprocess=True)
     busy_us = stored_busy_us(project)
     assert busy_us.pop("floods") > 3000
     expected_us = {"overlapping": 5000, "graph": 1000, "copies_back": 500, "only_queues": None}
@@ -170,7 +175,7 @@ def test_tracing_and_pytorchs_profiler_leave_each_other_alone(project, monkeypat
             gate(gpuperf, waits)
         """
     project.tests(HEAD, WAITING, tests)
-    done = project.run("--gpuperf-update", subprocess=True)
+    done = project.run("--gpuperf-update", *UNCAPTURED, subprocess=True)
     assert done.outcomes["passed"] == 3, done.output
     busy_us, right = stored_busy_us(project), pytest.approx(1000, rel=0.02)
     assert (busy_us["before"], busy_us["during"]) == (right, None)
