@@ -1,8 +1,9 @@
 """Makes a recording into a program, by giving each of its blocks a buffer."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from pytest_gpuperf.capture.arrays import DeviceArray
+from pytest_gpuperf.capture.doubts import Doubt, doubts_in, readings
 from pytest_gpuperf.capture.modules import LoadedKernel
 from pytest_gpuperf.capture.recording import Block, Bytes, RecordedLaunch, Recording
 from pytest_gpuperf.capture.temporaries import buffers_for_temporaries
@@ -28,6 +30,12 @@ class Captured:
     program: Program
     contents: Mapping[str, Bytes] = field(repr=False)  # by buffer
     real_results: Mapping[str, tuple[Out, Array]] = field(repr=False)  # of the outputs that the test does not name
+    doubts: tuple[Doubt, ...] = field(default=(), repr=False)
+
+    def readings(self, cache_dir: Path) -> Iterator["Captured"]:
+        """Itself, and then with doubtful pointers taken for data."""
+        for program in readings(self.program, self.doubts, cache_dir):
+            yield replace(self, program=program, doubts=())
 
 
 def _layout(block: Block, array: DeviceArray | None) -> tuple[tuple[int, ...], np.dtype[Any]]:
@@ -178,7 +186,7 @@ class Assembler:
         used = set(names.values())
         contents = {buffer: data for buffer, data in self._contents.items() if buffer in used}
         real_results = {buffer: real for buffer, real in self._real_results.items() if buffer in used}
-        return Captured(program, contents, real_results)
+        return Captured(program, contents, real_results, tuple(doubts_in(recording)))
 
 
 def _buffer(block: Block, name: str, role: Role, array: DeviceArray | None = None) -> Buffer:

@@ -19,7 +19,7 @@ Named = tuple[str, Any]
 _MOST_OBJECTS = 30_000
 # A library's own globals lead to all of it.
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-_WITHOUT_ARRAYS = ("_pytest", "pytest_gpuperf", "logging", "triton")
+_WITHOUT_ARRAYS = ("_pytest", "pytest_gpuperf", "logging", "numba", "triton")
 _LEAVES = (str, bytes, int, float, type(None), type, ModuleType, np.ndarray, np.generic)
 # Where torch.nn.Module keeps what its users know as plain attributes.
 _MODULE_DICTS = ("_parameters", "_buffers", "_modules")

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from pytest_gpuperf.capture import events
+from pytest_gpuperf.capture.doubts import starts_with_int
 from pytest_gpuperf.capture.recording import Block, Bytes, NamedArray, RecordedLaunch
 from pytest_gpuperf.capture.spans import Span, Spans
 from pytest_gpuperf.errors import CaptureError
@@ -20,8 +21,6 @@ MOST_READ_BYTES = 8 << 30
 _LARGEST_SCALAR_BYTES, _LARGEST_TABLE_BYTES = 16, 64 << 10
 # No GPU's address is outside these, and most numbers are.
 _LOWEST_ADDRESS, _HIGHEST_ADDRESS = 1 << 32, 1 << 56
-# Most sizes and counts in a struct are below this.
-_LARGEST_USUAL_INT = 1 << 24
 
 
 class Memory(Protocol):
@@ -34,8 +33,7 @@ class Memory(Protocol):
 
 def _is_int_and_padding(word: int, span: Span) -> bool:
     """Padding may hold the upper half of an old address. After an int, that leads just past a 4 GiB boundary."""
-    upper, lower = divmod(word, 1 << 32)
-    return lower < _LARGEST_USUAL_INT and span.start >> 32 != upper and word != span.end
+    return starts_with_int(word) and span.start >> 32 != word >> 32 and word != span.end
 
 
 class Recorder:

@@ -9,12 +9,16 @@ from pytest_gpuperf.gate.expect import Expectation
 from pytest_gpuperf.workload.arrays import Array
 
 _SHARE_WORTH_SAYING = 0.25
+# A backward pass has a result for each weight.
+_MOST_NAMED = 4
 
 
 def blind_spots(expectations: Mapping[str, Expectation], outputs: Mapping[str, Array]) -> Iterator[str]:
     """`outputs` are the vendor build's, if they are whole."""
     compared = {name: expectation for name, expectation in expectations.items() if not expectation.check}
     if bare := [f"`{name}`" for name, expectation in compared.items() if expectation.reference is None]:
+        if len(bare) > _MOST_NAMED:
+            bare = [*bare[: _MOST_NAMED - 1], f"and {len(bare) - _MOST_NAMED + 1} more"]
         yield f"there is no reference for {', '.join(bare)}, so only builds were compared: a fault in all would pass"
     for name, expectation in compared.items():
         yield from _idle_passes(name, expectation)

@@ -36,6 +36,14 @@ def capture(
     return built, replace(checked, findings=stage.findings)
 
 
+def _fault_of(replay: Finding, live: Finding) -> str | None:
+    if replay.failure:
+        return f"its replay is {replay.failure}: {replay.problems[0]}"
+    if live.repeatable and replay.repeatable and (replay.ulps_from_vendor or 0) > (live.ulps_from_vendor or 0):
+        return "its replay gives other bits than the call itself, though each always gives the same"
+    return None
+
+
 @dataclass
 class _Capturing:
     built: Built  # which gains the arrays and the results that are captured
@@ -64,16 +72,18 @@ class _Capturing:
         return replace(build, program=program)
 
     def _trusted(self, captured: Captured, live: Finding) -> Program:
-        """Raises CaptureError unless its replay, from poisoned outputs, gives the real call's results."""
+        """Raises CaptureError unless a replay, from poisoned outputs, gives the real call's results."""
         self._take_in(captured)
-        replay = self.checker.examine_newcomer(captured.program)
-        if replay.failure:
-            raise CaptureError(f"its replay is {replay.failure}: {'; '.join(replay.problems)}")
-        if live.repeatable and replay.repeatable and (replay.ulps_from_vendor or 0) > (live.ulps_from_vendor or 0):
-            raise CaptureError("its replay gives other bits than the call itself, though each always gives the same")
-        notes = tuple(_WAITS_UNSEEN if note == WAITS else note for note in live.notes)
-        self.findings[captured.program.key] = replace(replay, notes=notes)
-        return captured.program
+        faults = []
+        for reading in captured.readings(self.settings.cache_dir):
+            replay = self.checker.examine_newcomer(reading.program)
+            if fault := _fault_of(replay, live):
+                faults.append(fault)
+                continue
+            notes = tuple(_WAITS_UNSEEN if note == WAITS else note for note in live.notes)
+            self.findings[reading.program.key] = replace(replay, notes=notes)
+            return reading.program
+        raise CaptureError(faults[0])
 
     def _take_in(self, captured: Captured) -> None:
         self.bench.add(captured.contents)

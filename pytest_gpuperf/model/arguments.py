@@ -94,6 +94,11 @@ class Argument:
             data[pointer.at : pointer.at + pointer.size_bytes] = encode(pointer)
         return bytes(data)
 
+    def with_word(self, at: int, word: int) -> "Argument":
+        """With plain bytes in place of the pointer there."""
+        data = self.data[:at] + word.to_bytes(POINTER_BYTES, "little") + self.data[at + POINTER_BYTES :]
+        return Argument(self.name, data, tuple(pointer for pointer in self.pointers if pointer.at != at))
+
     def renamed(self, names: Mapping[str, str]) -> "Argument":
         """With its pointers leading to other buffers."""
         pointers = [replace(pointer, address=pointer.address.renamed(names)) for pointer in self.pointers]

@@ -80,6 +80,17 @@ class CapturedTest:
         return list(zip(name_launches(today, stored), assembled, strict=True))
 
     def _judge(self, name: str, captured: Captured) -> Outcome:
+        broken = []
+        for reading in captured.readings(self._gate.settings.cache_dir):
+            outcome = self._run(name, reading)
+            if outcome.report.builds[0].verdict not in BROKEN:
+                return outcome
+            broken.append(outcome)
+        vendor = broken[0].report.builds[0]  # the test has passed, so the fault is the replay's
+        untrusted = self._not_captured(name, f"its replay is {vendor.verdict}: {'; '.join(vendor.notes)}")
+        return replace(untrusted, recorded=broken[0].recorded)
+
+    def _run(self, name: str, captured: Captured) -> Outcome:
         request = Request(
             self._log.test,
             name,
@@ -90,12 +101,7 @@ class CapturedTest:
         )
         if self._tune:
             request = self._tune(request)
-        outcome = self._gate.run(request, self._gpu)
-        vendor = outcome.report.builds[0]
-        if vendor.verdict in BROKEN:  # the test has passed, so the fault is the replay's
-            untrusted = self._not_captured(name, f"its replay is {vendor.verdict}: {'; '.join(vendor.notes)}")
-            return replace(untrusted, recorded=outcome.recorded)
-        return outcome
+        return self._gate.run(request, self._gpu)
 
     def _not_captured(self, name: str, reason: str) -> Outcome:
         verdict, notes = Verdict.INCONCLUSIVE.value, (f"it was not captured, as {reason}",)

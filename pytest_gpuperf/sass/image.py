@@ -27,10 +27,7 @@ class Image:
 
     @cached_property
     def parameters(self) -> list[range]:
-        """Where each lies in bank 0."""
-        banks = self.cubin.attribute(self.entry, elf.PARAM_CBANK)
-        base = struct.unpack("<IHH", banks[0])[1] if banks else 0
-        return [range(base + span.start, base + span.stop) for span in self.cubin.parameter_spans(self.entry)]
+        return self.cubin.parameters_in_bank(self.entry)
 
     @property
     def shared_base(self) -> int:

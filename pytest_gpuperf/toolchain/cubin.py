@@ -148,6 +148,12 @@ class Cubin:
                 spans[ordinal] = range(offset, offset + (packed >> 18 if attribute == KPARAM_INFO else packed & 0xFFFF))
         return [spans[ordinal] for ordinal in sorted(spans)]
 
+    def parameters_in_bank(self, entry: str) -> list[range]:
+        """Where each lies in constant bank 0."""
+        banks = self.attribute(entry, PARAM_CBANK)
+        base = struct.unpack("<IHH", banks[0])[1] if banks else 0
+        return [range(base + span.start, base + span.stop) for span in self.parameter_spans(entry)]
+
     def block_attribute(self, entry: str, wanted: int) -> tuple[int, ...] | None:
         return next((struct.unpack("<3I", value) for value in self.attribute(entry, wanted)), None)
 

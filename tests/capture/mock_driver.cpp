@@ -182,6 +182,11 @@ CUdeviceptr allocate(size_t size) {
   return address;
 }
 void release(CUdeviceptr address) { CALL_DOING(cuMemFree_v2, allocations.erase(address), address) }
+void map_and_unmap() {
+  CALL(cuMemMap, 0x3000, 64, 0, 0, 0)
+  CALL(cuMemUnmap, 0x3000, 64)
+  CALL(cuLaunchHostFunc, nullptr, nullptr, nullptr)
+}
 void launch_on(CUfunction f, CUdeviceptr x) {
   void* own[] = {&x, &packed.n};
   CALL_DOING(cuLaunchKernel, *(int*)x += 1, f, 1, 1, 1, 1, 1, 1, 0, nullptr, own)

@@ -1,8 +1,10 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 from support.project import twice_test
 
+from pytest_gpuperf.gate.blind_spots import blind_spots
 from pytest_gpuperf.plugin import options
 
 
@@ -120,3 +122,8 @@ def test_a_check_that_is_not_usable_is_refused(project, check, said):
 def test_with_no_reference_the_report_says_what_was_compared(project, traces):
     project.tests(twice_test().replace("reference=2 * x,", ""))
     project.run().ends("passed").says("no reference for `y`, so only builds were compared")
+
+
+def test_of_many_outputs_with_no_reference_only_the_first_are_named():
+    expectations = dict.fromkeys("abcde", SimpleNamespace(check=None, reference=None))
+    assert "for `a`, `b`, `c`, and 2 more, so" in next(blind_spots(expectations, {}))

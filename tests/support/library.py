@@ -126,15 +126,16 @@ def zeros(size):
 
 
 @cache
-def _cubin(name, steps, factor):
-    return vendor_code(driver.compiler, pytest_gpuperf.Kernel(twice_source(steps, factor, name=name), name)).cubin
+def _cubin(name, steps, factor, extra):
+    source = twice_source(steps, factor, name=name, extra=extra)
+    return vendor_code(driver.compiler, pytest_gpuperf.Kernel(source, name)).cubin
 
 
 class Kernel:
     """y = factor * x. `unseen` is a further factor that no event shows, like a variable that the host has set."""
 
-    def __init__(self, name="twice", steps=20000, factor=2, *, is_closed=False, unseen=1):
-        self._module, self._unseen = Module(_cubin(name, steps, factor), is_closed), unseen
+    def __init__(self, name="twice", steps=20000, factor=2, *, is_closed=False, unseen=1, extra=""):
+        self._module, self._unseen = Module(_cubin(name, steps, factor, extra), is_closed), unseen
         driver.modules.add(self._module)
         driver.modules.add_handle(id(self), [self._module])
         self._loaded = driver.modules.kernel(id(self), name)

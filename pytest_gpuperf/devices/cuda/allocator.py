@@ -11,7 +11,8 @@ from cuda.bindings import driver
 from pytest_gpuperf.errors import DeviceFaultError
 
 # Far from where Linux puts heaps, libraries and CUDA's own memory. It is only a wish, which the driver may ignore.
-_BASE = 0x2000_0000_0000
+# Its upper half is no round number, or capture would take two sizes in a struct for an address.
+_BASE = 0x2B6D_0000_0000
 _SPAN_BYTES = 1 << 40
 
 

@@ -16,6 +16,7 @@ class Kind(Enum):
     FILL = auto()
     COPY = auto()
     ALLOCATE = auto()
+    MAP = auto()
     FREE = auto()
     GRAPH_LAUNCH = auto()
     OTHER_WORK = auto()
@@ -75,7 +76,8 @@ _FUNCTIONS: tuple[tuple[str, Kind, type[ctypes.Structure]], ...] = (
     ("cuMemsetD32(_v2|Async)", Kind.FILL, _struct(target=_POINTER, value=ctypes.c_uint8 * 4, count=_SIZE)),
     ("cuMemcpy(Async)?|cuMemcpy(HtoD|DtoH|DtoD)(Async)?_v2", Kind.COPY, _COPY),
     ("cuMemAlloc(_v2|Async|FromPoolAsync)", Kind.ALLOCATE, _struct(result=_POINTER, size=_SIZE)),
-    ("cuMemFree(_v2|Async)", Kind.FREE, _HANDLE),
+    ("cuMemMap", Kind.MAP, _struct(address=_POINTER, size=_SIZE)),  # which is how JAX allocates
+    ("cuMemFree(_v2|Async)|cuMemUnmap", Kind.FREE, _HANDLE),
     ("cuGraphLaunch", Kind.GRAPH_LAUNCH, _HANDLES),
     (
         # JAX learns through a host function that its work has ended. One that matters shows in a replay's results.

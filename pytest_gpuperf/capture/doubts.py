@@ -1,0 +1,102 @@
+"""Words in a launch's parameters that lead into the GPU's memory, but may be data that only look like an address.
+
+A float followed by padding is one, if the padding holds the upper half of an old address. So is a pair of ints.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from pytest_gpuperf.capture.recording import Block, RecordedLaunch, Recording
+from pytest_gpuperf.errors import CompileError
+from pytest_gpuperf.model.arguments import POINTER_BYTES
+from pytest_gpuperf.model.program import Program
+from pytest_gpuperf.model.steps import Code, KernelLaunch
+from pytest_gpuperf.toolchain.parameter_reads import bytes_read
+
+# Most sizes and counts in a struct are below this.
+_LARGEST_USUAL_INT = 1 << 24
+
+
+def starts_with_int(word: int) -> bool:
+    return word % (1 << 32) < _LARGEST_USUAL_INT
+
+
+@dataclass(frozen=True)
+class Doubt:
+    step: int
+    argument: int
+    at: int  # the position among the argument's bytes
+    word: int
+    is_to_nameless_memory: bool
+
+
+def _is_nameless(block: Block) -> bool:
+    """Then nothing but a pointer ties it to the call."""
+    return block.before is not None and not block.array and not block.results
+
+
+def _is_evident(word: int, block: Block) -> bool:
+    """Data would hardly hit the very start or end of an array."""
+    landmarks = [block.span.start, block.span.end]
+    if block.array:
+        landmarks.append(block.array[1].address)
+    return word in landmarks and not starts_with_int(word)
+
+
+def doubts_in(recording: Recording) -> Iterator[Doubt]:
+    blocks = {block.key: block for block in recording.blocks}
+    for step, launch in enumerate(recording.steps):
+        if not isinstance(launch, RecordedLaunch):
+            continue
+        for position, argument in enumerate(launch.call.arguments):
+            for pointer in argument.pointers:
+                block = blocks[pointer.address.buffer]
+                word = block.span.start + pointer.address.offset_bytes
+                if not _is_evident(word, block):
+                    yield Doubt(step, position, pointer.at, word, _is_nameless(block))
+
+
+def readings(program: Program, doubts: Sequence[Doubt], cache_dir: Path) -> Iterator[Program]:
+    """Each with fewer pointers than the last. Only a replay tells which is right, and mostly the first is."""
+    yield program
+    counts = _counts_of_bytes_read(program, doubts, cache_dir)
+    unlikely, unproven = [], []
+    for doubt, count in zip(doubts, counts, strict=True):
+        is_read_in_part = 0 < count < POINTER_BYTES
+        if is_read_in_part or (doubt.is_to_nameless_memory and starts_with_int(doubt.word)):
+            unlikely.append(doubt)
+        elif not count:  # but so it is with a TMA descriptor, or a table that the kernel indexes
+            unproven.append(doubt)
+    if unlikely:
+        yield _as_data(program, unlikely)
+    if unproven:
+        yield _as_data(program, unlikely + unproven)
+
+
+def _counts_of_bytes_read(program: Program, doubts: Iterable[Doubt], cache_dir: Path) -> Iterator[int]:
+    @cache
+    def read_by(code: Code) -> list[set[int]] | None:
+        with suppress(CompileError):  # nvdisasm is missing
+            return bytes_read(code, cache_dir)
+        return None
+
+    for doubt in doubts:
+        launch = program.steps[doubt.step]
+        assert isinstance(launch, KernelLaunch)
+        read = read_by(launch.code)
+        yield len(read[doubt.argument].intersection(range(doubt.at, doubt.at + POINTER_BYTES))) if read else 0
+
+
+def _as_data(program: Program, doubts: Iterable[Doubt]) -> Program:
+    """It keeps its buffers, which the device already has."""
+    steps = list(program.steps)
+    for doubt in doubts:
+        launch = steps[doubt.step]
+        assert isinstance(launch, KernelLaunch)
+        arguments = list(launch.call.arguments)
+        arguments[doubt.argument] = arguments[doubt.argument].with_word(doubt.at, doubt.word)
+        steps[doubt.step] = replace(launch, call=replace(launch.call, arguments=tuple(arguments)))
+    return replace(Program.of(steps, program.buffers), captured_from=program.captured_from)
