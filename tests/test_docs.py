@@ -28,6 +28,8 @@ WITH_THEIR_OWN_TEST = (TUTORIAL, CALLABLES, PIPELINES, SHIPPING)
 
 # The examples' test functions that the CPU cannot run. It must check all others.
 NEED_A_GPU = {"test_cublas"}
+# The README's first needs a GPU and PyTorch, and has a test of its own.
+PYTORCH_EXAMPLE = "test_norm.py"
 # The README's large size would only be sampled. The budget is never used up, so a busy machine skips nothing.
 ON_THE_CPU = ("--deselect=test_gemm.py::test_gemm[2048]", "--gpuperf-cpu-budget=600")
 
@@ -44,6 +46,8 @@ def examples(page):
 def write_examples(project, page):
     (project.path / "test_it.py").unlink(missing_ok=True)
     for name, text in examples(page).items():
+        if name == PYTORCH_EXAMPLE:
+            continue
         if "import triton" in text:
             import_module("support.triton_project")
         project.write(name, text)
@@ -123,13 +127,14 @@ def test_a_callable_of_the_examples_is_skipped_with_no_gpu(project, cpu):
 
 @pytest.mark.gpu
 @pytest.mark.alone
-def test_the_callables_of_the_examples_are_gated_as_the_page_says(project):
+def test_the_callables_of_the_examples_are_gated_on_their_binaries(project):
     pytest.importorskip("torch", reason="needs torch: pip install torch")
     write_examples(project, CALLABLES)
+    project.write(PYTORCH_EXAMPLE, examples(README)[PYTORCH_EXAMPLE])
     project.update(subprocess=True)
     run = project.gate(subprocess=True)
     assert_checked(run, "gpu")
-    assert run.verdicts == ["unchanged", "unchanged"], run.output
+    assert run.verdicts == ["unchanged"] * 3, run.output
 
 
 def test_the_pipelines_of_the_examples_build(project, checked_on):

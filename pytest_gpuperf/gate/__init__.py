@@ -1,1 +1,1 @@
-"""Takes one call of the fixture through five stages. `run.py` is the place to start reading."""
+"""Takes one call of the fixture through its stages. `run.py` is the place to start reading."""

@@ -1,4 +1,4 @@
-"""The fifth stage: each build's verdict, by the rule of its kind of comparison. It touches no device and no file."""
+"""The sixth stage: each build's verdict, by the rule of its kind of comparison. It touches no device and no file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

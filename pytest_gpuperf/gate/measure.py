@@ -1,4 +1,4 @@
-"""The fourth stage: race today's builds and the stored ones, then check their results again."""
+"""The fifth stage: race today's builds and the stored ones, then check their results again."""
 
 import time
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Captured code gets its other builds only now: under the run's `lift` pipelines, and from a recipe."""
+"""The fourth stage: captured code gets its other builds, under the run's `lift` pipelines, and from a recipe."""
 
 from dataclasses import replace
 
