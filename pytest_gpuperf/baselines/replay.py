@@ -124,9 +124,12 @@ def plan_replay(entry: Entry, today: Program, cache: str) -> Replay:
     # A wrapper can trade one array for another, and still do the same work.
     if change := _changed_array(lost, added, by_name_only=bool(stored.captured_from)):
         return Replay(entry, incomparable=change)
+    is_alike = bool(stored.captured_from and today.captured_from) and stored.outline == today.outline
+    if is_alike and not added:
+        lost = []  # only an old address in a struct's padding can have led to those
     same_values = all(b.checksum == bound[b.name].checksum for b in stored.buffers if b.checksum and b.name in bound)
+    same_values &= not any(buffer.is_internal and buffer.checksum for buffer in lost)
     if reason := _why_unreplayable(stored, today, bound, lost):
         return Replay(entry, unreplayable=reason, same_values=same_values)
     program = stored.rebound(bound | _working_memory(stored, today, bound))
-    is_alike = bool(stored.captured_from and today.captured_from) and stored.outline == today.outline
     return Replay(entry, program=program, same_values=same_values, is_alike=is_alike)

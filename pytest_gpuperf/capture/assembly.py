@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from pytest_gpuperf.capture.arrays import DeviceArray
-from pytest_gpuperf.capture.doubts import Doubt, doubts_in, readings
+from pytest_gpuperf.capture.doubts import Doubt, doubts_in, interpretations
 from pytest_gpuperf.capture.modules import LoadedKernel
 from pytest_gpuperf.capture.recording import Block, Bytes, RecordedLaunch, Recording
 from pytest_gpuperf.capture.temporaries import buffers_for_temporaries
@@ -32,9 +32,9 @@ class Captured:
     real_results: Mapping[str, tuple[Out, Array]] = field(repr=False)  # of the outputs that the test does not name
     doubts: tuple[Doubt, ...] = field(default=(), repr=False)
 
-    def readings(self, cache_dir: Path) -> Iterator["Captured"]:
+    def interpretations(self, cache_dir: Path) -> Iterator["Captured"]:
         """Itself, and then with doubtful pointers taken for data."""
-        for program in readings(self.program, self.doubts, cache_dir):
+        for program in interpretations(self.program, self.doubts, cache_dir):
             yield replace(self, program=program, doubts=())
 
 

@@ -12,8 +12,9 @@ from pathlib import Path
 from pytest_gpuperf.capture.recording import Block, RecordedLaunch, Recording
 from pytest_gpuperf.errors import CompileError
 from pytest_gpuperf.model.arguments import POINTER_BYTES
+from pytest_gpuperf.model.buffers import Role
 from pytest_gpuperf.model.program import Program
-from pytest_gpuperf.model.steps import Code, KernelLaunch
+from pytest_gpuperf.model.steps import Code, KernelLaunch, Step
 from pytest_gpuperf.toolchain.parameter_reads import bytes_read
 
 # Most sizes and counts in a struct are below this.
@@ -59,7 +60,7 @@ def doubts_in(recording: Recording) -> Iterator[Doubt]:
                     yield Doubt(step, position, pointer.at, word, _is_nameless(block))
 
 
-def readings(program: Program, doubts: Sequence[Doubt], cache_dir: Path) -> Iterator[Program]:
+def interpretations(program: Program, doubts: Sequence[Doubt], cache_dir: Path) -> Iterator[Program]:
     """Each with fewer pointers than the last. Only a replay tells which is right, and mostly the first is."""
     yield program
     counts = _counts_of_bytes_read(program, doubts, cache_dir)
@@ -91,7 +92,6 @@ def _counts_of_bytes_read(program: Program, doubts: Iterable[Doubt], cache_dir: 
 
 
 def _as_data(program: Program, doubts: Iterable[Doubt]) -> Program:
-    """It keeps its buffers, which the device already has."""
     steps = list(program.steps)
     for doubt in doubts:
         launch = steps[doubt.step]
@@ -99,4 +99,10 @@ def _as_data(program: Program, doubts: Iterable[Doubt]) -> Program:
         arguments = list(launch.call.arguments)
         arguments[doubt.argument] = arguments[doubt.argument].with_word(doubt.at, doubt.word)
         steps[doubt.step] = replace(launch, call=replace(launch.call, arguments=tuple(arguments)))
-    return replace(Program.of(steps, program.buffers), captured_from=program.captured_from)
+    unused = _buffer_names(program.steps) - _buffer_names(steps)
+    buffers = [buffer for buffer in program.buffers if buffer.name not in unused or buffer.role is Role.OUT]
+    return replace(Program.of(steps, buffers), captured_from=program.captured_from)
+
+
+def _buffer_names(steps: Iterable[Step]) -> set[str]:
+    return {name for step in steps for name in step.buffer_names}

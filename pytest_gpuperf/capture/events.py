@@ -17,6 +17,7 @@ class Launched:
     parameters: tuple[bytes, ...]
     attributes: Attributes = field(default_factory=Attributes)
     stream: int = 0
+    refusal: str | None = None  # why it cannot be replayed
 
 
 @dataclass(frozen=True)

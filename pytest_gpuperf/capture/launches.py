@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 from types import FrameType
 
 from pytest_gpuperf.capture.calls import on_gpu
@@ -20,17 +21,30 @@ from pytest_gpuperf.toolchain.names import CppName, demangle
 MOST_LAUNCHES = 32
 # A test's recordings wait in the host's memory until it has ended.
 MOST_HELD_BYTES = 16 << 30
+_WIDE_TYPES = ("long", "long long", "double")
 
 
 @dataclass(frozen=True)
 class SingleLaunch:
-    kernel: str  # its name, without template arguments
+    kernel: str  # its `kernel_name`
     recording: Recording
+
+
+def kernel_name(entry: str) -> str:
+    """Without template arguments."""
+    return CppName.parse(entry).qualified
 
 
 def matches(pattern: str, entry: str) -> bool:
     """Anywhere in its C++ name, with a shell's wildcards."""
     return fnmatchcase(demangle(entry), f"*{pattern}*")
+
+
+@cache
+def _wide_numbers(entry: str) -> set[int]:
+    """The positions of a C++ kernel's numbers of 8 bytes, which only their types tell from a functor."""
+    types = CppName.parse(entry).parameters or ()
+    return {position for position, name in enumerate(types) if name.removeprefix("unsigned ") in _WIDE_TYPES}
 
 
 def _callers_variables() -> Iterator[Named]:
@@ -79,8 +93,7 @@ class LaunchCollector:
         if not isinstance(event, Launched) or event not in self._open:
             return
         recorder = self._open.pop(event)
-        kernel = CppName.parse(event.kernel.entry).qualified
-        self.launches.append(SingleLaunch(kernel, self._finished(recorder)))
+        self.launches.append(SingleLaunch(kernel_name(event.kernel.entry), self._finished(recorder)))
 
     def _finished(self, recorder: Recorder) -> Recording:
         if recorder.refusal:
@@ -95,8 +108,11 @@ class LaunchCollector:
 
     def _identity(self, launch: Launched) -> object:
         """Equal for the same launch on other arrays. Structs are left out, since their padding varies."""
-        sizes = scalar_sizes(launch.kernel.entry)
-        scalars = [data for data in launch.parameters if len(data) in sizes and not self._is_pointer(data)]
+        sizes, wide = scalar_sizes(launch.kernel.entry), _wide_numbers(launch.kernel.entry)
+        scalars = []
+        for position, data in enumerate(launch.parameters):
+            if (len(data) in sizes or position in wide) and not self._is_pointer(data):
+                scalars.append(data)
         return launch.kernel, launch.grid, launch.block, launch.shared_mem, *scalars
 
     def _is_pointer(self, data: bytes) -> bool:

@@ -80,6 +80,8 @@ class Recorder:
                 raise CaptureError(reason)
 
     def _launch(self, launch: events.Launched) -> None:
+        if launch.refusal:
+            raise CaptureError(launch.refusal)
         self._streams.add(launch.stream)
         if len(self._streams) > 1:
             raise CaptureError("it launches kernels on several streams, and a replay would not let them overlap")

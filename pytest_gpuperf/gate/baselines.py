@@ -87,6 +87,12 @@ class Baselines:
                 return f"{test} no longer makes its stored call with {names}. {advice}"
         return None
 
+    def kernels_not_launched(self, test: str, hardware: Hardware, kernels: Collection[str]) -> str:
+        """A warning about a test with no fixture, whose update keeps the launches that it does not see."""
+        path = self._lookup.store.path(self._against(hardware) or hardware.name, test)
+        names = ", ".join(sorted(kernels))
+        return f"{test} no longer launches {names}. If that is meant, delete {self._shown(path)} and update"
+
     def own_entries(self, request: Request, hardware: Hardware, match: BaselineMatch) -> dict[str, Entry]:
         """What an update starts from. Another hardware's entries only serve to judge."""
         if match.same_hardware or not self._settings.update:

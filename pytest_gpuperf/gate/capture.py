@@ -75,14 +75,14 @@ class _Capturing:
         """Raises CaptureError unless a replay, from poisoned outputs, gives the real call's results."""
         self._take_in(captured)
         faults = []
-        for reading in captured.readings(self.settings.cache_dir):
-            replay = self.checker.examine_newcomer(reading.program)
+        for interpretation in captured.interpretations(self.settings.cache_dir):
+            replay = self.checker.examine_newcomer(interpretation.program)
             if fault := _fault_of(replay, live):
                 faults.append(fault)
                 continue
             notes = tuple(_WAITS_UNSEEN if note == WAITS else note for note in live.notes)
-            self.findings[reading.program.key] = replace(replay, notes=notes)
-            return reading.program
+            self.findings[interpretation.program.key] = replace(replay, notes=notes)
+            return interpretation.program
         raise CaptureError(faults[0])
 
     def _take_in(self, captured: Captured) -> None:

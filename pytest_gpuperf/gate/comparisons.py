@@ -164,10 +164,7 @@ def _against_baseline(
 
     comparison: BaselineComparison
     if replay.program is None:
-        # On the same values, only an edit can have made the stored program's results differ from today's.
-        results_changed = bool(failure and replay.same_values and program.is_replayable)
-        falls_back = program.is_of_callable and program.captured_from != FROM_A_TEST and not results_changed
-        comparison = StoredSamples() if falls_back else Unreplayable(str(replay.unreplayable))
+        comparison = _without_the_stored_binary(program, replay, has_failed=bool(failure))
     elif replay.program.key == program.key:
         comparison = SameBinary()
     else:
@@ -179,6 +176,21 @@ def _against_baseline(
     if not baseline.same_hardware:
         return plan
     return replace(plan, stored_timing=entry.timing if times_hold else None, stored_peak_bytes=entry.peak_bytes)
+
+
+def _without_the_stored_binary(program: Program, replay: Replay, *, has_failed: bool) -> StoredSamples | Unreplayable:
+    """A stored capture may fail only because its launches were chosen for other values. Else an edit is the cause."""
+    reason, stored = str(replay.unreplayable), replay.entry.program
+    is_edited = replay.same_values or _code_hashes(stored) != _code_hashes(program)
+    if has_failed and program.captured_from and is_edited:
+        return Unreplayable(f"today's call gives other results than it does. Taking today's for right, {reason}")
+    if program.is_of_callable and program.captured_from != FROM_A_TEST:
+        return StoredSamples()
+    return Unreplayable(reason)
+
+
+def _code_hashes(program: Program) -> set[str]:
+    return {launch.code.code_hash for launch in program.launches}
 
 
 def _promise(

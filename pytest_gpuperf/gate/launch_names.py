@@ -9,6 +9,7 @@ from pytest_gpuperf.model.steps import KernelLaunch
 _LIKENESSES: tuple[Callable[[KernelLaunch], object], ...] = (
     lambda launch: launch.outline,
     lambda launch: (launch.call.grid, launch.call.block, launch.call.shared_mem),
+    lambda launch: launch.scalars,
 )
 
 

@@ -77,6 +77,8 @@ def should_record(
     if stored is None:
         return mode == "all" or verdict not in SLOWER
     if was_judged and isinstance(plan.comparison, StoredRatio | StoredSamples):
+        if verdict is Verdict.PASSED and stored.program.is_replayable and not today.program.is_replayable:
+            return False  # the next run may capture it again, as when a profiler was in the way
         if verdict is Verdict.IMPROVED and plan.waits and _is_traced(stored) and not _is_traced(today):
             verdict = Verdict.PASSED  # a faster host is not worth the stored trace
         if _times_are_outdated(mode, plan.comparison, verdict, stored, today):

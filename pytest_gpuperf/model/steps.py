@@ -133,9 +133,13 @@ class KernelLaunch:
     @property
     def outline(self) -> object:
         """Its identity without its buffers and its structs."""
-        call, sizes = self.call, scalar_sizes(self.code.entry)
-        scalars = [argument.data for argument in call.arguments if len(argument.data) in sizes]
-        return self.code.code_hash, call.grid, call.block, call.shared_mem, call.attributes, *scalars
+        call = self.call
+        return self.code.code_hash, call.grid, call.block, call.shared_mem, call.attributes, *self.scalars
+
+    @property
+    def scalars(self) -> list[bytes]:
+        sizes = scalar_sizes(self.code.entry)
+        return [argument.data for argument in self.call.arguments if len(argument.data) in sizes]
 
 
 @dataclass(frozen=True)

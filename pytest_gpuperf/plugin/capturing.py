@@ -1,13 +1,13 @@
 """--gpuperf-capture: gates the matching kernels that a test launches, though it does not use the fixture."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
 
 from pytest_gpuperf.capture.assembly import Assembler, Captured
-from pytest_gpuperf.capture.launches import MOST_HELD_BYTES, MOST_LAUNCHES, SingleLaunch
+from pytest_gpuperf.capture.launches import MOST_HELD_BYTES, MOST_LAUNCHES, SingleLaunch, kernel_name, matches
 from pytest_gpuperf.devices.protocol import GpuDevice
 from pytest_gpuperf.errors import CaptureError, InputError
 from pytest_gpuperf.gate.launch_names import name_launches
@@ -15,6 +15,7 @@ from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.gate.run import Gate
 from pytest_gpuperf.gate.summarize import Outcome
 from pytest_gpuperf.model.program import FROM_A_TEST
+from pytest_gpuperf.model.steps import KernelLaunch
 from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.plugin.call_log import CallLog
 from pytest_gpuperf.report.summary import failure_message
@@ -29,6 +30,14 @@ def _captured_or_why_not(launch: SingleLaunch) -> Captured | str:
         return Assembler(()).of_launch(launch.recording, FROM_A_TEST)
     except CaptureError as error:
         return str(error)
+
+
+def _named(launches: Sequence[SingleLaunch], stored: Mapping[str, KernelLaunch]) -> list[tuple[str, Captured | str]]:
+    assembled = list(map(_captured_or_why_not, launches))
+    today = []
+    for launch, captured in zip(launches, assembled, strict=True):
+        today.append((launch.kernel, captured.program.launches[0] if isinstance(captured, Captured) else None))
+    return list(zip(name_launches(today, stored), assembled, strict=True))
 
 
 class CapturedTest:
@@ -58,8 +67,9 @@ class CapturedTest:
                 f"{self._log.test} has {collector.left_out} more launches that match, past the limit of "
                 f"{MOST_LAUNCHES} launches or {MOST_HELD_BYTES >> 30} GiB for a test"
             )
-        failures = []
-        for name, captured in self._named(collector.launches):
+        stored = self._gate.baselines.stored_launches(self._log.test, self._gpu.hardware)
+        failures = self._missed_kernels(pattern, stored, collector.entries)
+        for name, captured in _named(collector.launches, stored):
             self._log.names.append(name)
             if isinstance(captured, Captured):
                 outcome = self._judge(name, captured)
@@ -71,18 +81,20 @@ class CapturedTest:
         if failures:
             pytest.fail("\n".join(failures), pytrace=False)
 
-    def _named(self, launches: Sequence[SingleLaunch]) -> list[tuple[str, Captured | str]]:
-        assembled = list(map(_captured_or_why_not, launches))
-        today = []
-        for launch, captured in zip(launches, assembled, strict=True):
-            today.append((launch.kernel, captured.program.launches[0] if isinstance(captured, Captured) else None))
-        stored = self._gate.baselines.stored_launches(self._log.test, self._gpu.hardware)
-        return list(zip(name_launches(today, stored), assembled, strict=True))
+    def _missed_kernels(self, pattern: str, stored: Mapping[str, KernelLaunch], launched: Iterable[str]) -> list[str]:
+        """A wrapper may have switched to a slower kernel that the pattern does not match. Returns the failures."""
+        expected = [launch.code.entry for launch in stored.values() if matches(pattern, launch.code.entry)]
+        missed = set(map(kernel_name, expected)) - set(map(kernel_name, launched))
+        if not missed:
+            return []
+        warning = self._gate.baselines.kernels_not_launched(self._log.test, self._gpu.hardware, missed)
+        self._log.remarks.append(warning)
+        return [f"{warning}\n--gpuperf-strict makes this warning a failure."] if self._gate.settings.strict else []
 
     def _judge(self, name: str, captured: Captured) -> Outcome:
         broken = []
-        for reading in captured.readings(self._gate.settings.cache_dir):
-            outcome = self._run(name, reading)
+        for interpretation in captured.interpretations(self._gate.settings.cache_dir):
+            outcome = self._run(name, interpretation)
             if outcome.report.builds[0].verdict not in BROKEN:
                 return outcome
             broken.append(outcome)

@@ -14,9 +14,8 @@ _ON_DOUBLES = ("DADD", "DMUL", "DFMA", "DSETP")
 
 
 def _operand_bytes(instruction: str, operand: str) -> int:
-    words = instruction.split()
-    has_predicate = words[0].startswith("@")
-    opcode, *modifiers = words[has_predicate].split(".")
+    mnemonic = next(word for word in instruction.split() if not word.startswith("@"))
+    opcode, *modifiers = mnemonic.split(".")
     if opcode in _LOADS:
         return next((_LOADED_BYTES[modifier] for modifier in modifiers if modifier in _LOADED_BYTES), 4)
     is_wide_addend = "WIDE" in modifiers and instruction.endswith(operand)

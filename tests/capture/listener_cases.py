@@ -56,7 +56,7 @@ def test_each_way_to_launch_is_read(action, arguments, entry, attributes, stream
 
 def test_an_attribute_that_a_replay_would_lack_is_unsupported():
     (event,) = heard(mock.launch_with_attributes, 4)
-    assert "ACCESS_POLICY_WINDOW" in event.reason
+    assert "ACCESS_POLICY_WINDOW" in event.refusal
 
 
 def test_a_launch_into_a_graph_is_no_work_yet():

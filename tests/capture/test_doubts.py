@@ -8,7 +8,7 @@ import pytest
 from support.building import vendor_code
 
 from pytest_gpuperf import Kernel
-from pytest_gpuperf.capture.doubts import doubts_in, readings
+from pytest_gpuperf.capture.doubts import doubts_in, interpretations
 from pytest_gpuperf.capture.events import Allocated, Launched
 from pytest_gpuperf.capture.modules import LoadedKernel, Module
 from pytest_gpuperf.capture.recorder import Recorder
@@ -53,7 +53,7 @@ def test_padding_and_indexed_tables_are_not_among_the_bytes_that_a_kernel_names(
         ),
     ],
 )
-def test_later_readings_take_doubtful_words_for_data(compiler, tmp_path, words, pointers):
+def test_later_interpretations_take_doubtful_words_for_data(compiler, tmp_path, words, pointers):
     words = {X: ARRAY.start + 4096, SCALE: 1, Y: ARRAY.start, SIZES: 1, ROWS: 1, FLAG: 1} | words
     kernel = LoadedKernel("k", [Module(vendor_code(compiler, Kernel(SOURCE, "k")).cubin)], [])
     memory = SimpleNamespace(at=Spans([LOW]).at, read=lambda span: np.zeros(span.size_bytes, "u1"))
@@ -65,8 +65,10 @@ def test_later_readings_take_doubtful_words_for_data(compiler, tmp_path, words, 
     buffers = [Buffer(block.key, Role.SCRATCH, (1,), "uint8", 1) for block in recording.blocks]
     program = Program.of([KernelLaunch(kernel.code(), launch.call)], buffers)
 
-    arguments = [reading.arguments[0] for reading in readings(program, list(doubts_in(recording)), tmp_path)]
+    programs = list(interpretations(program, list(doubts_in(recording)), tmp_path))
+    arguments = [each.arguments[0] for each in programs]
     assert [[pointer.at for pointer in argument.pointers] for argument in arguments] == pointers
+    assert len(programs[-1].buffers) == 1
     assert struct.unpack("<6Q", arguments[-1].data) == tuple((words | {X: 0, Y: 0}).values())
 
 

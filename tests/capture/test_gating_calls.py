@@ -233,11 +233,21 @@ def test_memory_that_the_wrapper_resizes_hides_no_slowdown(project, simulated, b
     project.gate().ends("regressed", fails=True).says("the stored binaries were not raced")
 
 
-def test_other_results_on_the_same_inputs_do_not_pass(project, simulated):
-    write(project, "return twice(x)", call="")
+@pytest.mark.parametrize("seed", [0, None])
+def test_an_edit_that_gives_other_results_does_not_pass(project, simulated, seed):
+    write(project, "return twice(x)", call="", seed=seed)
     project.update()
-    write(project, "return twice(x)", setup="twice = library.Kernel(factor=3)", call="")
-    project.gate("--gpuperf-strict").ends("inconclusive", fails=True).says("on today's arrays it is wrong")
+    write(project, "return twice(x)", setup="twice = library.Kernel(factor=3)", call="", seed=seed)
+    project.gate("--gpuperf-strict").ends("inconclusive", fails=True).says("today's call gives other results")
+
+
+def test_an_update_under_a_profiler_keeps_the_binaries(project, simulated):
+    write(project, "return twice(x)")
+    project.update()
+    recorded = project.baselines
+    simulated.why_not_listening = "a profiler holds CUPTI"
+    project.update()
+    assert project.baselines == recorded
 
 
 def test_nan_with_no_reference_gets_a_note(project, simulated):

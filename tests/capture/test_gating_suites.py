@@ -5,6 +5,8 @@ import json
 import pytest
 
 from pytest_gpuperf.capture import launches
+from pytest_gpuperf.capture.events import Launched
+from pytest_gpuperf.capture.modules import LoadedKernel
 
 CAPTURE = "--gpuperf-capture=twi"
 
@@ -58,6 +60,54 @@ def test_a_resized_workspace_is_not_taken_for_new_work(project, simulated):
     project.update(CAPTURE)
     write(project, "y = twice(x, more=[library.zeros(128)])")
     project.run(CAPTURE).ends("inconclusive").says("`<array 3>`, which is gone or has another size")
+
+
+def test_a_larger_input_is_not_held_to_the_stored_times(project, simulated):
+    write(project)
+    project.update(CAPTURE)
+    write(project, "host = np.tile(host, 4); y = twice(library.array(host))", steps=80000)
+    project.run(CAPTURE).ends("inconclusive").says("its stored times are for other values")
+
+
+def test_a_launch_with_another_block_is_known_by_its_scalars(project, simulated):
+    write(project)
+    project.update(CAPTURE)
+    write(project, "twice(x, size=512, block=128); y = twice(x, block=128)")
+    run = project.run(CAPTURE)
+    assert [(call["name"], call["verdict"]) for call in run.tests] == [("twice #2", "new"), ("twice", "regressed")]
+
+
+def test_an_array_that_only_padding_led_to_is_not_missed(project, simulated):
+    body = "w = library.zeros(9); y = twice(x, more=[(w.span.start * STALE).to_bytes(24, 'little')])"
+    write(project, body.replace("STALE", "1"))
+    project.update(CAPTURE)
+    write(project, body.replace("STALE", "0"))
+    project.run(CAPTURE, "--gpuperf-strict").ends("unchanged")
+
+
+def test_a_stored_kernel_that_is_no_longer_launched_is_missed(project, simulated):
+    write(project, "y = twice(x); library.Kernel('twin')(x)")
+    project.update(CAPTURE)
+    write(project)
+    project.run(CAPTURE).ends("unchanged").says("test_plain no longer launches twin. If that is meant, delete")
+    assert project.run(CAPTURE, "--gpuperf-strict").status == 1
+    assert project.run("--gpuperf-capture=twice", "--gpuperf-strict").status == 0
+
+
+def test_a_launch_that_cannot_be_replayed_is_inconclusive(project, simulated):
+    write(project, "y = twice(x, refusal='it pins memory in L2')")
+    project.run(CAPTURE).ends("inconclusive").says("not captured, as it pins memory in L2")
+
+
+@pytest.mark.parametrize(("entry", "count"), [("_Z5scalem", 2), ("_Z5scaled", 2), ("_Z5scale7Functor", 1)])
+def test_a_cpp_kernels_eight_bytes_tell_launches_apart_if_they_are_a_number(entry, count):
+    kernel = LoadedKernel(entry, [], [])
+    collector = launches.LaunchCollector("scale", lambda storages: None, lambda address: False)
+    for value in (10, 10**8):
+        launch = Launched(kernel, (1, 1, 1), (1, 1, 1), 0, (value.to_bytes(8, "little"),))
+        collector.before(launch)
+        collector.after(launch)
+    assert len(collector.launches) == count
 
 
 def test_arrays_have_the_dtypes_of_the_callers_variables(project, simulated):

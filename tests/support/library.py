@@ -140,14 +140,13 @@ class Kernel:
         driver.modules.add_handle(id(self), [self._module])
         self._loaded = driver.modules.kernel(id(self), name)
 
-    def __call__(self, x, y=None, *, size=None, block=256, more=(), stream=0):
+    def __call__(self, x, y=None, *, size=None, block=256, more=(), stream=0, refusal=None):
         """`more` are further parameters: bytes, or arrays."""
         y, size = y or Array(x.size), size or x.size
         parameters = [struct.pack("<Q", each.span.start) if isinstance(each, Array) else each for each in (x, y, *more)]
         parameters.insert(2, struct.pack("<i", size))
-        launch = events.Launched(
-            self._loaded, (-(-size // block), 1, 1), (block, 1, 1), 0, tuple(parameters), stream=stream
-        )
+        sizes = (-(-size // block), 1, 1), (block, 1, 1), 0
+        launch = events.Launched(self._loaded, *sizes, tuple(parameters), stream=stream, refusal=refusal)
         driver.before(launch)
         steps, factor = tag_in(self._module.image)
         driver.view(*y.span).view("f4")[:size] = self._unseen * factor * driver.view(*x.span).view("f4")[:size]

@@ -14,7 +14,7 @@ def fastest(project, traces, monkeypatch):
         return 20000 - 5000 * (step.call.grid[0] == 4) - 5000 * (step.call.block[0] == 256), 2
 
     monkeypatch.setattr("support.trace_device.read_tag", tag)
-    monkeypatch.setattr("pytest_gpuperf.pipelines.knobs._lifts", lambda job: False)
+    monkeypatch.setattr("pytest_gpuperf.pipelines.knobs._lifting_units", lambda job: [])
 
 
 def test_the_search_finds_a_configuration_and_warps_and_the_recipe_then_gates(project, fastest):

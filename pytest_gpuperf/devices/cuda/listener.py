@@ -157,13 +157,18 @@ class Listener:
 
     def _launch(self, kind: Kind, arguments: Any) -> list[events.Event]:
         sizes, attributes = arguments, Attributes(cooperative=kind is Kind.COOPERATIVE_LAUNCH)
+        refusal = None
         if kind is Kind.LAUNCH_WITH_CONFIG:
             sizes = LaunchConfig.from_address(arguments.config)
-            attributes = attributes_of(sizes)
+            try:
+                attributes = attributes_of(sizes)
+            except CaptureError as error:
+                refusal = str(error)
         stream, extra = sizes.hStream, getattr(arguments, "extra", 0)
         if driver.cuStreamIsCapturing(stream)[1]:  # it only becomes a graph's node, and waiting would spoil the graph
             return []
-        return [self._launches.read(arguments.f, sizes, arguments.kernelParams, extra, attributes, stream)]
+        launch = self._launches.read(arguments.f, sizes, arguments.kernelParams, extra, attributes, stream)
+        return [replace(launch, refusal=refusal)]
 
     def _leave(self, function: str, kind: Kind, arguments: Any) -> None:
         thread = threading.get_ident()
