@@ -4,6 +4,7 @@ import ctypes
 import os
 import struct
 import sys
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -164,8 +165,10 @@ def test_ctrl_c_in_a_callback_is_not_lost():
     def interrupted(event):
         raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt), Listener.get().listening(interrupted):
-        mock.launch()
+    with pytest.raises(KeyboardInterrupt):
+        with Listener.get().listening(interrupted):
+            mock.launch()
+        time.sleep(1)
 
 
 def test_a_second_subscriber_learns_that_cupti_is_held(monkeypatch):

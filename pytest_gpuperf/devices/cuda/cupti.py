@@ -5,6 +5,7 @@ NVIDIA's cupti-python is not used: its release for CUDA 13.0, which PyTorch pins
 
 import atexit
 import ctypes
+import signal
 import threading
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -16,6 +17,8 @@ MODULE_LOADED = 6  # CUpti_CallbackIdResource
 ENTER = 0  # CUpti_ApiCallbackSite
 # CUDA 13.0 has some 800.
 _MOST_DRIVER_FUNCTIONS = 2000
+# Long enough for a callback to have returned.
+_RESEND_INTERRUPT_S = 0.05
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_uint32, ctypes.c_void_p)
 
@@ -94,6 +97,12 @@ class Subscription:
             self._cupti.cuptiEnableCallback(int(is_enabled), self._handle, DRIVER_API, self.ids[name])
 
     def _dispatch(self, _user_data: int, domain: int, callback_id: int, data: int) -> None:
+        try:
+            self._hand_over(domain, callback_id, data)
+        except KeyboardInterrupt:  # it cannot be raised through the driver, so it is sent again
+            threading.Timer(_RESEND_INTERRUPT_S, signal.raise_signal, [signal.SIGINT]).start()
+
+    def _hand_over(self, domain: int, callback_id: int, data: int) -> None:
         if domain == RESOURCE:
             module = ModuleResourceData.from_address(ResourceData.from_address(data).resourceDescriptor)
             self._on_module(ctypes.string_at(module.pCubin, module.cubinSize))

@@ -77,7 +77,6 @@ class Listener:
         self._announced: dict[int, list[events.Event]] = {}  # by thread, of the call that it is in
         self._before: Hear = _ignore
         self._after: Hear = _ignore
-        self._was_interrupted = False
         self._turn = threading.RLock()
 
     @contextmanager
@@ -91,9 +90,6 @@ class Listener:
         finally:
             self._subscription.enable(followed, is_enabled=False)
             self._before, self._after = _ignore, _ignore
-        if self._was_interrupted:
-            self._was_interrupted = False
-            raise KeyboardInterrupt
 
     def watch_for_profiler(self) -> None:
         """This is worth calling whenever PyTorch may have been imported since."""
@@ -121,8 +117,6 @@ class Listener:
                     self._enter(function, kind, arguments)
                 elif not call.functionReturnValue[0]:
                     self._leave(function, kind, arguments)
-        except KeyboardInterrupt:
-            self._was_interrupted = True
         except CaptureError as error:
             self._before(events.Unsupported(str(error)))
         except Exception as error:
