@@ -1,7 +1,9 @@
 """Which of the loaded modules a launched kernel came from."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from pytest_gpuperf.errors import CaptureError
 from pytest_gpuperf.model.steps import Code
@@ -27,21 +29,31 @@ class LoadedKernel:
     entry: str
     own_modules: list[Module]  # those that are known to be behind its handle
     all_modules: list[Module] = field(repr=False)
+    load_again: Callable[[], None] = field(default=lambda: None, repr=False)  # slow; it may add to `own_modules`
 
     def code(self) -> Code:
+        codes = self._candidate_codes()
+        if len(codes) > 1:
+            self.load_again()
+            codes = self._candidate_codes()
+        if not codes:
+            raise CaptureError(f"the module of {self._name} was loaded before pytest started its session")
+        if len(codes) > 1:
+            raise CaptureError(f"{len(codes)} modules have a kernel {self._name}, and nothing shows which of them ran")
+        return codes[0]
+
+    def _candidate_codes(self) -> list[Code]:
+        """Each with another hash."""
         from pytest_gpuperf.toolchain.extraction import kernel_code  # a run that captures nothing need not import it
 
         modules = self._having_it(self.own_modules) or self._having_it(self.all_modules)
-        if not modules:
-            raise CaptureError(f"the module of {self._name} was loaded before pytest started its session")
         try:
             codes = [kernel_code(module.image, self.entry) for module in modules]
         except ValueError as error:
             raise CaptureError(f"the module of {self._name} cannot be read: {error}") from None
-        if len({code.code_hash for code in codes}) > 1:
-            raise CaptureError(f"{len(codes)} modules have a kernel {self._name}, and nothing shows which of them ran")
-        is_closed = any(module.is_closed for module in modules) or bool(_CLOSED_NAMES.search(self.entry))
-        return replace(codes[0], is_closed=True) if is_closed else codes[0]
+        if any(module.is_closed for module in modules) or _CLOSED_NAMES.search(self.entry):
+            codes = [replace(code, is_closed=True) for code in codes]
+        return list({code.code_hash: code for code in codes}.values())
 
     @property
     def _name(self) -> str:
@@ -54,7 +66,9 @@ class LoadedKernel:
 class Modules:
     """The driver tells of a module's image, but not of its handle. So an image goes to the call that it came during."""
 
-    def __init__(self) -> None:
+    def __init__(self, load_again: Callable[[int], None] = lambda handle: None) -> None:
+        """`load_again` makes the driver load a kernel's module during a call that names the kernel's handle."""
+        self._load_again = load_again
         self._all: list[Module] = []
         self._by_handle: dict[int, list[Module]] = {}
         self._kernels: dict[int, LoadedKernel] = {}
@@ -72,5 +86,5 @@ class Modules:
         """The same object for each launch, until the driver gives the handle to another kernel."""
         modules, known = self._by_handle.setdefault(handle, []), self._kernels.get(handle)
         if known is None or known.entry != entry or known.own_modules is not modules:
-            known = self._kernels[handle] = LoadedKernel(entry, modules, self._all)
+            known = self._kernels[handle] = LoadedKernel(entry, modules, self._all, partial(self._load_again, handle))
         return known

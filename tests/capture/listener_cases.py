@@ -24,7 +24,7 @@ PARAMETERS = (struct.pack("<Q", 0x7F0012345600), struct.pack("<i", 77))
 SIDE_STREAM = 0x5000
 
 mock = ctypes.CDLL("libcuda.so.1")
-mock.allocate.restype = mock.load.restype = ctypes.c_uint64
+mock.allocate.restype = mock.load.restype = mock.load_and_launch.restype = ctypes.c_uint64
 mock.release.argtypes, mock.launch_on.argtypes = [ctypes.c_uint64], [ctypes.c_uint64] * 2
 mock.cuptiGetCallbackName = cupti.library().cuptiGetCallbackName
 cupti.library = lambda: mock
@@ -96,6 +96,17 @@ def test_kernels_of_one_name_are_told_apart_by_their_handles(is_lazy):
     for image, function in zip(images, functions, strict=True):
         (launch,) = heard(mock.launch_on, function, address)
         assert [(module.image, module.is_closed) for module in launch.kernel.own_modules] == [(image, False)]
+
+
+def test_a_module_that_loaded_within_a_launch_is_found_in_a_new_context():
+    images = [b".text.same\0 one", b".text.same\0 two"]
+    kernels, address = [mock.load_and_launch(image, len(image), b"same") for image in images], mock.allocate(4)
+    for image, kernel in zip(images, kernels, strict=True):
+        (launch,) = heard(mock.launch_on, kernel, address)
+        assert not launch.kernel.own_modules
+        launch.kernel.load_again()
+        assert [module.image for module in launch.kernel.own_modules] == [image]
+    assert mock.count_contexts() == 1
 
 
 def test_a_module_that_a_closed_library_loads_is_closed():

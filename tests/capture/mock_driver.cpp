@@ -14,6 +14,8 @@ namespace {
 CUpti_CallbackFunc subscriber;
 std::set<std::pair<int, unsigned>> enabled;
 std::map<CUdeviceptr, size_t> allocations;
+std::map<CUkernel, std::string> library_images;
+int contexts = 1;
 
 // Every kernel is (pointer, int), and its handle is its name.
 char function_name[] = "function", kernel_name[] = "kernel";
@@ -79,8 +81,8 @@ CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_Callb
 
 CUresult cuGetProcAddress(const char* name, void** found, int, cuuint64_t, CUdriverProcAddressQueryResult*) {
   void* self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  *found = dlsym(self, (std::string(name) + "_v2").c_str());
-  if (!*found) *found = dlsym(self, name);
+  for (const char* version : {"_v4", "_v2", ""})
+    if ((*found = dlsym(self, (std::string(name) + version).c_str()))) break;
   return CUDA_SUCCESS;
 }
 CUresult cuFuncGetName(const char** name, CUfunction f) {
@@ -96,6 +98,15 @@ CUresult cuKernelGetParamInfo(CUkernel, size_t index, size_t* offset, size_t* si
 }
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   *status = stream == capturing_stream ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  return CUDA_SUCCESS;
+}
+CUresult cuCtxGetDevice(CUdevice* device) { return *device = 0, CUDA_SUCCESS; }
+CUresult cuCtxCreate(CUcontext*, CUctxCreateParams*, unsigned, CUdevice) { return contexts++, CUDA_SUCCESS; }
+CUresult cuCtxDestroy(CUcontext) { return contexts--, CUDA_SUCCESS; }
+CUresult cuKernelGetFunction(CUfunction* f, CUkernel k) {
+  const std::string& image = library_images.at(k);
+  *f = (CUfunction)strdup((char*)k);
+  CALL_DOING(cuKernelGetFunction, if (contexts > 1) report_module(image.data(), image.size()), f, k)
   return CUDA_SUCCESS;
 }
 CUresult cuCtxSynchronize() { return CUDA_SUCCESS; }
@@ -199,6 +210,17 @@ CUfunction load(const char* image, size_t size, const char* name, bool is_lazy) 
   CALL_DOING(cuModuleGetFunction, f = (CUfunction)strdup(name); if (is_lazy) report_module(image, size), &f, module, name)
   return f;
 }
+// As CUDA's runtime does it: the module loads within the first launch.
+CUkernel load_and_launch(const char* image, size_t size, const char* name) {
+  CUlibrary library;
+  CUkernel k;
+  CALL_DOING(cuLibraryLoadData, library = (CUlibrary)malloc(1), &library, image)
+  CALL_DOING(cuLibraryGetKernel, k = (CUkernel)strdup(name), &k, library, name)
+  CALL_DOING(cuLaunchKernel, report_module(image, size), (CUfunction)k, 1, 1, 1, 1, 1, 1, 0, nullptr, pointers)
+  library_images[k] = std::string(image, size);
+  return k;
+}
+int count_contexts() { return contexts; }
 void instantiate(const char* name) { CALL(cuGraphInstantiateWithFlags, &executable, (CUgraph)graphs.at(name)) }
 void set_first_kernel() {
   CUDA_KERNEL_NODE_PARAMS other{nullptr, 9, 1, 1, 32, 1, 1, 0, pointers, nullptr, (CUkernel)kernel};

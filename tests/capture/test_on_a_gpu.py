@@ -11,6 +11,7 @@ pytestmark = [
     pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch: pip install torch"),
 ]
 
+SUITES = REPOSITORY / "benchmarks" / "captured_suites"
 WRAPPER = """
 import os, torch, triton, triton.language as tl
 
@@ -40,9 +41,8 @@ def test_without():
 @pytest.mark.nightly
 @pytest.mark.skipif(not all(map(find_spec, ("jax", "numba"))), reason="needs JAX and Numba")
 def test_libraries_calls_are_unchanged_in_another_process(project):
-    suites = REPOSITORY / "benchmarks" / "captured_suites"
-    project.write("test_it.py", (suites / "libraries.py").read_bytes())
-    project.write("extension.py", (suites / "extension.py").read_bytes())
+    project.write("test_it.py", (SUITES / "libraries.py").read_bytes())
+    project.write("extension.py", (SUITES / "extension.py").read_bytes())
     project.update(subprocess=True)
     run = project.gate("--gpuperf-strict", subprocess=True)
     assert set(run.verdicts) == {"unchanged"}, run.output
@@ -56,6 +56,24 @@ def test_training_code_has_the_outcome_in_its_name(project, flags):
     assert len(run.tests) == 6, run.output
     assert run.verdicts == ["wrong" if "must_fail" in test["id"] else right for test in run.tests], run.output
     assert "not captured" not in run.output
+
+
+def test_extensions_whose_kernels_have_one_name_are_told_apart(project):
+    project.write("extension.py", (SUITES / "extension.py").read_bytes())
+    project.tests(
+        """
+        import extension, torch
+
+        @pytest.mark.parametrize("more_steps", [0, 1000, 0])
+        def test_it(gpuperf, more_steps):
+            x, twice = torch.ones(1 << 20, device="cuda"), extension.build(20000, more_steps)
+            gpuperf(lambda: twice(x), reference=2)
+        """
+    )
+    run = project.run("--gpuperf", subprocess=True)
+    assert "not captured" not in run.output
+    first, second, first_again = (run.build(test=n)["code_hash"] for n in range(3))
+    assert first == first_again != second
 
 
 def test_a_returned_array_that_nothing_checks_gets_a_note(project):

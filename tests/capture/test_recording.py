@@ -180,6 +180,24 @@ def test_a_kernel_with_an_unknown_handle_is_found_by_its_name_unless_that_is_in_
         kernel.code()
 
 
+def test_a_module_is_loaded_again_only_if_its_kernels_name_is_in_doubt(image):
+    own, other = Module(image("twice", 20000)), Module(image("twice", 22000))
+    asked = []
+
+    def load_again(handle):
+        asked.append(handle)
+        modules.add_handle(2, [own], parent=handle)
+
+    modules = Modules(load_again)
+    kernel = modules.kernel(1, "twice")
+    modules.add(own)
+    code = kernel.code()
+    assert asked == []
+    modules.add(other)
+    assert [kernel.code(), kernel.code()] == [code, code]
+    assert asked == [1]
+
+
 def test_a_closed_librarys_kernel_is_known_by_its_name_too(image):
     modules = [Module(image("nvjet_tst_128x128", 20000))]
     assert LoadedKernel("nvjet_tst_128x128", modules, modules).code().is_closed

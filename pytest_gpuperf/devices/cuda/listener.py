@@ -33,6 +33,20 @@ def _ignore(event: events.Event) -> None:
     pass
 
 
+def _load_into_new_context(kernel: int) -> None:
+    """CUDA's runtime loads a module within its first launch, which is seldom followed. But each context loads it."""
+    status, device = driver.cuCtxGetDevice()
+    if status:
+        return
+    status, context = driver.cuCtxCreate(None, 0, device)
+    if status:
+        return
+    try:
+        driver.cuKernelGetFunction(kernel)
+    finally:
+        driver.cuCtxDestroy(context)  # which makes the former context current again
+
+
 class Listener:
     """One for as long as the process lives, or until a profiler starts: a module is reported only when it loads."""
 
@@ -69,7 +83,7 @@ class Listener:
         self._subscription = cupti.Subscription(library, self._on_call, self._on_module)
         self._functions = {name: found for name in self._subscription.ids if (found := classify(name))}
         self._always_followed = {name for name, (kind, _) in self._functions.items() if kind in ALWAYS_FOLLOWED}
-        self._modules = Modules()
+        self._modules = Modules(_load_into_new_context)
         self._launches = LaunchReader(self._modules)
         self._graph_reader = GraphReader(self._launches)
         self._graphs: dict[int, Nodes] = {}  # by the handle of what was instantiated
