@@ -15,6 +15,8 @@ _BATCH_ROUNDS = 8
 # Enough for a steady median and an interval, when there is nothing to decide.
 _USUAL_ROUNDS = 24
 
+TimesByKey = dict[str, Floats]  # each from the first round on, for as long as its program was in the race
+
 
 @dataclass(frozen=True)
 class Question:
@@ -35,9 +37,15 @@ class Estimate:
     error: float
 
 
+def _ratios(times_us: TimesByKey, baseline: str, candidate: str) -> Floats:
+    """Of the rounds that both were in."""
+    rounds = min(len(times_us[baseline]), len(times_us[candidate]))
+    return times_us[candidate][:rounds] / times_us[baseline][:rounds]
+
+
 @dataclass(frozen=True)
 class Race:
-    times_us: dict[str, Floats]
+    times_us: TimesByKey
     method: str
     answers: dict[Question, Comparison]
     busy_us: dict[str, float | None] = field(default_factory=dict)  # of those traced, as `Bench.busy_us` gives it
@@ -45,15 +53,36 @@ class Race:
     def median_us(self, key: str) -> float:
         return float(np.median(self.times_us[key]))
 
-    def ratio(self, baseline: str, candidate: str) -> tuple[float, float, float]:
-        """With bounds that are sure enough to be stored."""
-        return median_interval(self.times_us[candidate] / self.times_us[baseline], STORED_ALPHA)
+    def ratio(self, baseline: str, candidate: str, alpha: float = STORED_ALPHA) -> tuple[float, float, float]:
+        """With its bounds, which by default are sure enough to be stored."""
+        return median_interval(_ratios(self.times_us, baseline, candidate), alpha)
 
 
 def thinned(times_us: Floats, most: int) -> tuple[float, ...]:
     """Samples from all through the race, in their order."""
     picks = np.linspace(0, len(times_us) - 1, min(most, len(times_us))).round().astype(int)
     return tuple(times_us[picks].round(4).tolist())
+
+
+class _Racers:
+    """Samples have a column for each program. It is NaN in the rounds after that program has left the race."""
+
+    def __init__(self, bench: Bench, programs: Sequence[Program], sampling: Sampling) -> None:
+        self._bench, self._programs, self._sampling = bench, programs, sampling
+        self._columns = list(range(len(programs)))  # of those that are still in
+
+    def keep_only(self, keys: Collection[str]) -> None:
+        self._columns = [column for column in self._columns if self._programs[column].key in keys]
+
+    def take(self, rounds: int) -> Floats:
+        racing = [self._programs[column] for column in self._columns]
+        samples = np.full((rounds, len(self._programs)), np.nan)
+        samples[:, self._columns] = np.maximum(self._bench.sample(racing, rounds, self._sampling), SHORTEST_US)
+        return samples
+
+    def by_key(self, samples: Floats) -> TimesByKey:
+        columns = zip(self._programs, samples.T, strict=True)
+        return {program.key: column[~np.isnan(column)] for program, column in columns}
 
 
 def run_race(
@@ -68,27 +97,28 @@ def run_race(
     estimates: Collection[Estimate] = (),
 ) -> Race:
     """`alpha` is the chance of a false alarm that all the questions share."""
+    racers = _Racers(bench, programs, sampling)
     alpha /= max(1, len(questions))
-    keys = [program.key for program in programs]
 
-    def take(rounds: int) -> Floats:
-        return np.maximum(bench.sample(programs, rounds, sampling), SHORTEST_US)
+    def answer(question: Question, times_us: TimesByKey) -> Comparison:
+        ratios = _ratios(times_us, question.baseline, question.candidate)
+        return compare_to_limit(ratios, question.limit, alpha, question.improved_below)
 
-    def ratios(pair: Question | Estimate, times_us: Floats) -> Floats:
-        return times_us[:, keys.index(pair.candidate)] / times_us[:, keys.index(pair.baseline)]
-
-    def answer(question: Question, times_us: Floats) -> Comparison:
-        return compare_to_limit(ratios(question, times_us), question.limit, alpha, question.improved_below)
-
-    def is_close(estimate: Estimate, times_us: Floats) -> bool:
-        ratio, low, high = median_interval(ratios(estimate, times_us), STORED_ALPHA)
+    def is_close(estimate: Estimate, times_us: TimesByKey) -> bool:
+        ratio, low, high = median_interval(_ratios(times_us, estimate.baseline, estimate.candidate), STORED_ALPHA)
         return max(ratio - low, high - ratio) <= estimate.error * ratio
 
-    def is_decided(times_us: Floats) -> bool:
-        is_answered = all(answer(question, times_us).settled for question in questions)
-        return is_answered and all(is_close(estimate, times_us) for estimate in estimates)
+    def is_decided(samples: Floats) -> bool:
+        """It also retires the programs that nothing open needs, so that a slow one cannot use up the budget."""
+        times_us = racers.by_key(samples)
+        still_open: list[Question | Estimate] = [q for q in questions if not answer(q, times_us).settled]
+        still_open += [estimate for estimate in estimates if not is_close(estimate, times_us)]
+        if still_open and len(samples) >= _USUAL_ROUNDS:
+            racers.keep_only({key for pair in still_open for key in (pair.baseline, pair.candidate)})
+        return not still_open
 
-    times_us = sample_until(UntilDecided(is_decided, alpha, budget_s, _BATCH_ROUNDS, _USUAL_ROUNDS), take)
+    samples = sample_until(UntilDecided(is_decided, alpha, budget_s, _BATCH_ROUNDS, _USUAL_ROUNDS), racers.take)
+    times_us = racers.by_key(samples)
     answers = {question: answer(question, times_us) for question in questions}
     busy_us = {program.key: bench.busy_us(program, sampling.cache) for program in traced}
-    return Race(dict(zip(keys, times_us.T, strict=True)), sampling.method.value, answers, busy_us)
+    return Race(times_us, sampling.method.value, answers, busy_us)

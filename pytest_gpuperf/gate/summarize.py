@@ -26,7 +26,7 @@ from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.gate.rules import Judgement
 from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.settings import Settings
-from pytest_gpuperf.stats import DISPLAY_ALPHA, Floats, median_interval
+from pytest_gpuperf.stats import DISPLAY_ALPHA, Floats
 from pytest_gpuperf.subjects.builds import Build
 from pytest_gpuperf.verdicts import SLOWER, BuildReport, CallReport, KernelReport, Verdict, worst
 from pytest_gpuperf.workload.arrays import Array, Output
@@ -170,9 +170,9 @@ def _with_times(row: BuildReport, plan: BuildUnderTest, measured: Measured, requ
         gb_per_s=request.bytes_moved and request.bytes_moved / median_us / 1e3,
         tflop_per_s=request.flops and request.flops / median_us / 1e6,
     )
-    vendor_us = measured.times_us(measured.plans[0].program)
-    if vendor_us is not None:
-        speedup, low, high = median_interval(vendor_us / times_us, DISPLAY_ALPHA)
+    vendor = measured.plans[0].program
+    if vendor.key in race.times_us:
+        speedup, low, high = race.ratio(plan.program.key, vendor.key, DISPLAY_ALPHA)
         row = replace(row, speedup=speedup, speedup_low=_bound(low), speedup_high=_bound(high))
     return _with_baseline_times(row, plan, race)
 
