@@ -21,7 +21,7 @@ from pytest_gpuperf.toolchain.parameter_reads import bytes_read
 _LARGEST_USUAL_INT = 1 << 24
 
 
-def starts_with_int(word: int) -> bool:
+def _starts_with_int(word: int) -> bool:
     return word % (1 << 32) < _LARGEST_USUAL_INT
 
 
@@ -32,6 +32,7 @@ class Doubt:
     at: int  # the position among the argument's bytes
     word: int
     is_to_nameless_memory: bool
+    is_like_int_and_padding: bool
 
 
 def _is_nameless(block: Block) -> bool:
@@ -39,12 +40,17 @@ def _is_nameless(block: Block) -> bool:
     return block.before is not None and not block.array and not block.results
 
 
+def _is_like_int_and_padding(word: int, block: Block) -> bool:
+    """Padding may hold the upper half of an old address. After an int, that leads just past a 4 GiB boundary."""
+    return _starts_with_int(word) and block.span.start >> 32 != word >> 32 and word != block.span.end
+
+
 def _is_evident(word: int, block: Block) -> bool:
     """Data would hardly hit the very start or end of an array."""
     landmarks = [block.span.start, block.span.end]
     if block.array:
         landmarks.append(block.array[1].address)
-    return word in landmarks and not starts_with_int(word)
+    return word in landmarks and not _starts_with_int(word)
 
 
 def doubts_in(recording: Recording) -> Iterator[Doubt]:
@@ -57,24 +63,33 @@ def doubts_in(recording: Recording) -> Iterator[Doubt]:
                 block = blocks[pointer.address.buffer]
                 word = block.span.start + pointer.address.offset_bytes
                 if not _is_evident(word, block):
-                    yield Doubt(step, position, pointer.at, word, _is_nameless(block))
+                    is_like_int = _is_like_int_and_padding(word, block)
+                    yield Doubt(step, position, pointer.at, word, _is_nameless(block), is_like_int)
 
 
 def interpretations(program: Program, doubts: Sequence[Doubt], cache_dir: Path) -> Iterator[Program]:
-    """Each with fewer pointers than the last. Only a replay tells which is right, and mostly the first is."""
-    yield program
+    """Only a replay tells which is right, and mostly the first is. The others need the kernels disassembled."""
+    likely_ints = [doubt for doubt in doubts if doubt.is_like_int_and_padding]
+    yield _as_data(program, likely_ints) if likely_ints else program
     counts = _counts_of_bytes_read(program, doubts, cache_dir)
     unlikely, unproven = [], []
     for doubt, count in zip(doubts, counts, strict=True):
-        is_read_in_part = 0 < count < POINTER_BYTES
-        if is_read_in_part or (doubt.is_to_nameless_memory and starts_with_int(doubt.word)):
+        if _is_unlikely_pointer(doubt, count):
             unlikely.append(doubt)
         elif not count:  # but so it is with a TMA descriptor, or a table that the kernel indexes
             unproven.append(doubt)
-    if unlikely:
+    if unlikely != likely_ints:
         yield _as_data(program, unlikely)
-    if unproven:
+    if unproven and set(unlikely + unproven) != set(likely_ints):
         yield _as_data(program, unlikely + unproven)
+
+
+def _is_unlikely_pointer(doubt: Doubt, count_of_bytes_read: int) -> bool:
+    if 0 < count_of_bytes_read < POINTER_BYTES:
+        return True
+    if doubt.is_like_int_and_padding and count_of_bytes_read:
+        return False  # no code reads padding
+    return doubt.is_to_nameless_memory and _starts_with_int(doubt.word)
 
 
 def _counts_of_bytes_read(program: Program, doubts: Iterable[Doubt], cache_dir: Path) -> Iterator[int]:

@@ -6,7 +6,6 @@ from typing import Protocol
 import numpy as np
 
 from pytest_gpuperf.capture import events
-from pytest_gpuperf.capture.doubts import starts_with_int
 from pytest_gpuperf.capture.recording import Block, Bytes, NamedArray, RecordedLaunch
 from pytest_gpuperf.capture.spans import Span, Spans
 from pytest_gpuperf.errors import CaptureError
@@ -29,11 +28,6 @@ class Memory(Protocol):
 
     def read(self, span: Span) -> Bytes:
         """The GPU's or the host's, once all that is queued has run."""
-
-
-def _is_int_and_padding(word: int, span: Span) -> bool:
-    """Padding may hold the upper half of an old address. After an int, that leads just past a 4 GiB boundary."""
-    return starts_with_int(word) and span.start >> 32 != word >> 32 and word != span.end
 
 
 class Recorder:
@@ -135,7 +129,7 @@ class Recorder:
         for index in np.flatnonzero((words >= _LOWEST_ADDRESS) & (words < _HIGHEST_ADDRESS)):
             word, at = int(words[index]), int(index) * POINTER_BYTES
             span = self._span_at(word) or self._span_at(word - 1)  # an iterator's end is just past its array
-            if span and not _is_int_and_padding(word, span):
+            if span:
                 block = self._block_of(span)
                 pointers.append(Pointer(at, Address(block.key, word - block.span.start)))
                 plain[at : at + POINTER_BYTES] = bytes(POINTER_BYTES)

@@ -29,6 +29,7 @@ extern "C" __global__ void k(const __grid_constant__ Parameters p) {
 """
 X, SCALE, Y, SIZES, ROWS, FLAG = range(0, 48, 8)
 ARRAY = Span(0x7F00_0300_0000, 1 << 30)
+ACROSS = Span(0x7F01_FF00_0000, 1 << 26)  # a 4 GiB boundary
 LOW = Span(0x4_0000_0000, 4096)  # as JAX's arrays may be
 
 
@@ -45,6 +46,9 @@ def test_padding_and_indexed_tables_are_not_among_the_bytes_that_a_kernel_names(
         pytest.param({SCALE: 0x7F00_3DCC_CCCD}, [[X, SCALE, Y], [X, Y]], id="0.1f and padding"),
         pytest.param({SIZES: 0x4_0000_0400}, [[X, Y, SIZES], [X, Y]], id="1024 and 4"),
         pytest.param({SIZES: 0x4_0000_0000}, [[X, Y, SIZES], [X, Y]], id="0 and 4"),
+        pytest.param({SCALE: 0x7F02_0000_0400}, [[X, Y]], id="1024 and padding"),
+        pytest.param({X: 0x7F02_0000_0400}, [[Y], [X, Y]], id="a pointer just past a boundary"),
+        pytest.param({ROWS: 0x7F02_0000_0400}, [[X, Y], [X, Y, ROWS]], id="such a pointer in a table"),
         pytest.param({ROWS: 0x7F00_0302_0100}, [[X, Y, ROWS], [X, Y]], id="half a table of bytes"),
         pytest.param(
             {SCALE: 0x7F00_3DCC_CCCD, ROWS: 0x7F00_0302_0100},
@@ -59,6 +63,7 @@ def test_later_interpretations_take_doubtful_words_for_data(compiler, tmp_path, 
     memory = SimpleNamespace(at=Spans([LOW]).at, read=lambda span: np.zeros(span.size_bytes, "u1"))
     recorder = Recorder(memory, {}, [])
     recorder.note(Allocated(ARRAY))
+    recorder.note(Allocated(ACROSS))
     recorder.note(Launched(kernel, (1, 1, 1), (1, 1, 1), 0, (struct.pack("<6Q", *words.values()),)))
     recording = Recording(tuple(recorder.steps), tuple(recorder.blocks))
     (launch,) = recording.steps
@@ -68,8 +73,9 @@ def test_later_interpretations_take_doubtful_words_for_data(compiler, tmp_path, 
     programs = list(interpretations(program, list(doubts_in(recording)), tmp_path))
     arguments = [each.arguments[0] for each in programs]
     assert [[pointer.at for pointer in argument.pointers] for argument in arguments] == pointers
-    assert len(programs[-1].buffers) == 1
-    assert struct.unpack("<6Q", arguments[-1].data) == tuple((words | {X: 0, Y: 0}).values())
+    for each, argument, places in zip(programs, arguments, pointers, strict=True):
+        assert {buffer.name for buffer in each.buffers} == set(argument.buffer_names)
+        assert struct.unpack("<6Q", argument.data) == tuple((words | dict.fromkeys(places, 0)).values())
 
 
 @pytest.mark.parametrize(

@@ -59,12 +59,6 @@ def test_only_words_that_lead_into_a_block_or_to_its_end_are_pointers():
     assert step.call.arguments == (Argument("parameter 1", words(0, 4096, 0, GPU + 65, HOST) + b"tail", pointers),)
 
 
-def test_an_int_beside_half_of_an_old_address_is_no_pointer():
-    across = Span(GPU - (1 << 20), 1 << 26)
-    (step,) = recorded(Allocated(across), launch(words(GPU + 7, GPU + (1 << 25), across.start + 7))).steps
-    assert [pointer.at for pointer in step.call.arguments[0].pointers] == [8, 16]
-
-
 @pytest.mark.parametrize(("entry", "is_alike"), [("_Z4mul", True), ("mul", False)])
 def test_eight_bytes_may_be_a_functor_with_padding_if_the_kernel_is_cpp(entry, is_alike):
     code = replace(library_code("k"), entry=entry)
