@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeGuard, get_args
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.model.steps import HostCall
 from pytest_gpuperf.workload.arrays import ArrayArgument, Output
-from pytest_gpuperf.workload.foreign import HostCopies, is_from, is_from_jax
+from pytest_gpuperf.workload.foreign import HostCopies, is_foreign, is_from, is_from_jax
 from pytest_gpuperf.workload.kernel import Kernel
 from pytest_gpuperf.workload.passed import as_passed, passed_on_host
 
@@ -117,6 +117,8 @@ def invocation_of(given: object, what: str) -> Invocation | None:
         raise InputError(f"{what} is a Function with no arguments yet: call it, as in Function(f)(x, y)")
     if isinstance(given, list | tuple) and any(isinstance(each, Invocation) or _is_bare(each) for each in given):
         raise InputError(f"{what} is a list with a callable in it: write one function that does all of the work")
+    if is_foreign(given):
+        raise InputError(f"{what} is an array, not the call that computes it: write lambda: f(x) for f(x)")
     if _is_bare(given):
         return Invocation(given)
     return given if isinstance(given, Invocation) else None

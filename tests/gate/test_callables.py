@@ -321,6 +321,7 @@ def test_results_that_cannot_be_checked_are_invalid(project, traces, subject, va
     [
         (lambda: lambda x: x, "missing a required argument: 'x'"),
         (lambda: Function(abs), "no arguments yet"),
+        (type("Tensor", (), {"__dlpack__": None}), "is an array, not the call that computes it"),
         (lambda: Function(3), "takes a callable"),
         (lambda: Function(abs, "numpy"), "'cupy', 'torch' or 'jax'"),
         (lambda: Function(lambda x: x)(Out(1, "f4"), 2), "too many positional"),
