@@ -68,20 +68,26 @@ def doubts_in(recording: Recording) -> Iterator[Doubt]:
 
 
 def interpretations(program: Program, doubts: Sequence[Doubt], cache_dir: Path) -> Iterator[Program]:
-    """Only a replay tells which is right, and mostly the first is. The others need the kernels disassembled."""
-    likely_ints = [doubt for doubt in doubts if doubt.is_like_int_and_padding]
-    yield _as_data(program, likely_ints) if likely_ints else program
+    """Only a replay tells which is right, and mostly the first is."""
+    tried = []
+    for data in _guesses_of_data(program, doubts, cache_dir):
+        if data not in tried:
+            tried.append(data)
+            yield _as_data(program, data) if data else program
+
+
+def _guesses_of_data(program: Program, doubts: Sequence[Doubt], cache_dir: Path) -> Iterator[set[Doubt]]:
+    """All but the first need the kernels disassembled."""
+    yield {doubt for doubt in doubts if doubt.is_like_int_and_padding}
     counts = _counts_of_bytes_read(program, doubts, cache_dir)
-    unlikely, unproven = [], []
+    unlikely, unproven = set(), set()
     for doubt, count in zip(doubts, counts, strict=True):
         if _is_unlikely_pointer(doubt, count):
-            unlikely.append(doubt)
+            unlikely.add(doubt)
         elif not count:  # but so it is with a TMA descriptor, or a table that the kernel indexes
-            unproven.append(doubt)
-    if unlikely != likely_ints:
-        yield _as_data(program, unlikely)
-    if unproven and set(unlikely + unproven) != set(likely_ints):
-        yield _as_data(program, unlikely + unproven)
+            unproven.add(doubt)
+    yield unlikely
+    yield unlikely | unproven
 
 
 def _is_unlikely_pointer(doubt: Doubt, count_of_bytes_read: int) -> bool:

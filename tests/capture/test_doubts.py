@@ -48,6 +48,8 @@ def test_padding_and_indexed_tables_are_not_among_the_bytes_that_a_kernel_names(
         pytest.param({SIZES: 0x4_0000_0000}, [[X, Y, SIZES], [X, Y]], id="0 and 4"),
         pytest.param({SCALE: 0x7F02_0000_0400}, [[X, Y]], id="1024 and padding"),
         pytest.param({X: 0x7F02_0000_0400}, [[Y], [X, Y]], id="a pointer just past a boundary"),
+        pytest.param({X: 0x7F02_0200_0000}, [[X, Y]], id="a pointer far past a boundary"),
+        pytest.param({X: ACROSS.start + 7}, [[X, Y]], id="a pointer before a boundary"),
         pytest.param({ROWS: 0x7F02_0000_0400}, [[X, Y], [X, Y, ROWS]], id="such a pointer in a table"),
         pytest.param({ROWS: 0x7F00_0302_0100}, [[X, Y, ROWS], [X, Y]], id="half a table of bytes"),
         pytest.param(
