@@ -16,7 +16,8 @@ from pytest_gpuperf.capture.modules import LoadedKernel
 from pytest_gpuperf.capture.recording import Block, Bytes, RecordedLaunch, Recording
 from pytest_gpuperf.capture.temporaries import buffers_for_temporaries
 from pytest_gpuperf.errors import CaptureError
-from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES, POISONS, Buffer, Role
+from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES, Buffer, Role
+from pytest_gpuperf.model.poisons import ALL_ONES
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import KernelLaunch, Step
 from pytest_gpuperf.workload.arrays import Array, Out, dtype_name, shaped_as
@@ -136,7 +137,7 @@ class Assembler:
         before = block.before
         role = Role.OUT if before is None else Role.INOUT
         if before is not None and poisons:  # an earlier call has left the answer there
-            before = np.where(True if mask is None else mask, np.uint8(POISONS[0]), before)
+            before = np.where(True if mask is None else mask, np.uint8(ALL_ONES.floats), before)
         buffer = Buffer(f"<memory of {name}>", role, shape, dtype_name(dtype), block.span.size_bytes)
         output = Out(shape, dtype, None if mask is None else mask[:: dtype.itemsize].reshape(shape))
         return self._add(buffer, before, (output, shaped_as(output, block.after)))

@@ -17,9 +17,10 @@ from pytest_gpuperf.devices.protocol import Bench, Conditions, GpuDevice, Sampli
 from pytest_gpuperf.devices.sanitizer import sanitize
 from pytest_gpuperf.devices.transfer import Bytes, Transfer, Worker
 from pytest_gpuperf.errors import DeviceFaultError, InputError
-from pytest_gpuperf.model.buffers import POISONS
+from pytest_gpuperf.model.buffers import Buffer
 from pytest_gpuperf.model.hardware import Hardware
-from pytest_gpuperf.model.observation import Observation
+from pytest_gpuperf.model.observation import Observation, StrayWrite
+from pytest_gpuperf.model.poisons import Poison, outputs_under_each_poison
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.settings import Settings, default_cache_dir
 from pytest_gpuperf.verdicts import Peaks
@@ -157,19 +158,26 @@ class _GpuBench:
     def observe(self, program: Program) -> Observation:
         transfer = self._placed([program])
         outputs = [buffer for buffer in program.buffers if buffer.is_output]
-        seen = Observation({buffer.name: [] for buffer in outputs}, [], {})
-        for poison in POISONS:
-            checksums, stray_writes, changed_inputs = self._ask("run_poisoned", transfer.to_send(program), poison)
-            seen.stray_writes.extend(stray_writes)
-            seen.changed_inputs.update({name: transfer.repair(name) for name in changed_inputs})
-            for buffer in outputs:
-                key = buffer.name, checksums[buffer.name]
-                if (data := self._outputs.get(key)) is None:
-                    data = self._outputs[key] = transfer.download(buffer)
-                seen.outputs[buffer.name].append(data)
+        stray_writes: list[StrayWrite] = []
+        changed_inputs: dict[str, int] = {}
+
+        def run(poison: Poison) -> dict[str, Bytes]:
+            checksums, strays, changed = self._ask("run_poisoned", transfer.to_send(program), poison)
+            stray_writes.extend(strays)
+            changed_inputs.update({name: transfer.repair(name) for name in changed})
+            return {buffer.name: self._output(buffer, checksums[buffer.name], transfer) for buffer in outputs}
+
+        seen = Observation(outputs_under_each_poison(run), stray_writes, changed_inputs)
         if program.host_call:
             return self._with_habits(seen, program, transfer)
         return seen
+
+    def _output(self, buffer: Buffer, checksum: int, transfer: Transfer) -> Bytes:
+        """It is fetched only if its checksum is new."""
+        data = self._outputs.get((buffer.name, checksum))
+        if data is None:
+            data = self._outputs[buffer.name, checksum] = transfer.download(buffer)
+        return data
 
     def _with_habits(self, seen: Observation, program: Program, transfer: Transfer) -> Observation:
         """Finding them out takes more runs."""

@@ -8,6 +8,7 @@ from pytest_gpuperf.equivalence.tolerance import loosened
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, InputError, UncheckedError
 from pytest_gpuperf.gate.diagnose import Diagnosis, diagnose
 from pytest_gpuperf.gate.expect import Expectation
+from pytest_gpuperf.gate.symptoms import distinct
 from pytest_gpuperf.model.observation import Habits, Observation
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.verdicts import Verdict
@@ -108,7 +109,7 @@ class Checker:
         problems = (*_damage(observation), *(problem for d in diagnoses for problem in d.problems))
         notes = tuple(self._reservations(observation))
         if problems:
-            depends_on_poison = any(arrays[0] is not arrays[1] for arrays in runs.values())
+            depends_on_poison = any(len(distinct(arrays)) > 1 for arrays in runs.values())
             if observation.poisons_shared and depends_on_poison and not reached:
                 notes += (_POISONED_SHARED,)
             return Finding(Verdict.WRONG, problems, notes=notes, blocks=observation.blocks)

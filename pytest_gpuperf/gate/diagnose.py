@@ -9,7 +9,8 @@ from pytest_gpuperf.equivalence.tolerance import Bounds, Tolerance
 from pytest_gpuperf.gate.expect import Expectation
 from pytest_gpuperf.gate.own_check import own_check_problems
 from pytest_gpuperf.gate.symptoms import Runs, distinct
-from pytest_gpuperf.workload.arrays import Array, Out
+from pytest_gpuperf.model.poisons import POISONS
+from pytest_gpuperf.workload.arrays import Array, Out, Output, device_dtype, dtype_name
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,13 @@ def _narrowed(where: Mask, reached: Array | None, index: int) -> Mask:
     return touched if where is None else where & touched
 
 
+def _poisons_in(output: Output) -> list[int] | None:
+    if not isinstance(output, Out):
+        return None
+    dtype = dtype_name(device_dtype(output.dtype))
+    return [poison.byte_for(dtype) for poison in POISONS]
+
+
 def diagnose(
     name: str,
     runs: Sequence[Array],
@@ -42,6 +50,7 @@ def diagnose(
     """
     reference = expectation.reference
     wanted, source = (vendor, "the vendor build") if reference is None else (reference, "the reference")
+    poisons = _poisons_in(expectation.output)
     problems: list[str] = []
     repeatable, ulps, rtol = True, 0, 0.0
     is_missed = reached is not None or vendor_reached is not None
@@ -50,7 +59,7 @@ def diagnose(
         compared = _narrowed(where, vendor_reached, index)
         where = compared if reference is None else where
         is_missed &= where is not None and not where.any()
-        part = Runs(label, values, where, expectation.tolerance, isinstance(expectation.output, Out))
+        part = Runs(label, values, where, expectation.tolerance, poisons)
         if expectation.check:
             problems += part.unwritten_problems()
             continue

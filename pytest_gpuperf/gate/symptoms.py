@@ -10,7 +10,6 @@ from pytest_gpuperf.equivalence.arrays import Mask, bits
 from pytest_gpuperf.equivalence.compare import Mismatch, find_mismatch
 from pytest_gpuperf.equivalence.distance import least_rtol
 from pytest_gpuperf.equivalence.tolerance import Bounds, Tolerance, float_type
-from pytest_gpuperf.model.buffers import POISONS
 from pytest_gpuperf.workload.arrays import Array
 
 # Later runs will add in other orders than the few that were seen.
@@ -31,13 +30,13 @@ def _rounded_up(value: float) -> float:
 
 @dataclass(frozen=True)
 class Runs:
-    """An array of plain numbers, after the run with each of `POISONS`."""
+    """An array of plain numbers, after the run with each poison. The last run has the first's again."""
 
     label: str
     values: list[Array]
     where: Mask
     tolerance: Tolerance
-    is_poisoned: bool
+    poisons: Sequence[int] | None  # the byte that filled it before each run, if one did
 
     def problems(self, expected: Array | None, source: str, before: Array | None) -> list[str]:
         """The cause before the symptom: an element never written is also a wrong one."""
@@ -65,10 +64,10 @@ class Runs:
             return []
         count = int(unwritten.sum())
         more = f", nor were {count - 1} more" if count > 1 else ""
-        return [
-            f"element {self._at(int(unwritten.argmax()))} of {self.label} was never written{more}. "
-            "If that is meant, give Out a mask with where="
-        ]
+        advice = "If that is meant, give Out a mask with where="
+        if self.values[0].dtype.kind not in "iub":  # a huge poison absorbs a sum, and a NaN can keep its bits
+            advice += ". If the kernel adds to it, write it first or pass InOut"
+        return [f"element {self._at(int(unwritten.argmax()))} of {self.label} was never written{more}. {advice}"]
 
     def _bounds(self, values: Array, where: Mask, before: Array | None = None) -> Bounds:
         return Bounds(values, self.values[0].dtype, self.tolerance, where, before)
@@ -78,16 +77,16 @@ class Runs:
         return str(flat if len(shape) < 2 else tuple(map(int, np.unravel_index(flat, shape))))
 
     def _unwritten(self) -> Mask:
-        first, second, _ = self.values
-        if not self.is_poisoned or first is second:
+        first, second, *_ = self.values
+        if not self.poisons or first is second:
             return None
         unwritten = np.ones(first.shape, np.bool_) if self.where is None else self.where.copy()
-        for run, poison in zip(self.values, POISONS, strict=True):
+        for run, poison in zip(self.values, self.poisons, strict=True):
             unwritten &= bits(run) == int.from_bytes(bytes([poison]) * run.itemsize)
         return unwritten if unwritten.any() else None
 
     def _instability(self, where: Mask, expected: Bounds | None) -> str | None:
-        first, second, again = self.values
+        first, *others, again = self.values
         like_first = self._bounds(first, where)
         if again is not first and (varies := find_mismatch(again, like_first)):
             advice = self._atomics_advice(where, expected) or ". Look for a race, or for state kept between launches"
@@ -95,15 +94,16 @@ class Runs:
                 f"{self.label} differs from run to run on the same inputs: element {self._at(varies.index)} was "
                 f"{varies.expected:.9g}, then {varies.actual:.9g}{advice}"
             )
-        if second is first or not (depends := find_mismatch(second, like_first)):
+        mismatches = (find_mismatch(other, like_first) for other in others if other is not first)
+        if not (depends := next(filter(None, mismatches), None)):
             return None
         values = f"element {self._at(depends.index)} was {depends.expected:.9g}"
         if advice := self._atomics_advice(where, expected):
             return (
                 f"{self.label} differs from run to run on the same inputs: {values}, then {depends.actual:.9g}{advice}"
             )
-        memory = "what it held before, or on" if self.is_poisoned else "undefined memory, such as"
-        advice = "Write it before reading it, or pass InOut" if self.is_poisoned else "Check the indexing"
+        memory = "what it held before, or on" if self.poisons else "undefined memory, such as"
+        advice = "Write it before reading it, or pass InOut" if self.poisons else "Check the indexing"
         return (
             f"{self.label} depends on {memory} a Scratch with no fill or what lies outside the arrays: "
             f"{values} with one poison pattern there, and {depends.actual:.9g} with another. {advice}"
@@ -111,7 +111,7 @@ class Runs:
 
     def _atomics_advice(self, where: Mask, expected: Bounds | None) -> str:
         """Empty unless runs with the same poison differ, and nothing differs by more than rounding could explain."""
-        first, _, again = self.values
+        first, *_, again = self.values
         like_first = self._bounds(first, where)
         if again is first or not least_rtol(again, like_first):
             return ""

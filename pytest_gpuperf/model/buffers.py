@@ -7,10 +7,6 @@ from functools import cached_property
 
 from pytest_gpuperf.errors import InputError
 
-# Memory that a kernel should not depend on is filled with one of these bytes, a run each. The first
-# reads as NaN in every float type and the second as an ordinary number, so a stale value shows
-# either way. The first comes again to tell such dependence from results that merely vary.
-POISONS = (0xFF, 0x42, 0xFF)
 # Every buffer starts at a multiple of this, as one from cudaMalloc does.
 ALIGNMENT_BYTES = 256
 # On each side of a buffer. Wide enough for an index that is off by a whole row of most matrices.

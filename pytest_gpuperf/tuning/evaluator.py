@@ -13,6 +13,7 @@ from pytest_gpuperf.gate.checker import Checker, Finding
 from pytest_gpuperf.gate.expect import Expectation
 from pytest_gpuperf.gate.sampling import SHORTEST_US, Sampler
 from pytest_gpuperf.gate.stopping import StoppingRule, sample_until
+from pytest_gpuperf.model.poisons import POISONS
 from pytest_gpuperf.stats import Floats
 from pytest_gpuperf.tuning.compiling import Candidate
 from pytest_gpuperf.tuning.subject import Subject
@@ -23,7 +24,7 @@ T = TypeVar("T")
 # A candidate that takes this many times the vendor's time has stalled, or lost. The floor allows for a busy host.
 _STALL_FACTOR, _SHORTEST_TIMEOUT_S = 20, 2.0
 # An output with a mask reads differently under each poison, and fetching it would take most of a trial's time.
-_SPARE_COPIES = 2
+_SPARE_COPIES = len(set(POISONS))
 
 
 class BrokenError(Exception):

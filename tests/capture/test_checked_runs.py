@@ -11,7 +11,7 @@ from pytest_gpuperf import Function, InOut, Out
 from pytest_gpuperf.capture.spans import Span
 from pytest_gpuperf.devices.cuda import callables, local
 from pytest_gpuperf.errors import DeviceFaultError, InputError
-from pytest_gpuperf.model.buffers import POISONS
+from pytest_gpuperf.model.poisons import ALL_ONES
 from pytest_gpuperf.subjects.callables import callable_builds
 from pytest_gpuperf.subjects.given import read_subjects
 from pytest_gpuperf.workload.binding import bind
@@ -45,7 +45,7 @@ class Requests(local._LocalRequests):
         )
 
     def results(self, position=0):
-        return [array.tolist() for array in self._prepared(self.programs[position], POISONS[0]).run()]
+        return [array.tolist() for array in self._prepared(self.programs[position], ALL_ONES).run()]
 
     def habits_of(self, position=0):
         self.results(position)

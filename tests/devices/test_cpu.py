@@ -226,7 +226,7 @@ def test_a_variant_with_nothing_to_compare_it_with_is_unchecked(project):
 def sessions(project, monkeypatch):
     """Each program that really ran."""
     ran, observe = [], device._Session.observe
-    monkeypatch.setattr(device._Session, "observe", lambda self, kept: ran.append(self) or observe(self, kept))
+    monkeypatch.setattr(device._Session, "observe", lambda self: ran.append(self) or observe(self))
     ini = "[pytest]\ngpuperf_cache_dir = cache\ngpuperf_pipelines = vendor\nnorecursedirs = cache\n"
     project.write("pytest.ini", ini)
     link_compiled_code(project.path / "cache")

@@ -12,7 +12,7 @@ def run_case(project, name, *options):
     return run
 
 
-@pytest.mark.parametrize("name", ["mask_sentinel", "small_update", "low_bits", "any_order"])
+@pytest.mark.parametrize("name", ["mask_sentinel", "small_update", "poison_min", "low_bits", "any_order"])
 def test_each_has_the_outcome_in_its_name(project, checked_on, name):
     # The CPU cannot convert to fp8.
     run_case(project, name, *(["-k", "not fp8"] if checked_on == "cpu" else []))

@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 from pytest_gpuperf import InOut, Out
 from pytest_gpuperf.equivalence.tolerance import Tolerance
@@ -9,7 +10,7 @@ from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.gate.blind_spots import blind_spots
 from pytest_gpuperf.gate.diagnose import diagnose
 from pytest_gpuperf.gate.expect import Expectation
-from pytest_gpuperf.model.buffers import POISONS
+from pytest_gpuperf.model.poisons import POISONS
 
 X = np.random.default_rng(0).standard_normal(10_000)
 
@@ -18,15 +19,33 @@ def problems(kernel, output, reference=None, check=None, **limits):
     """`kernel` writes into each poisoned buffer in turn."""
     runs = [np.full(output.shape, 0, output.dtype) for _ in POISONS]
     for run, poison in zip(runs, POISONS, strict=True):
-        run.view("u1")[...] = poison
+        run.view("u1")[...] = poison.byte_for(output.dtype.name)
         kernel(run)
     return " ".join(diagnose("y", runs, Expectation(output, Tolerance(**limits), reference, check), None).problems)
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i4", "u1", "c8"])
-def test_unwritten_and_accumulated_outputs_are_told_apart(dtype):
+def test_unwritten_and_accumulated_outputs_each_get_their_remedy(dtype):
     assert "element (1, 2) of `y" in problems(lambda y: np.put(y, range(5), 1), Out((2, 3), dtype))
-    assert "depends on what it held before" in problems(lambda y: np.add(y, 2, out=y), Out(3, dtype))
+    assert "or pass InOut" in problems(lambda y: np.add(y, 2, out=y), Out(3, dtype))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", bfloat16, "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])
+@pytest.mark.parametrize("keep", [np.fmin, np.fmax])
+@pytest.mark.parametrize("near", ["least", "most"])
+def test_a_poison_moves_a_minimum_and_a_maximum_of_any_type(dtype, keep, near):
+    if np.dtype(dtype).kind in "iu":
+        value = int(0.95 * np.iinfo(dtype).max) if near == "most" else int(0.95 * np.iinfo(dtype).min) + 1
+    else:
+        value = 5e4 if near == "most" else -5e4
+    values = np.full(3, value, dtype)
+    assert "depends on what it held before" in problems(lambda y: keep(y, values, out=y), Out(3, dtype), values)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i4", "u4"])
+def test_a_poison_moves_a_conjunction(dtype):
+    ones = np.ones(3, dtype)
+    assert "depends on what it held before" in problems(lambda y: np.bitwise_and(y, ones, out=y), Out(3, dtype), ones)
 
 
 def test_what_lies_outside_the_mask_is_not_looked_at():
@@ -36,7 +55,7 @@ def test_what_lies_outside_the_mask_is_not_looked_at():
 
 
 def test_results_that_vary_beyond_the_tolerance_are_a_race():
-    values = iter([1, 2, 3])
+    values = iter([1, 2, 3, 4])
     said = problems(lambda y: y.fill(next(values)), InOut(np.zeros(2, "f4")))
     assert "differs from run to run" in said
     assert "atomics" not in said
@@ -79,7 +98,7 @@ def test_a_check_of_ones_own_replaces_the_comparisons():
 
 
 def test_it_sees_every_run_and_leaves_poison_at_work():
-    fills = iter([0, 0, 7])
+    fills = iter([0, 0, 7, 0])
     assert "not in every run" in problems(lambda y: y.fill(next(fills)), Out(1, "i4"), check=is_permutation)
     assert "element 2 of `y` was never" in problems(lambda y: y[:2].fill(0), Out(3, "i4"), check=lambda y: True)
 

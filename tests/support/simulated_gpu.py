@@ -13,8 +13,9 @@ from pytest_gpuperf.capture.recording import Recording
 from pytest_gpuperf.devices.returned import in_order_of, read_returned
 from pytest_gpuperf.errors import CaptureError
 from pytest_gpuperf.model.arguments import Address
-from pytest_gpuperf.model.buffers import POISONS, Role
+from pytest_gpuperf.model.buffers import Role
 from pytest_gpuperf.model.observation import Habits, Observation
+from pytest_gpuperf.model.poisons import ALL_ONES, POISONS
 from pytest_gpuperf.model.steps import Fill, KernelLaunch
 from pytest_gpuperf.workload.arrays import raw_bytes
 from pytest_gpuperf.workload.passed import as_passed
@@ -55,7 +56,7 @@ class _Call:
         passed = as_passed(value)
         return self.arrays[self._live.names[id(passed.array)]] if passed else value
 
-    def result(self, listening=None, poison=POISONS[0]):
+    def result(self, listening=None, poison=ALL_ONES):
         driver, start = self._device.driver, self._device.start_of(self._program, poison)
         for name, array in self.arrays.items():
             driver.view(*array.span)[:] = start[name]
@@ -81,9 +82,8 @@ class SimulatedGpu(TraceDevice):
         memory = {}
         for buffer in program.buffers:
             is_known = buffer.role is Role.INPUT or buffer.has_original
-            memory[buffer.name] = (
-                self._contents[buffer.name].copy() if is_known else np.full(buffer.size_bytes, poison, "u1")
-            )
+            poisoned = np.full(buffer.size_bytes, poison.byte_for(buffer.dtype), "u1")
+            memory[buffer.name] = self._contents[buffer.name].copy() if is_known else poisoned
         return memory
 
     def _call(self, program):

@@ -11,9 +11,10 @@ from pytest_gpuperf.capture.recording import Recording
 from pytest_gpuperf.devices.protocol import Conditions, Sanitized
 from pytest_gpuperf.devices.returned import read_returned
 from pytest_gpuperf.errors import DeviceFaultError
-from pytest_gpuperf.model.buffers import POISONS, Role
+from pytest_gpuperf.model.buffers import Role
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.observation import Habits, Observation
+from pytest_gpuperf.model.poisons import POISONS
 from pytest_gpuperf.pipelines.fitting import first_that_fit
 from pytest_gpuperf.verdicts import Peaks
 from pytest_gpuperf.workload.arrays import raw_bytes

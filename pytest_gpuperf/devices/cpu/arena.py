@@ -10,6 +10,7 @@ from pytest_gpuperf.devices.transfer import Bytes
 from pytest_gpuperf.model.arguments import POINTER_BYTES, Address, Argument, Pointer
 from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES, GUARD_BYTES, Buffer, Role
 from pytest_gpuperf.model.observation import StrayWrite
+from pytest_gpuperf.model.poisons import Poison
 from pytest_gpuperf.model.steps import Fill, KernelLaunch, MemoryStep, Variable
 from pytest_gpuperf.sass.llvm.layout import CONSTANTS_SYMBOL, GLOBAL_BASE, NativeVariable
 
@@ -59,13 +60,14 @@ class Arena:
         for buffer in buffers:
             self.view(buffer)[:] = self._contents[buffer.name]
 
-    def prepare(self, poison: int) -> None:
+    def prepare(self, poison: Poison) -> None:
         """Put back what each InOut held, and poison what is undefined."""
         for buffer in self._buffers:
+            byte = poison.byte_for(buffer.dtype)
             for band in self._bands(buffer):
-                band.fill(poison)
+                band.fill(byte)
             if buffer.is_undefined:
-                self.view(buffer).fill(poison)
+                self.view(buffer).fill(byte)
         self._restore(buffer for buffer in self._buffers if buffer.has_original)
 
     def resolved(self, argument: Argument) -> bytes:
@@ -99,12 +101,12 @@ class Arena:
         else:
             target[:] = self._data[self._start_of(step.source) :][: step.size_bytes]
 
-    def stray_writes(self, poison: int) -> list[StrayWrite]:
+    def stray_writes(self, poison: Poison) -> list[StrayWrite]:
         return [
             StrayWrite(buffer.name, side == 0, int(changed.argmax()))
             for buffer in self._buffers
             for side, band in enumerate(self._bands(buffer))
-            if (changed := band != poison).any()
+            if (changed := band != poison.byte_for(buffer.dtype)).any()
         ]
 
     def repair_inputs(self) -> dict[str, int]:

@@ -15,8 +15,9 @@ from pytest_gpuperf.devices.process import Worker
 from pytest_gpuperf.devices.protocol import NEEDS_GPU, Observer
 from pytest_gpuperf.devices.transfer import Bytes
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, LiftError, UncheckedError
-from pytest_gpuperf.model.buffers import POISONS, Role
-from pytest_gpuperf.model.observation import Observation
+from pytest_gpuperf.model.buffers import Role
+from pytest_gpuperf.model.observation import Observation, StrayWrite
+from pytest_gpuperf.model.poisons import ALL_ONES, HIGH, POISONS, Poison, outputs_under_each_poison
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Code, Copy, Fill, KernelLaunch
 from pytest_gpuperf.sass import lifter_identity, require_lifter
@@ -25,9 +26,9 @@ from pytest_gpuperf.sass.routes import native_kernel, scheduler_code
 from pytest_gpuperf.settings import DEFAULT_CACHE_BYTES, Settings
 
 _WORKER_MODULE = "pytest_gpuperf.devices.cpu.worker"
-# A repeat of what fitted the budget once gets this many times the budget, so that a busy moment loses nothing.
-_REPEAT_FACTOR = 4
-_COPIES_OF_OUTPUTS = 1 + len(POISONS)
+# Of the budget, for one run. A repeat of what fitted once gets far more, so that a busy moment loses nothing.
+_FIRST_SHARE, _REPEAT_SHARE = 0.5, 4.0
+_COPIES_OF_OUTPUTS = 1 + len(set(POISONS))
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -113,11 +114,11 @@ class _CpuBench:
     def observe(self, program: Program) -> Observation:
         kernels = self._cpu.kernels(program)  # first: where this fails, no reference was computed
         values = [self._digests.get(buffer.name) for buffer in program.buffers]
-        inputs = lifter_identity(Path(__file__).parent), program.key, values
+        inputs = lifter_identity(Path(__file__).parent), program.key, values, POISONS
         # A whole run stands whatever the budget is now.
         seen = self._results.load(inputs) or self._results.load((inputs, self._cpu.budget_s))
         if seen is None:
-            seen = _Session(self._cpu, program, kernels, self._contents).observe(self._results)
+            seen = _Session(self._cpu, program, kernels, self._contents, self._results).observe()
             self._results.save((inputs, self._cpu.budget_s) if seen.blocks else inputs, seen)
         seen = replace(seen, poisons_shared=any(s.code.shared_bytes or s.call.shared_mem for s in program.launches))
         return self._with_reach(program, seen) if seen.blocks else seen
@@ -125,9 +126,13 @@ class _CpuBench:
     def _with_reach(self, program: Program, seen: Observation) -> Observation:
         reached = {}
         for buffer in (buffer for buffer in program.buffers if buffer.is_output):
-            first, second, _ = seen.outputs[buffer.name]
-            before = (self._contents[buffer.name],) * 2 if buffer.role is Role.INOUT else POISONS[:2]
-            reached[buffer.name] = (first != before[0]) | (second != before[1])
+            first, second, *_ = seen.outputs[buffer.name]
+            if buffer.role is Role.INOUT:
+                before = self._contents[buffer.name]
+                reached[buffer.name] = (first != before) | (second != before)
+            else:
+                dtype = buffer.dtype
+                reached[buffer.name] = (first != ALL_ONES.byte_for(dtype)) | (second != HIGH.byte_for(dtype))
         return replace(seen, reached=reached)
 
 
@@ -142,32 +147,37 @@ class _Session:
     """The runs of one program."""
 
     def __init__(
-        self, cpu: Cpu, program: Program, kernels: Mapping[Code, NativeKernel], contents: Mapping[str, Bytes]
+        self,
+        cpu: Cpu,
+        program: Program,
+        kernels: Mapping[Code, NativeKernel],
+        contents: Mapping[str, Bytes],
+        results: Results,
     ) -> None:
-        self._cpu, self._program, self._kernels = cpu, program, kernels
+        self._cpu, self._program, self._kernels, self._results = cpu, program, kernels, results
         self._worker = cpu.worker()
         self._scheduler = scheduler_code(cpu.cache_dir)
         variables = {(code.cubin, v.symbol): v for code, kernel in self._kernels.items() for v in kernel.variables}
         self._arena = Arena(self._worker.memory, program.buffers, contents, variables)
         self._blocks: tuple[int, int] | None = None
+        self._has_run = False
+        self._stray_writes: list[StrayWrite] = []
+        self._changed_inputs: dict[str, int] = {}
 
-    def observe(self, results: Results) -> Observation:
-        arena, outputs = self._arena, [buffer for buffer in self._program.buffers if buffer.is_output]
+    def observe(self) -> Observation:
+        outputs = outputs_under_each_poison(self._run_poisoned)
         approximations = sorted({name for kernel in self._kernels.values() for name in kernel.approximations})
-        seen = Observation({buffer.name: [] for buffer in outputs}, [], {}, tuple(approximations))
-        for attempt, poison in enumerate(POISONS):
-            # The last run only tells why the first two differ.
-            if attempt == 2 and all(first is second for first, second in seen.outputs.values()):
-                return replace(
-                    seen, outputs={n: [*runs, runs[0]] for n, runs in seen.outputs.items()}, blocks=self._blocks
-                )
-            arena.prepare(poison)
-            self._run(poison, self._cpu.budget_s * (_REPEAT_FACTOR if attempt else 1 / 2), may_stop=not attempt)
-            seen.stray_writes.extend(arena.stray_writes(poison))
-            seen.changed_inputs.update(arena.repair_inputs())
-            for buffer in outputs:
-                seen.outputs[buffer.name].append(results.interned(buffer.name, arena.view(buffer)))
-        return replace(seen, blocks=self._blocks)
+        return Observation(outputs, self._stray_writes, self._changed_inputs, tuple(approximations), self._blocks)
+
+    def _run_poisoned(self, poison: Poison) -> dict[str, Bytes]:
+        arena, share = self._arena, _REPEAT_SHARE if self._has_run else _FIRST_SHARE
+        arena.prepare(poison)
+        self._run(poison, share * self._cpu.budget_s, may_stop=not self._has_run)
+        self._has_run = True
+        self._stray_writes += arena.stray_writes(poison)
+        self._changed_inputs |= arena.repair_inputs()
+        outputs = [buffer for buffer in self._program.buffers if buffer.is_output]
+        return {buffer.name: self._results.interned(buffer.name, arena.view(buffer)) for buffer in outputs}
 
     def _order(self, launch: KernelLaunch, poison: int, allowed_s: float) -> Order:
         kernel, call, arena = self._kernels[launch.code], launch.call, self._arena
@@ -181,13 +191,13 @@ class _Session:
             kernel, *sizes, parameters, variables, arena.size_bytes, poison, most_blocks, allowed_s, self._cpu.timeout_s
         )
 
-    def _run(self, poison: int, left_s: float, *, may_stop: bool) -> None:
+    def _run(self, poison: Poison, left_s: float, *, may_stop: bool) -> None:
         program = self._program
         for step in (*program.preparation, *program.steps):
             if isinstance(step, Fill | Copy):
                 self._arena.apply(step, program.launches)
             elif isinstance(step, KernelLaunch):
-                order = self._order(step, poison, left_s)
+                order = self._order(step, poison.floats, left_s)
                 progress = self._launch(step, order)
                 left_s -= progress.seconds
                 if progress.blocks < order.most_blocks:

@@ -18,7 +18,7 @@ class Order:
     parameters: bytes
     variables: tuple[int, ...]  # the address of each
     memory_bytes: int
-    poison: int
+    poison: int  # the byte that fills shared and local memory
     most_blocks: int  # in the order that the worker runs them
     allowed_s: float  # it stops early if it can tell that they would take longer
     timeout_s: float  # for one thread, running without a pause

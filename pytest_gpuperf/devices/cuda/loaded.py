@@ -12,6 +12,7 @@ from pytest_gpuperf.devices.cuda.card import Card
 from pytest_gpuperf.devices.cuda.launcher import Launcher
 from pytest_gpuperf.devices.cuda.memory import DeviceBuffer
 from pytest_gpuperf.devices.cuda.memory_steps import MemorySteps, Operation, copying
+from pytest_gpuperf.model.poisons import Poison
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Copy, Fill, KernelLaunch
 
@@ -88,7 +89,7 @@ class LoadedProgram:
     def run_operations(self) -> int:
         return len(_operations_of(self.launches))
 
-    def prepare(self, poison: int) -> None:
+    def prepare(self, poison: Poison) -> None:
         """Restore what has defined contents, and poison the rest."""
         for buffer in self.buffers:
             buffer.poison(poison)

@@ -24,8 +24,8 @@ from pytest_gpuperf.devices.cuda.requests import Requests
 from pytest_gpuperf.devices.cuda.timer import BATCH_OPERATIONS, Arm
 from pytest_gpuperf.devices.protocol import Method
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, InputError
-from pytest_gpuperf.model.buffers import POISONS
 from pytest_gpuperf.model.observation import Habits
+from pytest_gpuperf.model.poisons import ALL_ONES, Poison
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.workload.function import Invocation, LiveCall
 
@@ -82,7 +82,7 @@ class _LocalRequests(Requests):
         self._note(Working(call.name))
         return self._callables[program.key]
 
-    def _prepared(self, program: Program, poison: int) -> LoadedCallable:
+    def _prepared(self, program: Program, poison: Poison) -> LoadedCallable:
         """For a run whose results count: from the same memory as every other such run."""
         buffers, loaded = self._load(program), self._callable(program)
         invocation = loaded.call.invocation
@@ -100,19 +100,19 @@ class _LocalRequests(Requests):
             if saved := self._saved.get(loaded.call.invocation):
                 saved.restore()
 
-    def run_once(self, program: Program, poison: int = POISONS[0]) -> None:
+    def run_once(self, program: Program, poison: Poison = ALL_ONES) -> None:
         self._prepared(program, poison).run_into_buffers()
 
     def returned(self, program: Program) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
-        layouts = self._prepared(program, POISONS[0]).returned_layouts()
-        self._prepared(program, POISONS[0])  # the test's reference may yet read its tensors
+        layouts = self._prepared(program, ALL_ONES).returned_layouts()
+        self._prepared(program, ALL_ONES)  # the test's reference may yet read its tensors
         return layouts
 
     def habits(self, program: Program) -> Habits:
-        return self._prepared(program, POISONS[0]).habits()
+        return self._prepared(program, ALL_ONES).habits()
 
     def record(self, program: Program) -> Recording:
-        return record(self._callable(program), lambda: self._prepared(program, POISONS[0]), self.card.owns)
+        return record(self._callable(program), lambda: self._prepared(program, ALL_ONES), self.card.owns)
 
     def busy_us(self, program: Program, cache: str) -> float | None:
         return self._callable(program).busy_us(cache)

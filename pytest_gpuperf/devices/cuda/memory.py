@@ -10,6 +10,7 @@ from pytest_gpuperf.devices.cuda.allocator import OutOfMemoryError
 from pytest_gpuperf.devices.cuda.card import Card
 from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES, GUARD_BYTES, Buffer, Role, does_not_fit
 from pytest_gpuperf.model.observation import StrayWrite
+from pytest_gpuperf.model.poisons import Poison
 
 
 def _extent_bytes(card: Card, buffer: Buffer) -> tuple[int, int]:
@@ -40,21 +41,22 @@ class DeviceBuffer:
         if self.buffer.role is Role.INPUT and start + size == self._size and not self._card.exact:
             self._input_checksum = self.checksum()
 
-    def poison(self, poison: int) -> None:
+    def poison(self, poison: Poison) -> None:
         """Its guard bands, and its contents unless those are defined."""
+        byte = poison.byte_for(self.buffer.dtype)
         if not self._card.exact:
-            self._card.set(self._base, poison, GUARD_BYTES)
-            self._card.set(self.address + self._size, poison, GUARD_BYTES)
+            self._card.set(self._base, byte, GUARD_BYTES)
+            self._card.set(self.address + self._size, byte, GUARD_BYTES)
         if self.buffer.is_undefined:
-            self._card.set(self.address, poison, self._size)
+            self._card.set(self.address, byte, self._size)
 
-    def stray_writes(self, poison: int) -> list[StrayWrite]:
+    def stray_writes(self, poison: Poison) -> list[StrayWrite]:
         before = self._card.download(self._base, GUARD_BYTES)[::-1]
         after = self._card.download(self.address + self._size, GUARD_BYTES)
         return [
             StrayWrite(self.buffer.name, band is before, int(changed.argmax()))
             for band in (before, after)
-            if (changed := band != poison).any()
+            if (changed := band != poison.byte_for(self.buffer.dtype)).any()
         ]
 
     def is_changed_input(self) -> bool:

@@ -19,8 +19,9 @@ from pytest_gpuperf.devices.cuda.peaks import measure_peaks
 from pytest_gpuperf.devices.cuda.timer import Arm, Timer
 from pytest_gpuperf.devices.cuda.watch import Watch
 from pytest_gpuperf.devices.protocol import Conditions, Method, Sampling
-from pytest_gpuperf.model.buffers import POISONS, Buffer
+from pytest_gpuperf.model.buffers import Buffer
 from pytest_gpuperf.model.observation import StrayWrite
+from pytest_gpuperf.model.poisons import ALL_ONES, Poison
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.verdicts import Peaks
 
@@ -82,7 +83,7 @@ class Requests:
             self._programs[program.key] = LoadedProgram(self._card, program, self._buffers)
         return self._programs[program.key]
 
-    def run_once(self, program: Program, poison: int = POISONS[0]) -> None:
+    def run_once(self, program: Program, poison: Poison = ALL_ONES) -> None:
         loaded = self._load(program)
         loaded.prepare(poison)
         for launch in loaded.launches:
@@ -91,7 +92,7 @@ class Requests:
                 operation(self._card.stream)
             self._card.stream.synchronize()
 
-    def run_poisoned(self, program: Program, poison: int) -> tuple[dict[str, int], list[StrayWrite], list[str]]:
+    def run_poisoned(self, program: Program, poison: Poison) -> tuple[dict[str, int], list[StrayWrite], list[str]]:
         """The outputs' checksums, the writes into guard bands, and the inputs that changed."""
         self.run_once(program, poison)
         self._announce(Working("reading the results"))
