@@ -76,7 +76,7 @@ class Track:
 
     def race(self, bench, name, cache, works):
         programs, started = [self.program(name, work) for work in works], time.perf_counter()
-        question = Question(programs[0].key, programs[1].key, LIMIT, 1 / LIMIT)
+        question = Question(programs[0].key, programs[1].key, LIMIT, 1 / LIMIT, asks_mean=True)
         sampling = Sampler(bench, programs, cache).best()
         answer = run_race(bench, programs, [question], sampling, alpha=ALPHA, budget_s=BUDGET_S).answers[question]
         return answer, time.perf_counter() - started

@@ -1,4 +1,4 @@
-"""The gate's statistics: a sequential sign test on paired times, and the interval it implies.
+"""The gate's statistics: sequential tests of paired times, one of their median and one of their mean.
 
 Each round gives a ratio, candidate over baseline. If the median ratio is at most some limit, a round
 lands above that limit with a chance of at most a half. The evidence against this is a likelihood
@@ -7,10 +7,15 @@ of at most alpha, however often one looks, and whatever the shape of the noise.
 
 The larger chances are weighted by Beta(1, 1/2), cut to (1/2, 1). That leans towards 1, because a real
 slowdown on a quiet card loses nearly every round.
+
+A few slow launches leave the median where it was. The evidence for a slower mean is the wealth of
+gamblers who bet, each round, that the candidate's time will be above the limit. If its mean is not,
+no gambler gains on average, and the same inequality holds. A bet needs a largest loss, so times are
+capped. Another process's pauses strike both sides alike, and so win and lose the same bets.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -30,12 +35,25 @@ STORED_ALPHA = 1e-6
 DISPLAY_ALPHA = 0.025
 # Once a candidate has passed, it may take this many times as many rounds to show an improvement.
 _IMPROVEMENT_PATIENCE = 2
+# The mean's share of alpha. It is small so that the median, which decides most races, loses no speed.
+_MEAN_SHARE = 1 / 40
+# Each gambler caps times at one of these multiples of the baseline's shortest, and stakes this much of its wealth.
+_CAPS, _STAKES = (1.5, 3.0, 6.0, 12.0), (0.5, 0.95)
+# So many launches miss one that is slow a tenth of the time with a chance of under 1%.
+LAUNCHES_FOR_MEAN = 48
+# If the baseline has slow rounds too, as on a busy card, the candidate's own take longer to stand out.
+_UNSTEADY_RATIO, _ROUNDS_IF_UNSTEADY = 1.5, 192
+# If the samples run out with this much evidence for a slower mean, the candidate has not passed.
+_DOUBT = 10.0
+# Far more than any alpha needs, and far from overflow.
+_MOST_LOG_EVIDENCE = 500.0
 
 
 @dataclass(frozen=True)
 class Comparison:
     """`ratio` is the median of candidate over baseline in the first `rounds` pairs, and `low` and
-    `high` bound it. `settled` is false if more pairs could still change the verdict."""
+    `high` bound it. `settled` is false if more pairs could still change the verdict. `by_mean` is
+    true if the verdict is that of the mean time, and not of the median."""
 
     verdict: str
     ratio: float
@@ -43,6 +61,7 @@ class Comparison:
     high: float
     rounds: int
     settled: bool
+    by_mean: bool = False
 
 
 @lru_cache(maxsize=64)
@@ -107,6 +126,51 @@ def compare_to_limit(ratios: Floats, limit: float, alpha: float, improved_below:
     return stop("passed", len(ratios), False)
 
 
+def _evidence_for_slower_mean(baseline: Floats, candidate: Floats, limit: float) -> Floats:
+    """After each round. A bet may depend only on earlier rounds, so the first has none."""
+    caps = np.outer(_CAPS, np.minimum.accumulate(baseline)[:-1])
+    excess = np.minimum(candidate[1:] / limit, caps) - np.minimum(baseline[1:], caps)
+    gains = np.multiply.outer(_STAKES, excess / caps)
+    log_wealth = np.minimum(np.log1p(gains).cumsum(axis=-1), _MOST_LOG_EVIDENCE)
+    return np.concatenate([[1.0], np.exp(log_wealth).mean(axis=(0, 1))])
+
+
+def _has_seen_enough(baseline: Floats, candidate: Floats, limit: float) -> NDArray[np.bool_]:
+    """After each round. Beside a steady baseline, the mean so far must be within the limit."""
+    shortest = np.minimum.accumulate(baseline)
+    is_steady = np.maximum.accumulate(baseline) < _UNSTEADY_RATIO * shortest
+    is_within = np.minimum(candidate, max(_CAPS) * shortest).cumsum() <= limit * baseline.cumsum()
+    rounds = np.arange(1, len(baseline) + 1)
+    return np.where(is_steady, is_within, rounds >= _ROUNDS_IF_UNSTEADY)
+
+
+def compare_median_and_mean(
+    baseline: Floats, candidate: Floats, limit: float, alpha: float, improved_below: float, least_rounds: int
+) -> Comparison:
+    """Regressed if either is over `limit`. The mean is watched for `least_rounds`, and then while it looks so."""
+    ratios, median_alpha = candidate / baseline, alpha * (1 - _MEAN_SHARE)
+    median = compare_to_limit(ratios, limit, median_alpha, improved_below)
+    if not len(ratios):
+        return median
+    rounds, evidence = np.arange(1, len(ratios) + 1), _evidence_for_slower_mean(baseline, candidate, limit)
+
+    may_end = (rounds >= median.rounds) & median.settled
+    if median.verdict != "regressed":
+        may_end &= (rounds >= least_rounds) & (evidence <= 1) & _has_seen_enough(baseline, candidate, limit)
+    is_proven = evidence >= 1 / (alpha * _MEAN_SHARE)
+    ends = rounds[may_end | is_proven]
+
+    def by_mean(verdict: str, taken: int, settled: bool) -> Comparison:
+        return Comparison(verdict, *median_interval(ratios[:taken], median_alpha), taken, settled, by_mean=True)
+
+    if len(ends):
+        taken = int(ends[0])
+        return median if may_end[taken - 1] else by_mean("regressed", taken, True)
+    if evidence[-1] >= _DOUBT and median.verdict != "inconclusive":
+        return by_mean("inconclusive", len(ratios), False)
+    return replace(median, settled=False)
+
+
 def _times(samples: ArrayLike, name: str) -> Floats:
     try:
         times = np.asarray(samples, dtype=np.float64)
@@ -125,9 +189,10 @@ def compare_samples(
 ) -> Comparison:
     """Read paired times in order, and stop where the gate would.
 
-    The verdict is `regressed` once the candidate is shown to be slower by more than `threshold`, and
-    `passed` once it is shown not to be, or `improved` if it is shown to be faster by as much. If the
-    samples run out first it is `inconclusive`. A false `regressed` has a chance of at most `alpha`.
+    The verdict is `regressed` once the candidate is shown to be slower by more than `threshold`, in
+    the median or the mean. It is `passed` once the median is shown not to be, or `improved` if that is
+    shown to be faster by as much. If the samples run out first it is `inconclusive`. A false
+    `regressed` has a chance of at most `alpha`.
     """
     before, after = _times(baseline, "baseline"), _times(candidate, "candidate")
     if len(before) != len(after):
@@ -136,7 +201,8 @@ def compare_samples(
         raise InputError(f"threshold must be a fraction of 0 or more, such as 0.02, not {threshold!r}")
     if not 0 < alpha < 0.5:
         raise InputError(f"alpha must lie between 0 and 0.5, not {alpha!r}")
-    return compare_to_limit(after / before, 1 + threshold, alpha, improved_below=1 / (1 + threshold))
+    limit = 1 + threshold
+    return compare_median_and_mean(before, after, limit, alpha, 1 / limit, LAUNCHES_FOR_MEAN)
 
 
 def call_alpha(tests: int, call: int) -> float:

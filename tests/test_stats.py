@@ -42,6 +42,61 @@ def test_slowdowns_of_4_percent_are_caught_in_few_rounds():
     assert np.median([result.rounds for result in results]) <= 20
 
 
+def races_with_slow_launches(load, every, factor, usual=1.0, count=200):
+    """Drawn from the recorded times of 50 us or more. The candidate's launches are slow at random."""
+    rng = np.random.default_rng(0)
+    twins = [runs[..., :2].ravel() for key, runs in TRACES.items() if f"/{load}/" in key and np.median(runs) >= 50]
+    for index in range(count):
+        times = twins[index % len(twins)]
+        baseline, candidate = rng.choice(times, (2, 2000))
+        is_slow = rng.random(2000) < 1 / every
+        yield compare(baseline, usual * candidate + is_slow * (factor - usual) * np.median(times))
+
+
+@pytest.mark.parametrize(
+    ("load", "every", "factor", "usual", "share"),
+    [
+        ("quiet", 4, 5, 1, 0.99),
+        ("quiet", 4, 1.3, 1, 0.98),
+        ("quiet", 10, 5, 1, 0.98),
+        ("quiet", 10, 2, 1, 0.9),
+        ("quiet", 10, 10, 0.5, 0.7),
+        ("quiet", 20, 5, 1, 0.85),
+        ("quiet", 50, 20, 1, 0.55),
+        ("busy", 4, 5, 1, 0.98),
+        ("busy", 10, 5, 1, 0.9),
+    ],
+)
+def test_a_few_slow_launches_are_caught_by_the_mean(load, every, factor, usual, share):
+    results = races_with_slow_launches(load, every, factor, usual)
+    assert np.mean([result.verdict == "regressed" and result.by_mean for result in results]) >= share
+
+
+@pytest.mark.parametrize("load", ["quiet", "busy"])
+@pytest.mark.parametrize(("every", "factor", "usual"), [(1, 1, 1), (1, 1.015, 1.015), (10, 1.9, 0.9), (200, 3, 1)])
+def test_a_mean_within_the_threshold_is_never_regressed(load, every, factor, usual):
+    assert "regressed" not in {result.verdict for result in races_with_slow_launches(load, every, factor, usual)}
+
+
+def test_the_evidence_for_a_slower_mean_keeps_its_bound_right_at_the_limit():
+    rng, alpha = np.random.default_rng(0), 0.1
+
+    def is_alarm():
+        baseline, twin = rng.choice([100.0, 500.0], (2, 500), p=[0.8, 0.2])
+        return stats._evidence_for_slower_mean(baseline, 1.02 * twin, 1.02).max() >= 1 / alpha
+
+    assert alpha / 5 < np.mean([is_alarm() for _ in range(2000)]) <= alpha
+
+
+def test_slow_launches_that_are_too_few_to_decide_on_do_not_pass():
+    result = compare([100] * 80, ([100] * 7 + [500]) * 10)
+    assert (result.verdict, result.by_mean, result.settled) == ("inconclusive", True, False)
+
+
+def test_a_pass_is_settled_only_once_a_rare_slow_launch_would_have_shown():
+    assert [compare([100] * rounds, [100] * rounds).settled for rounds in (47, 48)] == [False, True]
+
+
 @pytest.mark.parametrize("alpha", [0.05, 1e-4, 1e-7])
 def test_looking_after_every_round_keeps_false_alarms_under_alpha(alpha):
     """Exactly, for the worst case: a candidate right at the threshold, which loses each round by a coin's toss."""
@@ -131,9 +186,10 @@ def test_later_samples_never_change_a_settled_verdict(race, more, alpha):
 def test_the_interval_holds_the_ratio_and_agrees_with_the_verdict(race, alpha, threshold):
     result = compare_samples(*race, alpha=alpha, threshold=threshold)
     assert not race[0] or result.low <= result.ratio <= result.high
-    assert result.verdict != "regressed" or result.low > 1 + threshold
-    assert result.verdict != "improved" or result.high < 1 / (1 + threshold)
-    assert result.verdict != "inconclusive" or result.low <= 1 + threshold < result.high
+    if not result.by_mean:
+        assert result.verdict != "regressed" or result.low > 1 + threshold
+        assert result.verdict != "improved" or result.high < 1 / (1 + threshold)
+        assert result.verdict != "inconclusive" or result.low <= 1 + threshold < result.high
 
 
 @given(RACES, st.integers(-20, 20))

@@ -45,7 +45,7 @@ def twins(compiler: Compiler, hardware: Hardware, size: int) -> tuple[Workload, 
 def measure(bench: Bench, programs: list[Program], cache: str, threshold: float, budget_s: float) -> Noise:
     sampling = Sampler(bench, programs, cache).best()
     first_us, second_us = bench.sample(programs, _SPREAD_ROUNDS, sampling).T
-    question, started = Question(programs[0].key, programs[1].key, 1 + threshold), time.monotonic()
+    question, started = Question(programs[0].key, programs[1].key, 1 + threshold, asks_mean=True), time.monotonic()
     answer = run_race(bench, programs, [question], sampling, alpha=_ALPHA, budget_s=budget_s).answers[question]
     spread = float(np.median(abs(second_us / first_us - 1)))
     return Noise(

@@ -6,15 +6,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from pytest_gpuperf.errors import CompileError
 from pytest_gpuperf.model.occupancy import occupancy
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Attributes
-from pytest_gpuperf.stats import Comparison
+from pytest_gpuperf.stats import Comparison, Floats
 from pytest_gpuperf.toolchain import sass
 from pytest_gpuperf.toolchain.tools import in_parallel
 
 _MOST_LISTED = 3
+# A sample is called slow if it takes this many times the usual time. Noise on a quiet card stays below that.
+_SLOW_RATIO = 1.1
 _USUAL_SUSPECTS = ("registers", "spills", "shared memory", "occupancy", "toolkit")
 
 
@@ -22,12 +26,31 @@ def _percent(ratio: float) -> str:
     return f"{ratio - 1:+.1%}" if 0 < ratio < math.inf else "unbounded"
 
 
-def time_change(answer: Comparison, before_us: float, after_us: float, threshold: float) -> str:
+def time_change(answer: Comparison, baseline_us: Floats, candidate_us: Floats, threshold: float) -> str:
+    before_us, after_us = np.median(baseline_us), np.median(candidate_us)
     digits = 2 if before_us < 10 else 1
     return (
         f"time: {before_us:.{digits}f} us -> {after_us:.{digits}f} us, {_percent(answer.ratio)} against the stored "
         f"binary (from {_percent(answer.low)} to {_percent(answer.high)} after {answer.rounds} rounds; "
         f"the threshold is {100 * threshold:g}%)"
+    )
+
+
+def _slow_rounds(times_us: Floats) -> list[int]:
+    return np.flatnonzero(times_us > _SLOW_RATIO * np.median(times_us)).tolist()
+
+
+def mean_change(baseline_us: Floats, candidate_us: Floats) -> str:
+    """With the samples that caused it."""
+    before_us, after_us = baseline_us.mean(), candidate_us.mean()
+    change = f"mean time: {before_us:.1f} us -> {after_us:.1f} us, {_percent(after_us / before_us)}"
+    slow = _slow_rounds(candidate_us)
+    if not slow:
+        return change
+    slow_us, first = np.median(candidate_us[slow]), ", ".join(str(index + 1) for index in slow[:_MOST_LISTED])
+    return (
+        f"{change}. {len(slow)} of {len(candidate_us)} samples were slow, at about {slow_us:.1f} us, "
+        f"first in rounds {first}; the stored binary had {len(_slow_rounds(baseline_us))} slow ones"
     )
 
 

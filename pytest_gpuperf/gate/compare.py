@@ -56,8 +56,8 @@ def _against_baseline(plan: BuildUnderTest, measured: Measured, threshold: float
         case SameBinary():
             return _with_drift(Judgement(Verdict.UNCHANGED), plan, measured)
         case StoredBinary(question) if race:
-            medians_us = race.median_us(question.baseline), race.median_us(question.candidate)
-            raced = rules.by_race(race.answers[question], medians_us, threshold, race.method, measured.disturbances)
+            answer, times_us = race.answers[question], race.paired_us(question)
+            raced = rules.by_race(answer, times_us, threshold, race.method, measured.disturbances)
             if raced.verdict is Verdict.PASSED and plan.replay and plan.replay.is_alike:
                 raced = Judgement(Verdict.UNCHANGED)  # the bytes that differ change neither its results nor its time
             return _with_drift(raced, plan, measured)

@@ -169,7 +169,7 @@ def _against_baseline(
         comparison = SameBinary()
     else:
         limit = 1 + request.threshold
-        comparison = StoredBinary(Question(replay.program.key, program.key, limit, 1 / limit))
+        comparison = StoredBinary(Question(replay.program.key, program.key, limit, 1 / limit, asks_mean=True))
     # Stored times are all that a build with no binary has, and its values may be out of sight anyway.
     times_hold = replay.same_values or isinstance(comparison, StoredSamples) or not program.is_replayable
     plan = BuildUnderTest(build, finding, comparison, replay)

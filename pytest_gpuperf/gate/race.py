@@ -9,7 +9,16 @@ from pytest_gpuperf.devices.protocol import Bench, Sampling
 from pytest_gpuperf.gate.sampling import SHORTEST_US
 from pytest_gpuperf.gate.stopping import UntilDecided, sample_until
 from pytest_gpuperf.model.program import Program
-from pytest_gpuperf.stats import RUN_ALPHA, STORED_ALPHA, Comparison, Floats, compare_to_limit, median_interval
+from pytest_gpuperf.stats import (
+    LAUNCHES_FOR_MEAN,
+    RUN_ALPHA,
+    STORED_ALPHA,
+    Comparison,
+    Floats,
+    compare_median_and_mean,
+    compare_to_limit,
+    median_interval,
+)
 
 _BATCH_ROUNDS = 8
 # Enough for a steady median and an interval, when there is nothing to decide.
@@ -26,6 +35,7 @@ class Question:
     candidate: str
     limit: float
     improved_below: float = 0.0
+    asks_mean: bool = False  # as well as the median
 
 
 @dataclass(frozen=True)
@@ -37,10 +47,28 @@ class Estimate:
     error: float
 
 
-def _ratios(times_us: TimesByKey, baseline: str, candidate: str) -> Floats:
+def _paired(times_us: TimesByKey, baseline: str, candidate: str) -> tuple[Floats, Floats]:
     """Of the rounds that both were in."""
     rounds = min(len(times_us[baseline]), len(times_us[candidate]))
-    return times_us[candidate][:rounds] / times_us[baseline][:rounds]
+    return times_us[baseline][:rounds], times_us[candidate][:rounds]
+
+
+def _ratios(times_us: TimesByKey, baseline: str, candidate: str) -> Floats:
+    before_us, after_us = _paired(times_us, baseline, candidate)
+    return after_us / before_us
+
+
+def _answer(question: Question, times_us: TimesByKey, alpha: float) -> Comparison:
+    before_us, after_us = _paired(times_us, question.baseline, question.candidate)
+    limit, improved_below = question.limit, question.improved_below
+    if question.asks_mean:
+        return compare_median_and_mean(before_us, after_us, limit, alpha, improved_below, least_rounds=len(after_us))
+    return compare_to_limit(after_us / before_us, limit, alpha, improved_below)
+
+
+def _usual_rounds(questions: Collection[Question], sampling: Sampling) -> int:
+    runs = [sampling.runs.get(question.candidate, 1) for question in questions if question.asks_mean]
+    return max([_USUAL_ROUNDS, *(LAUNCHES_FOR_MEAN // count for count in runs)])
 
 
 @dataclass(frozen=True)
@@ -52,6 +80,9 @@ class Race:
 
     def median_us(self, key: str) -> float:
         return float(np.median(self.times_us[key]))
+
+    def paired_us(self, question: Question) -> tuple[Floats, Floats]:
+        return _paired(self.times_us, question.baseline, question.candidate)
 
     def ratio(self, baseline: str, candidate: str, alpha: float = STORED_ALPHA) -> tuple[float, float, float]:
         """With its bounds, which by default are sure enough to be stored."""
@@ -99,10 +130,7 @@ def run_race(
     """`alpha` is the chance of a false alarm that all the questions share."""
     racers = _Racers(bench, programs, sampling)
     alpha /= max(1, len(questions))
-
-    def answer(question: Question, times_us: TimesByKey) -> Comparison:
-        ratios = _ratios(times_us, question.baseline, question.candidate)
-        return compare_to_limit(ratios, question.limit, alpha, question.improved_below)
+    usual_rounds = _usual_rounds(questions, sampling)
 
     def is_close(estimate: Estimate, times_us: TimesByKey) -> bool:
         ratio, low, high = median_interval(_ratios(times_us, estimate.baseline, estimate.candidate), STORED_ALPHA)
@@ -111,14 +139,14 @@ def run_race(
     def is_decided(samples: Floats) -> bool:
         """It also retires the programs that nothing open needs, so that a slow one cannot use up the budget."""
         times_us = racers.by_key(samples)
-        still_open: list[Question | Estimate] = [q for q in questions if not answer(q, times_us).settled]
+        still_open: list[Question | Estimate] = [q for q in questions if not _answer(q, times_us, alpha).settled]
         still_open += [estimate for estimate in estimates if not is_close(estimate, times_us)]
-        if still_open and len(samples) >= _USUAL_ROUNDS:
+        if still_open and len(samples) >= usual_rounds:
             racers.keep_only({key for pair in still_open for key in (pair.baseline, pair.candidate)})
         return not still_open
 
-    samples = sample_until(UntilDecided(is_decided, alpha, budget_s, _BATCH_ROUNDS, _USUAL_ROUNDS), racers.take)
+    samples = sample_until(UntilDecided(is_decided, alpha, budget_s, _BATCH_ROUNDS, usual_rounds), racers.take)
     times_us = racers.by_key(samples)
-    answers = {question: answer(question, times_us) for question in questions}
+    answers = {question: _answer(question, times_us, alpha) for question in questions}
     busy_us = {program.key: bench.busy_us(program, sampling.cache) for program in traced}
     return Race(times_us, sampling.method.value, answers, busy_us)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from pytest_gpuperf.baselines.format import ReferenceBuild, Timing
 from pytest_gpuperf.devices.protocol import Method
-from pytest_gpuperf.gate.changes import time_change
+from pytest_gpuperf.gate.changes import mean_change, time_change
 from pytest_gpuperf.gate.drift import DRIFT_RATIO, HOST_RATIO, Drift, disturbed_by
 from pytest_gpuperf.model.program import Program
-from pytest_gpuperf.stats import Comparison
+from pytest_gpuperf.stats import Comparison, Floats
 from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, Verdict, worst
 
 # A callable's peak of temporary memory may grow by either of these.
@@ -28,14 +28,18 @@ class Judgement:
 
 
 def by_race(
-    answer: Comparison, medians_us: tuple[float, float], threshold: float, method: str, disturbances: Sequence[str]
+    answer: Comparison, times_us: tuple[Floats, Floats], threshold: float, method: str, disturbances: Sequence[str]
 ) -> Judgement:
-    """Against the stored binary, whose median comes first."""
-    judgement = Judgement(Verdict(answer.verdict), (time_change(answer, *medians_us, threshold),))
+    """Against the stored binary, whose times come first."""
+    judgement = Judgement(Verdict(answer.verdict), (time_change(answer, *times_us, threshold),))
+    if answer.by_mean:
+        judgement = judgement.noting(mean_change(*times_us))
     if judgement.verdict is not Verdict.INCONCLUSIVE:
         return judgement
     if disturbances:
         return judgement.noting(disturbed_by(disturbances))
+    if answer.by_mean:
+        return judgement.noting("they are too few to decide on: raise --gpuperf-budget")
     if method == Method.AVERAGED:
         return judgement.noting(
             "about 3 us of each time is the events' own, which dilutes a change to so short a kernel; "

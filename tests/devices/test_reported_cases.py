@@ -21,3 +21,11 @@ def test_each_has_the_outcome_in_its_name(project, checked_on, name):
 @pytest.mark.gpu
 def test_rounding_in_atomics_is_told_from_a_race(project, gpu):
     run_case(project, "half_atomics").says("atomics add in varying order", "is a tolerance that passes")
+
+
+@pytest.mark.gpu
+def test_a_launch_that_is_sometimes_slow_is_regressed(project, gpu, monkeypatch):
+    project.write("test_it.py", (DATA / "verdicts" / "slow_sometimes.py").read_bytes())
+    project.update("--gpuperf-pipelines=vendor")
+    monkeypatch.setenv("EDIT", "1")
+    assert project.gate("--gpuperf-pipelines=vendor").says("samples were slow").verdicts == ["regressed"] * 4

@@ -1,10 +1,12 @@
 """Changed code against the stored binary."""
 
+import re
 import xml.etree.ElementTree as ElementTree
 
+import numpy as np
 import pytest
 from support.project import make_stored_times_shorter, twice_test
-from support.trace_device import twice_source
+from support.trace_device import read_tag, twice_source
 
 from pytest_gpuperf.errors import DeviceFaultError
 
@@ -20,6 +22,25 @@ def test_a_slowdown_of_5_percent_fails_until_it_is_accepted(project, device):
     assert all(word in failure for word in ("regressed", "time: ", "registers: ", "spills: ", "toolkit: "))
     project.update().says("regressed (accepted)", "against the stored binary")
     project.gate("--gpuperf-strict").ends("unchanged")
+
+
+def test_one_slow_launch_in_ten_is_regressed_and_named(project, traces):
+    rng = np.random.default_rng(0)
+
+    def slowed(program, times_us):
+        is_edited = read_tag(program.launches[0])[0] == 20001
+        return np.where(is_edited & (rng.random(len(times_us)) < 0.1), 5 * times_us, times_us)
+
+    project.update()
+    project.kernel(20001)
+    assert project.gate().ends("passed").build()["rounds"] == 48
+    traces.slowed = slowed
+    run = project.gate().ends("regressed", fails=True)
+    assert run.build()["ratio"] == pytest.approx(1, abs=0.01)
+    said = re.search(r"mean time: .* \+(\S+)%\. (\d+) of (\d+) samples were slow, at about (\S+) us", run.output)
+    percent, slow, rounds, slow_us = map(float, said.groups())
+    assert percent == pytest.approx(400 * slow / rounds, abs=1)
+    assert slow_us == pytest.approx(1000, rel=0.01)
 
 
 def test_small_slowdowns_add_up(project, device):
@@ -72,7 +93,7 @@ def test_a_race_that_cannot_be_decided_warns_with_its_interval(project, traces):
 def test_sampling_stops_once_the_race_is_decided(project, traces):
     project.update()
     project.kernel(30000)
-    assert project.gate().build()["rounds"] == 24
+    assert project.gate().build()["rounds"] == 48
 
 
 def test_unchanged_code_is_not_timed_on_request(project, device):

@@ -192,7 +192,7 @@ def test_by_ratio(raced, ratio, drift, disturbances, can_move, verdict):
     [("stream", BUSY, "the card was disturbed"), ("averaged", (), "the events' own"), ("stream", (), "time: 100.0 us")],
 )
 def test_an_undecided_race_says_why(method, disturbances, note):
-    judgement = rules.by_race(answer("inconclusive", 1.02), (100, 102), 0.02, method, disturbances)
+    judgement = rules.by_race(answer("inconclusive", 1.02), ([100], [102]), 0.02, method, disturbances)
     assert note in judgement.notes[-1]
 
 

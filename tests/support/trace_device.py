@@ -72,6 +72,7 @@ class TraceDevice:
         self._shuffler = np.random.default_rng(0)
         self.observed = lambda program, outputs: outputs  # a test's way to spoil results
         self.sampled = lambda programs: None
+        self.slowed = lambda program, times_us: times_us  # and to change its samples
         self.rounds = 0
         self.use_noise("h100/quiet/gemm/cold/us")
 
@@ -144,7 +145,8 @@ class TraceDevice:
         self._taken += positions.size
         typical_us = list(map(self.typical_us, programs))
         time.sleep(rounds * sum(typical_us) / 1e6)  # budgets are in time
-        return self._noise.take(self._shuffler.permuted(positions, axis=1), mode="wrap") * typical_us
+        times_us = self._noise.take(self._shuffler.permuted(positions, axis=1), mode="wrap") * typical_us
+        return np.column_stack(list(map(self.slowed, programs, times_us.T)))
 
     def busy_us(self, program, cache):
         return getattr(program.host_call.invocation.function, "busy_us", None)
