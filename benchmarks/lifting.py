@@ -90,7 +90,7 @@ def simulator_seconds(a, b):
 
 
 def cpu_seconds(a, b, folder):
-    """Of a whole check, which runs the launch three times: first with everything to do, then on other values."""
+    """Of a whole check, which runs the launch five times: first with everything to do, then on other values."""
     (folder / "tiled.cu").write_text(TILED)
     n, seconds = len(a), []
     with closing(Cpu(folder, 60, 60)) as cpu:
@@ -122,7 +122,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         (cold_s, warm_s), simulated_s = cpu_seconds(a, b.copy(), Path(folder)), simulator_seconds(a, b)
     print(f"A tiled product of size {len(a)}: the simulator runs it once in {simulated_s:.1f} s.")
-    print(f"The CPU device runs it three times in {warm_s:.3f} s, {simulated_s / warm_s:.0f} times faster.")
+    print(f"The CPU device runs it five times in {warm_s:.3f} s, {simulated_s / warm_s:.0f} times faster.")
     print(f"With lifting, compiling and starting its worker, {cold_s:.2f} s, {simulated_s / cold_s:.0f} times faster.")
 
 

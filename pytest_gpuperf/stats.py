@@ -1,4 +1,4 @@
-"""The gate's statistics: sequential tests of paired times, one of their median and one of their mean.
+"""The gate's statistics: a sequential sign test on paired times, joined with the test of their mean.
 
 Each round gives a ratio, candidate over baseline. If the median ratio is at most some limit, a round
 lands above that limit with a chance of at most a half. The evidence against this is a likelihood
@@ -7,11 +7,6 @@ of at most alpha, however often one looks, and whatever the shape of the noise.
 
 The larger chances are weighted by Beta(1, 1/2), cut to (1/2, 1). That leans towards 1, because a real
 slowdown on a quiet card loses nearly every round.
-
-A few slow launches leave the median where it was. The evidence for a slower mean is the wealth of
-gamblers who bet, each round, that the candidate's time will be above the limit. If its mean is not,
-no gambler gains on average, and the same inequality holds. A bet needs a largest loss, so times are
-capped. Another process's pauses strike both sides alike, and so win and lose the same bets.
 """
 
 import math
@@ -23,6 +18,7 @@ import numpy.ma  # np.median would import it at its first call, in the middle of
 from numpy.typing import ArrayLike, NDArray
 
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.mean_time import LAUNCHES_FOR_MEAN, judge_mean
 
 Floats = NDArray[np.float64]
 
@@ -37,16 +33,6 @@ DISPLAY_ALPHA = 0.025
 _IMPROVEMENT_PATIENCE = 2
 # The mean's share of alpha. It is small so that the median, which decides most races, loses no speed.
 _MEAN_SHARE = 1 / 40
-# Each gambler caps times at one of these multiples of the baseline's shortest, and stakes this much of its wealth.
-_CAPS, _STAKES = (1.5, 3.0, 6.0, 12.0), (0.5, 0.95)
-# So many launches miss one that is slow a tenth of the time with a chance of under 1%.
-LAUNCHES_FOR_MEAN = 48
-# If the baseline has slow rounds too, as on a busy card, the candidate's own take longer to stand out.
-_UNSTEADY_RATIO, _ROUNDS_IF_UNSTEADY = 1.5, 192
-# If the samples run out with this much evidence for a slower mean, the candidate has not passed.
-_DOUBT = 10.0
-# Far more than any alpha needs, and far from overflow.
-_MOST_LOG_EVIDENCE = 500.0
 
 
 @dataclass(frozen=True)
@@ -126,47 +112,30 @@ def compare_to_limit(ratios: Floats, limit: float, alpha: float, improved_below:
     return stop("passed", len(ratios), False)
 
 
-def _evidence_for_slower_mean(baseline: Floats, candidate: Floats, limit: float) -> Floats:
-    """After each round. A bet may depend only on earlier rounds, so the first has none."""
-    caps = np.outer(_CAPS, np.minimum.accumulate(baseline)[:-1])
-    excess = np.minimum(candidate[1:] / limit, caps) - np.minimum(baseline[1:], caps)
-    gains = np.multiply.outer(_STAKES, excess / caps)
-    log_wealth = np.minimum(np.log1p(gains).cumsum(axis=-1), _MOST_LOG_EVIDENCE)
-    return np.concatenate([[1.0], np.exp(log_wealth).mean(axis=(0, 1))])
-
-
-def _has_seen_enough(baseline: Floats, candidate: Floats, limit: float) -> NDArray[np.bool_]:
-    """After each round. Beside a steady baseline, the mean so far must be within the limit."""
-    shortest = np.minimum.accumulate(baseline)
-    is_steady = np.maximum.accumulate(baseline) < _UNSTEADY_RATIO * shortest
-    is_within = np.minimum(candidate, max(_CAPS) * shortest).cumsum() <= limit * baseline.cumsum()
-    rounds = np.arange(1, len(baseline) + 1)
-    return np.where(is_steady, is_within, rounds >= _ROUNDS_IF_UNSTEADY)
-
-
 def compare_median_and_mean(
     baseline: Floats, candidate: Floats, limit: float, alpha: float, improved_below: float, least_rounds: int
 ) -> Comparison:
-    """Regressed if either is over `limit`. The mean is watched for `least_rounds`, and then while it looks so."""
-    ratios, median_alpha = candidate / baseline, alpha * (1 - _MEAN_SHARE)
+    """Regressed if either is over `limit`. A pass is settled no sooner than after `least_rounds`."""
+    ratios = candidate / baseline
+    median_alpha = alpha * (1 - _MEAN_SHARE)
     median = compare_to_limit(ratios, limit, median_alpha, improved_below)
     if not len(ratios):
         return median
-    rounds, evidence = np.arange(1, len(ratios) + 1), _evidence_for_slower_mean(baseline, candidate, limit)
-
-    may_end = (rounds >= median.rounds) & median.settled
-    if median.verdict != "regressed":
-        may_end &= (rounds >= least_rounds) & (evidence <= 1) & _has_seen_enough(baseline, candidate, limit)
-    is_proven = evidence >= 1 / (alpha * _MEAN_SHARE)
-    ends = rounds[may_end | is_proven]
+    mean = judge_mean(baseline, candidate, limit, alpha * _MEAN_SHARE)
 
     def by_mean(verdict: str, taken: int, settled: bool) -> Comparison:
-        return Comparison(verdict, *median_interval(ratios[:taken], median_alpha), taken, settled, by_mean=True)
+        interval = median_interval(ratios[:taken], median_alpha)
+        return Comparison(verdict, *interval, taken, settled, by_mean=True)
 
-    if len(ends):
-        taken = int(ends[0])
-        return median if may_end[taken - 1] else by_mean("regressed", taken, True)
-    if evidence[-1] >= _DOUBT and median.verdict != "inconclusive":
+    rounds = np.arange(1, len(ratios) + 1)
+    median_stands = (rounds >= median.rounds) & median.settled
+    if median.verdict != "regressed":
+        median_stands &= mean.is_unsuspected & (rounds >= least_rounds)
+    endings = rounds[median_stands | mean.is_slower]
+    if len(endings):
+        taken = int(endings[0])
+        return median if median_stands[taken - 1] else by_mean("regressed", taken, True)
+    if mean.ends_in_doubt and median.verdict != "inconclusive":
         return by_mean("inconclusive", len(ratios), False)
     return replace(median, settled=False)
 

@@ -8,6 +8,7 @@ from scipy import special
 from support import DATA
 
 from pytest_gpuperf import GpuperfError, compare_samples, stats
+from pytest_gpuperf.mean_time import evidence_for_slower_mean
 from pytest_gpuperf.stats import RUN_ALPHA, _wins_needed, call_alpha
 
 with np.load(DATA / "timings.npz") as recorded:
@@ -83,13 +84,29 @@ def test_the_evidence_for_a_slower_mean_keeps_its_bound_right_at_the_limit():
 
     def is_alarm():
         baseline, twin = rng.choice([100.0, 500.0], (2, 500), p=[0.8, 0.2])
-        return stats._evidence_for_slower_mean(baseline, 1.02 * twin, 1.02).max() >= 1 / alpha
+        return evidence_for_slower_mean(baseline, 1.02 * twin, 1.02).max() >= 1 / alpha
 
     assert alpha / 5 < np.mean([is_alarm() for _ in range(2000)]) <= alpha
 
 
-def test_slow_launches_that_are_too_few_to_decide_on_do_not_pass():
-    result = compare([100] * 80, ([100] * 7 + [500]) * 10)
+@pytest.mark.parametrize(("every", "factor"), [(10, 10), (50, 100)])
+def test_a_milder_tail_in_place_of_the_baselines_is_no_regression(every, factor):
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        baseline = np.where(rng.random(2000) < 1 / every, 100 * factor, 100)
+        candidate = np.where(rng.random(2000) < 0.3, 150, 100)
+        result = compare(baseline, candidate)
+        seen = slice(result.rounds)
+        assert result.verdict == "passed" or candidate[seen].mean() > 1.02 * baseline[seen].mean()
+
+
+def test_one_short_sample_of_the_baseline_hides_no_slow_launches():
+    assert compare([5] + [100] * 399, [100, 100, 100, 500] * 100).verdict == "regressed"
+
+
+@pytest.mark.parametrize("candidate", [([100] * 9 + [500]) * 4, ([50] * 9 + [1000]) * 10])
+def test_slow_launches_that_are_too_few_to_decide_on_do_not_pass(candidate):
+    result = compare([100] * len(candidate), candidate)
     assert (result.verdict, result.by_mean, result.settled) == ("inconclusive", True, False)
 
 

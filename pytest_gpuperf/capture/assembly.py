@@ -137,7 +137,7 @@ class Assembler:
         before = block.before
         role = Role.OUT if before is None else Role.INOUT
         if before is not None and poisons:  # an earlier call has left the answer there
-            before = np.where(True if mask is None else mask, np.uint8(ALL_ONES.floats), before)
+            before = np.where(True if mask is None else mask, np.uint8(ALL_ONES.byte), before)
         buffer = Buffer(f"<memory of {name}>", role, shape, dtype_name(dtype), block.span.size_bytes)
         output = Out(shape, dtype, None if mask is None else mask[:: dtype.itemsize].reshape(shape))
         return self._add(buffer, before, (output, shaped_as(output, block.after)))

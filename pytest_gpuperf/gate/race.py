@@ -1,16 +1,17 @@
 """Samples programs in turn until every question about them is decided, or the time is up."""
 
+import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from pytest_gpuperf.devices.protocol import Bench, Sampling
 from pytest_gpuperf.gate.sampling import SHORTEST_US
 from pytest_gpuperf.gate.stopping import UntilDecided, sample_until
+from pytest_gpuperf.mean_time import LAUNCHES_FOR_MEAN
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.stats import (
-    LAUNCHES_FOR_MEAN,
     RUN_ALPHA,
     STORED_ALPHA,
     Comparison,
@@ -61,9 +62,17 @@ def _ratios(times_us: TimesByKey, baseline: str, candidate: str) -> Floats:
 def _answer(question: Question, times_us: TimesByKey, alpha: float) -> Comparison:
     before_us, after_us = _paired(times_us, question.baseline, question.candidate)
     limit, improved_below = question.limit, question.improved_below
-    if question.asks_mean:
+    if question.asks_mean:  # the race decides when to stop, so the mean is of all its rounds
         return compare_median_and_mean(before_us, after_us, limit, alpha, improved_below, least_rounds=len(after_us))
     return compare_to_limit(after_us / before_us, limit, alpha, improved_below)
+
+
+def _is_open(question: Question, times_us: TimesByKey, alpha: float, *, has_time: bool) -> bool:
+    answer = _answer(question, times_us, alpha)
+    if has_time or answer.verdict == "inconclusive":
+        return not answer.settled
+    # Past the budget, the few rounds that are left could not prove a mean that nothing casts doubt on.
+    return not answer.settled and not _answer(replace(question, asks_mean=False), times_us, alpha).settled
 
 
 def _usual_rounds(questions: Collection[Question], sampling: Sampling) -> int:
@@ -131,6 +140,7 @@ def run_race(
     racers = _Racers(bench, programs, sampling)
     alpha /= max(1, len(questions))
     usual_rounds = _usual_rounds(questions, sampling)
+    deadline = time.monotonic() + budget_s
 
     def is_close(estimate: Estimate, times_us: TimesByKey) -> bool:
         ratio, low, high = median_interval(_ratios(times_us, estimate.baseline, estimate.candidate), STORED_ALPHA)
@@ -139,7 +149,9 @@ def run_race(
     def is_decided(samples: Floats) -> bool:
         """It also retires the programs that nothing open needs, so that a slow one cannot use up the budget."""
         times_us = racers.by_key(samples)
-        still_open: list[Question | Estimate] = [q for q in questions if not _answer(q, times_us, alpha).settled]
+        has_time = time.monotonic() < deadline
+        still_open: list[Question | Estimate] = []
+        still_open += [question for question in questions if _is_open(question, times_us, alpha, has_time=has_time)]
         still_open += [estimate for estimate in estimates if not is_close(estimate, times_us)]
         if still_open and len(samples) >= usual_rounds:
             racers.keep_only({key for pair in still_open for key in (pair.baseline, pair.candidate)})

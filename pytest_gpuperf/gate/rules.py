@@ -31,15 +31,17 @@ def by_race(
     answer: Comparison, times_us: tuple[Floats, Floats], threshold: float, method: str, disturbances: Sequence[str]
 ) -> Judgement:
     """Against the stored binary, whose times come first."""
-    judgement = Judgement(Verdict(answer.verdict), (time_change(answer, *times_us, threshold),))
+    notes = [time_change(answer, *times_us, threshold)]
     if answer.by_mean:
-        judgement = judgement.noting(mean_change(*times_us))
+        baseline_us, candidate_us = (each[: answer.rounds] for each in times_us)
+        notes = [mean_change(baseline_us, candidate_us), f"median {notes[0]}"]
+    judgement = Judgement(Verdict(answer.verdict), tuple(notes))
     if judgement.verdict is not Verdict.INCONCLUSIVE:
         return judgement
     if disturbances:
         return judgement.noting(disturbed_by(disturbances))
     if answer.by_mean:
-        return judgement.noting("they are too few to decide on: raise --gpuperf-budget")
+        return judgement.noting("the race ended before a slower mean was proven: raise --gpuperf-budget")
     if method == Method.AVERAGED:
         return judgement.noting(
             "about 3 us of each time is the events' own, which dilutes a change to so short a kernel; "

@@ -22,6 +22,11 @@ def distinct(runs: Sequence[Array]) -> list[Array]:
     return list({id(run): run for run in runs}.values())
 
 
+def _shown(value: float) -> str:
+    """An integer keeps all its digits."""
+    return f"{value:.9g}" if isinstance(value, float) else str(value)
+
+
 def _rounded_up(value: float) -> float:
     """To one significant digit."""
     unit = 10.0 ** math.floor(math.log10(value))
@@ -64,10 +69,10 @@ class Runs:
             return []
         count = int(unwritten.sum())
         more = f", nor were {count - 1} more" if count > 1 else ""
-        advice = "If that is meant, give Out a mask with where="
-        if self.values[0].dtype.kind not in "iub":  # a huge poison absorbs a sum, and a NaN can keep its bits
-            advice += ". If the kernel adds to it, write it first or pass InOut"
-        return [f"element {self._at(int(unwritten.argmax()))} of {self.label} was never written{more}. {advice}"]
+        return [
+            f"element {self._at(int(unwritten.argmax()))} of {self.label} was never written{more}. "
+            "If that is meant, give Out a mask with where="
+        ]
 
     def _bounds(self, values: Array, where: Mask, before: Array | None = None) -> Bounds:
         return Bounds(values, self.values[0].dtype, self.tolerance, where, before)
@@ -92,21 +97,22 @@ class Runs:
             advice = self._atomics_advice(where, expected) or ". Look for a race, or for state kept between launches"
             return (
                 f"{self.label} differs from run to run on the same inputs: element {self._at(varies.index)} was "
-                f"{varies.expected:.9g}, then {varies.actual:.9g}{advice}"
+                f"{_shown(varies.expected)}, then {_shown(varies.actual)}{advice}"
             )
         mismatches = (find_mismatch(other, like_first) for other in others if other is not first)
         if not (depends := next(filter(None, mismatches), None)):
             return None
-        values = f"element {self._at(depends.index)} was {depends.expected:.9g}"
+        values = f"element {self._at(depends.index)} was {_shown(depends.expected)}"
         if advice := self._atomics_advice(where, expected):
-            return (
-                f"{self.label} differs from run to run on the same inputs: {values}, then {depends.actual:.9g}{advice}"
-            )
+            values += f", then {_shown(depends.actual)}"
+            return f"{self.label} differs from run to run on the same inputs: {values}{advice}"
         memory = "what it held before, or on" if self.poisons else "undefined memory, such as"
-        advice = "Write it before reading it, or pass InOut" if self.poisons else "Check the indexing"
+        advice = "Check the indexing"
+        if self.poisons:
+            advice += ". To read it before writing it, pass InOut"
         return (
             f"{self.label} depends on {memory} a Scratch with no fill or what lies outside the arrays: "
-            f"{values} with one poison pattern there, and {depends.actual:.9g} with another. {advice}"
+            f"{values} with one poison pattern there, and {_shown(depends.actual)} with another. {advice}"
         )
 
     def _atomics_advice(self, where: Mask, expected: Bounds | None) -> str:
@@ -129,9 +135,7 @@ class Runs:
         if math.isnan(worst.actual):
             index = self._at(worst.index)
             return f"{self.label} has NaN at index {index}, where {source} has {worst.expected:.9g} ({extent})"
-        got, expected = (
-            f"{value:.9g}" if isinstance(value, float) else value for value in (worst.actual, worst.expected)
-        )
+        got, expected = _shown(worst.actual), _shown(worst.expected)
         difference = (
             f"{self.label} differs from {source}, worst at index {self._at(worst.index)}: got {got}, expected "
             f"{expected}, an error of {worst.error:.3g} against a tolerance of {worst.allowed:.3g}"

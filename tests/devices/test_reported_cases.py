@@ -18,6 +18,10 @@ def test_each_has_the_outcome_in_its_name(project, checked_on, name):
     run_case(project, name, *(["-k", "not fp8"] if checked_on == "cpu" else []))
 
 
+def test_stale_memory_shows_whatever_reads_it(project, cpu):
+    run_case(project, "stale_reads")
+
+
 @pytest.mark.gpu
 def test_rounding_in_atomics_is_told_from_a_race(project, gpu):
     run_case(project, "half_atomics").says("atomics add in varying order", "is a tolerance that passes")

@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import numpy as np
@@ -25,9 +26,9 @@ def problems(kernel, output, reference=None, check=None, **limits):
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i4", "u1", "c8"])
-def test_unwritten_and_accumulated_outputs_each_get_their_remedy(dtype):
+def test_unwritten_and_accumulated_outputs_are_told_apart(dtype):
     assert "element (1, 2) of `y" in problems(lambda y: np.put(y, range(5), 1), Out((2, 3), dtype))
-    assert "or pass InOut" in problems(lambda y: np.add(y, 2, out=y), Out(3, dtype))
+    assert "depends on what it held before" in problems(lambda y: np.add(y, 2, out=y), Out(3, dtype))
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", bfloat16, "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])
@@ -55,7 +56,7 @@ def test_what_lies_outside_the_mask_is_not_looked_at():
 
 
 def test_results_that_vary_beyond_the_tolerance_are_a_race():
-    values = iter([1, 2, 3, 4])
+    values = itertools.count(1)
     said = problems(lambda y: y.fill(next(values)), InOut(np.zeros(2, "f4")))
     assert "differs from run to run" in said
     assert "atomics" not in said
@@ -98,7 +99,7 @@ def test_a_check_of_ones_own_replaces_the_comparisons():
 
 
 def test_it_sees_every_run_and_leaves_poison_at_work():
-    fills = iter([0, 0, 7, 0])
+    fills = iter([0, 0, 7, 0, 0, 0])
     assert "not in every run" in problems(lambda y: y.fill(next(fills)), Out(1, "i4"), check=is_permutation)
     assert "element 2 of `y` was never" in problems(lambda y: y[:2].fill(0), Out(3, "i4"), check=lambda y: True)
 

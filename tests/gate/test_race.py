@@ -58,3 +58,19 @@ def test_a_ratio_is_of_the_rounds_that_both_programs_were_in():
     raced = race([NOISY_QUESTION])
     shared = raced.times_us[NOISY.key][:24] / raced.times_us[STEADY.key]
     assert raced.ratio(STEADY.key, NOISY.key)[0] == pytest.approx(np.median(shared), rel=1e-3)
+
+
+def test_a_baseline_with_outliers_takes_more_rounds_but_none_past_the_budget():
+    class Unsteady:
+        def sample(self, programs, rounds, sampling):
+            return np.repeat(np.where(np.arange(rounds) == 5, 300.0, 100.0)[:, None], len(programs), axis=1)
+
+    def rounds_within(budget_s):
+        question = Question(STEADY_STORED.key, STEADY.key, 1.02, asks_mean=True)
+        sampling = Sampling(Method.STREAM, "cold")
+        raced = run_race(Unsteady(), PROGRAMS, [question], sampling, budget_s=budget_s, alpha=1e-3)
+        assert raced.answers[question].verdict == "passed"
+        return len(raced.times_us[STEADY.key])
+
+    assert 192 <= rounds_within(math.inf) < 230
+    assert rounds_within(0) == 16

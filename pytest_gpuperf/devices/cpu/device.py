@@ -17,7 +17,7 @@ from pytest_gpuperf.devices.transfer import Bytes
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, LiftError, UncheckedError
 from pytest_gpuperf.model.buffers import Role
 from pytest_gpuperf.model.observation import Observation, StrayWrite
-from pytest_gpuperf.model.poisons import ALL_ONES, HIGH, POISONS, Poison, outputs_under_each_poison
+from pytest_gpuperf.model.poisons import ALL_ONES, ORDINARY, POISONS, Poison, outputs_under_each_poison
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Code, Copy, Fill, KernelLaunch
 from pytest_gpuperf.sass import lifter_identity, require_lifter
@@ -28,7 +28,8 @@ from pytest_gpuperf.settings import DEFAULT_CACHE_BYTES, Settings
 _WORKER_MODULE = "pytest_gpuperf.devices.cpu.worker"
 # Of the budget, for one run. A repeat of what fitted once gets far more, so that a busy moment loses nothing.
 _FIRST_SHARE, _REPEAT_SHARE = 0.5, 4.0
-_COPIES_OF_OUTPUTS = 1 + len(set(POISONS))
+# Mostly there are two. An output that differs in every run has seven, which the other half of the memory has room for.
+_COPIES_OF_OUTPUTS = 4
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -131,8 +132,7 @@ class _CpuBench:
                 before = self._contents[buffer.name]
                 reached[buffer.name] = (first != before) | (second != before)
             else:
-                dtype = buffer.dtype
-                reached[buffer.name] = (first != ALL_ONES.byte_for(dtype)) | (second != HIGH.byte_for(dtype))
+                reached[buffer.name] = (first != ALL_ONES.byte) | (second != ORDINARY.byte)
         return replace(seen, reached=reached)
 
 
@@ -197,7 +197,7 @@ class _Session:
             if isinstance(step, Fill | Copy):
                 self._arena.apply(step, program.launches)
             elif isinstance(step, KernelLaunch):
-                order = self._order(step, poison.floats, left_s)
+                order = self._order(step, poison.byte, left_s)
                 progress = self._launch(step, order)
                 left_s -= progress.seconds
                 if progress.blocks < order.most_blocks:
