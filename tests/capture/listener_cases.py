@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import struct
 import sys
 import time
@@ -176,6 +177,7 @@ def test_ctrl_c_in_a_callback_is_not_lost():
     def interrupted(event):
         raise KeyboardInterrupt
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     with pytest.raises(KeyboardInterrupt):
         with Listener.get().listening(interrupted):
             mock.launch()
