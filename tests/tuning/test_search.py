@@ -99,13 +99,21 @@ def test_so_they_do_in_the_whole_space(project, device):
     assert run.search["trials"]["wrong"] and run.search["trials"]["crashed"]
 
 
-def test_the_same_code_is_timed_once_and_losers_briefly(project, traces, only_macros):
+@pytest.fixture
+def in_order(monkeypatch):
+    """A search tries what compiles first, and a loser that comes first has no better build to be dropped for."""
+    monkeypatch.setattr("pytest_gpuperf.tuning.search.THREADS", 1)
+
+
+def test_the_same_code_is_timed_once_and_losers_briefly(project, traces, only_macros, in_order):
     project.kernel("STEPS")
     project.tests(tunable_test({"STEPS": [20000, 90000], "UNUSED": [0, 1, 2]}))
     assert project.tune().search["trials"] == {"timed": 1, "dropped": 1, "repeated": 4}
 
 
-def test_the_code_of_a_loser_stays_out_of_the_users_cache(project, traces, only_macros, empty_cache, monkeypatch):
+def test_the_code_of_a_loser_stays_out_of_the_users_cache(
+    project, traces, only_macros, in_order, empty_cache, monkeypatch
+):
     monkeypatch.setattr(Compiler, "caching_in", CACHING_IN)
     project.kernel("STEPS")
     project.tests(tunable_test({"STEPS": [20000, 90000]}))
