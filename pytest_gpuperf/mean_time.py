@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from pytest_gpuperf.model.array_types import Floats
 
 # So many launches miss one that is slow a tenth of the time with a chance of under 1%.
 LAUNCHES_FOR_MEAN = 48
@@ -39,7 +39,7 @@ class MeanTest:
     ends_in_doubt: bool
 
 
-def _usual_times(baseline: Floats) -> Floats:
+def usual_times(baseline: Floats) -> Floats:
     """For each round, a median of earlier ones, since a bet must be placed before its round."""
     usual = np.full(len(baseline), baseline[0])
     seen = 2
@@ -49,9 +49,9 @@ def _usual_times(baseline: Floats) -> Floats:
     return usual
 
 
-def evidence_for_slower_mean(baseline: Floats, candidate: Floats, limit: float) -> Floats:
-    """After each round."""
-    caps = np.outer(_CAPS, _usual_times(baseline))
+def evidence_for_slower_mean(baseline: Floats, candidate: Floats, limit: float, usual: Floats) -> Floats:
+    """After each round. `usual` is the baseline's `usual_times`."""
+    caps = np.outer(_CAPS, usual)
     excess = np.minimum(candidate / limit, caps) - np.minimum(baseline, caps)
     excess[:, 0] = 0  # no round came before the first
     gains = np.multiply.outer(_STAKES, excess / caps)
@@ -61,8 +61,8 @@ def evidence_for_slower_mean(baseline: Floats, candidate: Floats, limit: float) 
 
 def judge_mean(baseline: Floats, candidate: Floats, limit: float, alpha: float) -> MeanTest:
     """There must be at least one round."""
-    evidence = evidence_for_slower_mean(baseline, candidate, limit)
-    usual = _usual_times(baseline)
+    usual = usual_times(baseline)
+    evidence = evidence_for_slower_mean(baseline, candidate, limit, usual)
     allowed = limit * baseline.cumsum()
     is_over = candidate.cumsum() > allowed
     is_steady = np.maximum.accumulate(baseline) < _OUTLIER_RATIO * usual

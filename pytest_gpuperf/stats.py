@@ -19,8 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.mean_time import LAUNCHES_FOR_MEAN, judge_mean
-
-Floats = NDArray[np.float64]
+from pytest_gpuperf.model.array_types import Floats
 
 # The chance of any false alarm in a whole run, however many tests it has.
 RUN_ALPHA = 0.01

@@ -8,7 +8,7 @@ from scipy import special
 from support import DATA
 
 from pytest_gpuperf import GpuperfError, compare_samples, stats
-from pytest_gpuperf.mean_time import evidence_for_slower_mean
+from pytest_gpuperf.mean_time import evidence_for_slower_mean, usual_times
 from pytest_gpuperf.stats import RUN_ALPHA, _wins_needed, call_alpha
 
 with np.load(DATA / "timings.npz") as recorded:
@@ -84,7 +84,7 @@ def test_the_evidence_for_a_slower_mean_keeps_its_bound_right_at_the_limit():
 
     def is_alarm():
         baseline, twin = rng.choice([100.0, 500.0], (2, 500), p=[0.8, 0.2])
-        return evidence_for_slower_mean(baseline, 1.02 * twin, 1.02).max() >= 1 / alpha
+        return evidence_for_slower_mean(baseline, 1.02 * twin, 1.02, usual_times(baseline)).max() >= 1 / alpha
 
     assert alpha / 5 < np.mean([is_alarm() for _ in range(2000)]) <= alpha
 

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from pytest_gpuperf.capture.arrays import DeviceArray
 from pytest_gpuperf.capture.doubts import Doubt, doubts_in, interpretations
 from pytest_gpuperf.capture.modules import LoadedKernel
-from pytest_gpuperf.capture.recording import Block, Bytes, RecordedLaunch, Recording
+from pytest_gpuperf.capture.recording import Block, RecordedLaunch, Recording
 from pytest_gpuperf.capture.temporaries import buffers_for_temporaries
 from pytest_gpuperf.errors import CaptureError
+from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES, Buffer, Role
 from pytest_gpuperf.model.poisons import ALL_ONES
 from pytest_gpuperf.model.program import Program

@@ -6,10 +6,11 @@ from typing import Protocol
 import numpy as np
 
 from pytest_gpuperf.capture import events
-from pytest_gpuperf.capture.recording import Block, Bytes, NamedArray, RecordedLaunch
+from pytest_gpuperf.capture.recording import Block, NamedArray, RecordedLaunch
 from pytest_gpuperf.capture.spans import Span, Spans
 from pytest_gpuperf.errors import CaptureError
 from pytest_gpuperf.model.arguments import POINTER_BYTES, Address, Argument, Pointer
+from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.buffers import Buffer
 from pytest_gpuperf.model.steps import Call, Copy, Fill, MemoryStep
 

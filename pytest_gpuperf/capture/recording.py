@@ -2,16 +2,13 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-from numpy.typing import NDArray
-
 from pytest_gpuperf.capture.arrays import DeviceArray
 from pytest_gpuperf.capture.modules import LoadedKernel
 from pytest_gpuperf.capture.spans import Span
+from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.buffers import Buffer
 from pytest_gpuperf.model.steps import Call, MemoryStep
 
-Bytes = NDArray[np.uint8]
 NamedArray = tuple[str, DeviceArray]
 
 

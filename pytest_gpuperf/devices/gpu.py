@@ -15,8 +15,9 @@ from pytest_gpuperf.devices.lock import CardLock
 from pytest_gpuperf.devices.opening import why_not_open
 from pytest_gpuperf.devices.protocol import Bench, Conditions, GpuDevice, Sampling, Sanitized
 from pytest_gpuperf.devices.sanitizer import sanitize
-from pytest_gpuperf.devices.transfer import Bytes, Transfer, Worker
+from pytest_gpuperf.devices.transfer import Transfer, Worker
 from pytest_gpuperf.errors import DeviceFaultError, InputError
+from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.buffers import Buffer
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.observation import Observation, StrayWrite

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from pytest_gpuperf.devices.process import Worker
 from pytest_gpuperf.devices.protocol import Sanitized
-from pytest_gpuperf.devices.transfer import Bytes, Transfer
+from pytest_gpuperf.devices.transfer import Transfer
 from pytest_gpuperf.errors import DeviceFaultError, InputError
+from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.toolchain.tools import SANITIZER
 

@@ -6,13 +6,11 @@ from mmap import mmap
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pytest_gpuperf.devices.channel import WINDOW_BYTES
+from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.buffers import Buffer
 from pytest_gpuperf.model.program import Program
-
-Bytes = NDArray[np.uint8]
 
 
 class Worker(Protocol):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from pytest_gpuperf.devices.protocol import NEEDS_GPU, Observer
-from pytest_gpuperf.devices.transfer import Bytes
 from pytest_gpuperf.errors import UncheckedError
+from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.observation import Observation
 from pytest_gpuperf.model.program import Program

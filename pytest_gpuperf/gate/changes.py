@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from pytest_gpuperf.errors import CompileError
+from pytest_gpuperf.model.array_types import Floats
 from pytest_gpuperf.model.occupancy import occupancy
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Attributes
-from pytest_gpuperf.stats import Comparison, Floats
+from pytest_gpuperf.stats import Comparison
 from pytest_gpuperf.toolchain import sass
 from pytest_gpuperf.toolchain.tools import in_parallel
 

@@ -10,7 +10,7 @@ from pytest_gpuperf.gate.expect import Expectation
 from pytest_gpuperf.gate.own_check import own_check_problems
 from pytest_gpuperf.gate.symptoms import Runs, distinct
 from pytest_gpuperf.model.poisons import POISONS
-from pytest_gpuperf.workload.arrays import Array, Out, Output, device_dtype, dtype_name
+from pytest_gpuperf.workload.arrays import Array, Out, Output, dtype_name
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def _narrowed(where: Mask, reached: Array | None, index: int) -> Mask:
 def _poisons_in(output: Output) -> list[int] | None:
     if not isinstance(output, Out):
         return None
-    dtype = dtype_name(device_dtype(output.dtype))
+    dtype = dtype_name(output.dtype)
     return [poison.byte_for(dtype) for poison in POISONS]
 
 

@@ -17,9 +17,9 @@ from pytest_gpuperf.gate.drift import Drift, DriftWatch
 from pytest_gpuperf.gate.race import Race, run_race
 from pytest_gpuperf.gate.reference_build import ratios_to_store
 from pytest_gpuperf.gate.sampling import Sampler
+from pytest_gpuperf.model.array_types import Floats
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.settings import Settings
-from pytest_gpuperf.stats import Floats
 from pytest_gpuperf.subjects.builds import Build
 from pytest_gpuperf.verdicts import Peaks, Verdict
 

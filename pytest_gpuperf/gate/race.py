@@ -1,6 +1,5 @@
 """Samples programs in turn until every question about them is decided, or the time is up."""
 
-import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,12 +9,12 @@ from pytest_gpuperf.devices.protocol import Bench, Sampling
 from pytest_gpuperf.gate.sampling import SHORTEST_US
 from pytest_gpuperf.gate.stopping import UntilDecided, sample_until
 from pytest_gpuperf.mean_time import LAUNCHES_FOR_MEAN
+from pytest_gpuperf.model.array_types import Floats
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.stats import (
     RUN_ALPHA,
     STORED_ALPHA,
     Comparison,
-    Floats,
     compare_median_and_mean,
     compare_to_limit,
     median_interval,
@@ -140,16 +139,14 @@ def run_race(
     racers = _Racers(bench, programs, sampling)
     alpha /= max(1, len(questions))
     usual_rounds = _usual_rounds(questions, sampling)
-    deadline = time.monotonic() + budget_s
 
     def is_close(estimate: Estimate, times_us: TimesByKey) -> bool:
         ratio, low, high = median_interval(_ratios(times_us, estimate.baseline, estimate.candidate), STORED_ALPHA)
         return max(ratio - low, high - ratio) <= estimate.error * ratio
 
-    def is_decided(samples: Floats) -> bool:
+    def is_decided(samples: Floats, has_time: bool) -> bool:
         """It also retires the programs that nothing open needs, so that a slow one cannot use up the budget."""
         times_us = racers.by_key(samples)
-        has_time = time.monotonic() < deadline
         still_open: list[Question | Estimate] = []
         still_open += [question for question in questions if _is_open(question, times_us, alpha, has_time=has_time)]
         still_open += [estimate for estimate in estimates if not is_close(estimate, times_us)]

@@ -8,8 +8,9 @@ from pytest_gpuperf.baselines.format import ReferenceBuild, Timing
 from pytest_gpuperf.devices.protocol import Method
 from pytest_gpuperf.gate.changes import mean_change, time_change
 from pytest_gpuperf.gate.drift import DRIFT_RATIO, HOST_RATIO, Drift, disturbed_by
+from pytest_gpuperf.model.array_types import Floats
 from pytest_gpuperf.model.program import Program
-from pytest_gpuperf.stats import Comparison, Floats
+from pytest_gpuperf.stats import Comparison
 from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, Verdict, worst
 
 # A callable's peak of temporary memory may grow by either of these.

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from pytest_gpuperf.devices.protocol import Bench, Method, Sampling
+from pytest_gpuperf.model.array_types import Floats
 from pytest_gpuperf.model.program import Program
-from pytest_gpuperf.stats import Floats
 
 # So many launches would not fit in the stream behind a hold; as a graph, they count as one.
 _MOST_STREAM_LAUNCHES = 200

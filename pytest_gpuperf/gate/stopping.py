@@ -7,7 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from pytest_gpuperf.stats import Floats, fewest_rounds
+from pytest_gpuperf.model.array_types import Floats
+from pytest_gpuperf.stats import fewest_rounds
 
 # Past the budget, a slow kernel still gets this many times the rounds in which anything can be decided at all.
 _ROOM_TO_DECIDE = 3
@@ -33,7 +34,7 @@ def sample_until(rule: StoppingRule, take: Callable[[int], Floats]) -> Floats:
 
 @dataclass(frozen=True)
 class UntilDecided:
-    is_decided: Callable[[Floats], bool]
+    is_decided: Callable[[Floats, bool], bool]  # given the samples, and whether any of the budget is left
     alpha: float
     budget_s: float
     first_rounds: int
@@ -41,7 +42,7 @@ class UntilDecided:
 
     def next_rounds(self, samples: Floats, spent_s: float) -> int:
         rounds, has_time = len(samples), spent_s < self.budget_s
-        if self.is_decided(samples):
+        if self.is_decided(samples, has_time):
             goes_on = has_time and rounds < self.usual_rounds
         else:
             goes_on = has_time or rounds < _ROOM_TO_DECIDE * fewest_rounds(self.alpha)

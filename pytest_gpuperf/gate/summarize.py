@@ -24,9 +24,10 @@ from pytest_gpuperf.gate.race import Race, thinned
 from pytest_gpuperf.gate.record import Recorded
 from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.gate.rules import Judgement
+from pytest_gpuperf.model.array_types import Floats
 from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.settings import Settings
-from pytest_gpuperf.stats import DISPLAY_ALPHA, Floats
+from pytest_gpuperf.stats import DISPLAY_ALPHA
 from pytest_gpuperf.subjects.builds import Build
 from pytest_gpuperf.verdicts import SLOWER, BuildReport, CallReport, KernelReport, Verdict, worst
 from pytest_gpuperf.workload.arrays import Array, Output

@@ -91,7 +91,7 @@ class Runs:
         return unwritten if unwritten.any() else None
 
     def _instability(self, where: Mask, expected: Bounds | None) -> str | None:
-        first, *others, again = self.values
+        first, *_, again = self.values
         like_first = self._bounds(first, where)
         if again is not first and (varies := find_mismatch(again, like_first)):
             advice = self._atomics_advice(where, expected) or ". Look for a race, or for state kept between launches"
@@ -99,7 +99,8 @@ class Runs:
                 f"{self.label} differs from run to run on the same inputs: element {self._at(varies.index)} was "
                 f"{_shown(varies.expected)}, then {_shown(varies.actual)}{advice}"
             )
-        mismatches = (find_mismatch(other, like_first) for other in others if other is not first)
+        _, *others = distinct(self.values[:-1])
+        mismatches = (find_mismatch(other, like_first) for other in others)
         if not (depends := next(filter(None, mismatches), None)):
             return None
         values = f"element {self._at(depends.index)} was {_shown(depends.expected)}"

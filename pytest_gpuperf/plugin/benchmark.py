@@ -2,8 +2,8 @@
 
 import pytest
 
+from pytest_gpuperf.model.array_types import Floats
 from pytest_gpuperf.plugin.share import is_worker
-from pytest_gpuperf.stats import Floats
 
 # With none of these, it would only print a second table.
 _WANTS_SAMPLES = ("json", "save", "autosave", "compare", "histogram", "enable")

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_gpuperf.devices.protocol import GpuDevice
-from pytest_gpuperf.devices.transfer import Bytes
 from pytest_gpuperf.gate.stopping import UntilDecided
-from pytest_gpuperf.stats import DISPLAY_ALPHA, Floats, compare_to_limit, median_interval
+from pytest_gpuperf.model.array_types import Bytes, Floats
+from pytest_gpuperf.stats import DISPLAY_ALPHA, compare_to_limit, median_interval
 from pytest_gpuperf.tuning.compiling import Candidate
 from pytest_gpuperf.tuning.evaluator import BrokenError, Evaluator
 from pytest_gpuperf.tuning.fresh import fresh_values
@@ -52,7 +52,7 @@ def _answers(ratios: Floats) -> list[str]:
     return [answer.verdict for answer in (overall, *each)]
 
 
-def _is_decided(ratios: Floats) -> bool:
+def _is_decided(ratios: Floats, _has_time: bool) -> bool:
     """For the winner, which comes first."""
     answers = _answers(ratios[:, 0])
     return Verdict.REGRESSED in answers or Verdict.INCONCLUSIVE not in answers

@@ -13,8 +13,8 @@ from pytest_gpuperf.gate.checker import Checker, Finding
 from pytest_gpuperf.gate.expect import Expectation
 from pytest_gpuperf.gate.sampling import SHORTEST_US, Sampler
 from pytest_gpuperf.gate.stopping import StoppingRule, sample_until
+from pytest_gpuperf.model.array_types import Floats
 from pytest_gpuperf.model.poisons import POISONS
-from pytest_gpuperf.stats import Floats
 from pytest_gpuperf.tuning.compiling import Candidate
 from pytest_gpuperf.tuning.subject import Subject
 from pytest_gpuperf.verdicts import Verdict

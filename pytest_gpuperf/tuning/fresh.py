@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pytest_gpuperf.devices.transfer import Bytes
 from pytest_gpuperf.equivalence.tolerance import FLOAT_TYPES
+from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.workload.arrays import Array, InOut, device_dtype, raw_bytes
 from pytest_gpuperf.workload.binding import Workload
 

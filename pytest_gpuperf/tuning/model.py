@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, optimize
 
+from pytest_gpuperf.model.array_types import Floats
 from pytest_gpuperf.pipelines.knobs import Knob
-from pytest_gpuperf.stats import Floats
 
 Points = NDArray[np.intp]  # a row each
 

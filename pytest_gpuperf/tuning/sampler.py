@@ -16,7 +16,7 @@ from optuna.trial import FrozenTrial, TrialState
 from scipy import special
 from threadpoolctl import ThreadpoolController
 
-from pytest_gpuperf.stats import Floats
+from pytest_gpuperf.model.array_types import Floats
 from pytest_gpuperf.tuning.model import Model, Points
 from pytest_gpuperf.tuning.space import Point, Space
 

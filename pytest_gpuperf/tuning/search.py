@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pytest_gpuperf.gate.stopping import WhileClose
+from pytest_gpuperf.model.array_types import Floats
 from pytest_gpuperf.settings import Budget
-from pytest_gpuperf.stats import Floats
 from pytest_gpuperf.tuning.compiling import THREADS, Candidate, Compilers
 from pytest_gpuperf.tuning.evaluator import BrokenError, Evaluator
 from pytest_gpuperf.tuning.study import Result, Study

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from pytest_gpuperf.devices.transfer import Bytes
 from pytest_gpuperf.files import decode
 from pytest_gpuperf.gate.build import Built
 from pytest_gpuperf.gate.expect import Expectation, expectations, initial_values
 from pytest_gpuperf.gate.request import Request
+from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.hashing import short_hash
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.pipelines import VENDOR, pipeline_named

@@ -24,7 +24,7 @@ ROOM = 3 * fewest_rounds(ALPHA)
     ],
 )
 def test_until_decided(is_decided, rounds, spent_s, more):
-    rule = UntilDecided(lambda samples: is_decided, ALPHA, budget_s=3.0, first_rounds=8, usual_rounds=24)
+    rule = UntilDecided(lambda samples, has_time: is_decided, ALPHA, budget_s=3.0, first_rounds=8, usual_rounds=24)
     assert rule.next_rounds(np.ones(rounds), spent_s) == more
 
 

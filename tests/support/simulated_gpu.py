@@ -81,9 +81,10 @@ class SimulatedGpu(TraceDevice):
     def start_of(self, program, poison):
         memory = {}
         for buffer in program.buffers:
-            is_known = buffer.role is Role.INPUT or buffer.has_original
-            poisoned = np.full(buffer.size_bytes, poison.byte_for(buffer.dtype), "u1")
-            memory[buffer.name] = self._contents[buffer.name].copy() if is_known else poisoned
+            if buffer.role is Role.INPUT or buffer.has_original:
+                memory[buffer.name] = self._contents[buffer.name].copy()
+            else:
+                memory[buffer.name] = np.full(buffer.size_bytes, poison.byte_for(buffer.dtype), "u1")
         return memory
 
     def _call(self, program):

@@ -6,8 +6,8 @@ from typing import IO
 
 import numpy as np
 
-from pytest_gpuperf.devices.transfer import Bytes
 from pytest_gpuperf.model.arguments import POINTER_BYTES, Address, Argument, Pointer
+from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES, GUARD_BYTES, Buffer, Role
 from pytest_gpuperf.model.observation import StrayWrite
 from pytest_gpuperf.model.poisons import Poison

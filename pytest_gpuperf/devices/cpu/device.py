@@ -13,8 +13,8 @@ from pytest_gpuperf.devices.cpu.orders import Order, Progress
 from pytest_gpuperf.devices.cpu.results import Results, digest
 from pytest_gpuperf.devices.process import Worker
 from pytest_gpuperf.devices.protocol import NEEDS_GPU, Observer
-from pytest_gpuperf.devices.transfer import Bytes
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, LiftError, UncheckedError
+from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.buffers import Role
 from pytest_gpuperf.model.observation import Observation, StrayWrite
 from pytest_gpuperf.model.poisons import ALL_ONES, ORDINARY, POISONS, Poison, outputs_under_each_poison

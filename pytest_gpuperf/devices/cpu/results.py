@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 import msgspec
 import numpy as np
 
-from pytest_gpuperf.devices.transfer import Bytes
+from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.hashing import full_hash
 from pytest_gpuperf.model.observation import Observation, StrayWrite
 from pytest_gpuperf.toolchain.cache import CPU_RESULTS, add_entry, note_use

@@ -6,9 +6,9 @@ import numpy as np
 from cuda.bindings import driver
 
 from pytest_gpuperf.capture.pools import Allocations, torch_segments
-from pytest_gpuperf.capture.recording import Bytes
 from pytest_gpuperf.capture.spans import Span
 from pytest_gpuperf.errors import CaptureError
+from pytest_gpuperf.model.array_types import Bytes
 
 IsOwn = Callable[[int], bool]  # whether an address is in the plugin's own memory
 
