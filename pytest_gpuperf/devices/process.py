@@ -20,11 +20,13 @@ WORKER_MODULE = "pytest_gpuperf.devices.cuda.worker"
 # For work that is not the user's kernel: starting CUDA, moving arrays, loading modules.
 _HOUSEKEEPING_TIMEOUT_S = 300.0
 _MOST_OUTPUT_BYTES = 4000
+# A run sets these after its worker has started, which must not make that worker stale.
+_NOT_FOR_WORKERS = ("PYTEST_", "XLA_")
 _MFD_CLOEXEC = 1  # from <sys/mman.h>
 
 
 def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    return {name: value for name, value in os.environ.items() if not name.startswith(_NOT_FOR_WORKERS)}
 
 
 def _memory_file() -> BinaryIO:
