@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pytest_gpuperf.devices import process
 from pytest_gpuperf.devices.lock import CardLock
 from pytest_gpuperf.devices.opening import why_not_open
+from pytest_gpuperf.devices.poisoned_runs import Run, observe_runs
 from pytest_gpuperf.devices.protocol import Bench, Conditions, GpuDevice, Sampling, Sanitized
 from pytest_gpuperf.devices.sanitizer import sanitize
 from pytest_gpuperf.devices.transfer import Transfer, Worker
@@ -20,8 +21,8 @@ from pytest_gpuperf.errors import DeviceFaultError, InputError
 from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.buffers import Buffer
 from pytest_gpuperf.model.hardware import Hardware
-from pytest_gpuperf.model.observation import Observation, StrayWrite
-from pytest_gpuperf.model.poisons import Poison, outputs_under_each_poison
+from pytest_gpuperf.model.observation import Observation
+from pytest_gpuperf.model.poisons import Poison
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.settings import Settings, default_cache_dir
 from pytest_gpuperf.verdicts import Peaks
@@ -29,6 +30,9 @@ from pytest_gpuperf.verdicts import Peaks
 if TYPE_CHECKING:
     from pytest_gpuperf.capture.launches import LaunchCollector
     from pytest_gpuperf.capture.recording import Recording
+
+# An output that differs in every run is judged a few runs at a time, so that its copies do not fill the host.
+MOST_DIFFERING_BYTES = 64 << 20
 
 
 def open_gpu(
@@ -159,16 +163,14 @@ class _GpuBench:
     def observe(self, program: Program) -> Observation:
         transfer = self._placed([program])
         outputs = [buffer for buffer in program.buffers if buffer.is_output]
-        stray_writes: list[StrayWrite] = []
-        changed_inputs: dict[str, int] = {}
 
-        def run(poison: Poison) -> dict[str, Bytes]:
-            checksums, strays, changed = self._ask("run_poisoned", transfer.to_send(program), poison)
-            stray_writes.extend(strays)
-            changed_inputs.update({name: transfer.repair(name) for name in changed})
-            return {buffer.name: self._output(buffer, checksums[buffer.name], transfer) for buffer in outputs}
+        def run_with(poison: Poison) -> Run:
+            checksums, stray_writes, changed = self._ask("run_poisoned", transfer.to_send(program), poison)
+            changed_inputs = {name: transfer.repair(name) for name in changed}
+            written = {buffer.name: self._output(buffer, checksums[buffer.name], transfer) for buffer in outputs}
+            return Run(written, stray_writes, changed_inputs)
 
-        seen = Observation(outputs_under_each_poison(run), stray_writes, changed_inputs)
+        seen = observe_runs(run_with, MOST_DIFFERING_BYTES)
         if program.host_call:
             return self._with_habits(seen, program, transfer)
         return seen

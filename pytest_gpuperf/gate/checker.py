@@ -38,6 +38,10 @@ class Finding:
     def crashed(cls, problem: str) -> "Finding":
         return cls(Verdict.CRASHED, (problem,))
 
+    def followed_by(self, later: "Finding") -> "Finding":
+        """`later` is of more runs of the same program. Distances from the vendor's are those of the first run."""
+        return later if later.failure else replace(self, repeatable=self.repeatable and later.repeatable)
+
 
 class Checker:
     """The first program examined is the vendor's, with which the others are compared.
@@ -66,10 +70,15 @@ class Checker:
         is_vendor = not self._has_met_vendor
         self._has_met_vendor = True
         try:
-            return self._examine(program, is_vendor=is_vendor)
+            finding = self._examine(program, is_vendor=is_vendor)
+        except DeviceFaultError as fault:
+            finding = Finding(Verdict.CRASHED, (str(fault),), stalled=isinstance(fault, DeviceStallError))
         except UncheckedError:
             self._is_vendor_unchecked |= is_vendor
             raise
+        if is_vendor and finding.failure:
+            self.vendor_outputs = {}
+        return finding
 
     def examine_newcomer(self, program: Program) -> Finding:
         """A stored or a proposed build. If its working memory does not fit, that is not the test's fault."""
@@ -98,14 +107,19 @@ class Checker:
 
     def _examine(self, program: Program, *, is_vendor: bool) -> Finding:
         self._forget_large_outputs()
-        try:
-            observation = self.bench.observe(program)
-        except DeviceFaultError as fault:
-            return Finding(Verdict.CRASHED, (str(fault),), stalled=isinstance(fault, DeviceStallError))
+        observation = self.bench.observe(program)
+        finding = self._judge(observation, is_vendor=is_vendor)
+        while (observe_rest := observation.rest) and not finding.failure:
+            del observation  # its outputs make room for the next ones
+            self._forget_large_outputs()
+            observation = observe_rest()
+            finding = finding.followed_by(self._judge(observation, is_vendor=is_vendor))
+        return finding
+
+    def _judge(self, observation: Observation, *, is_vendor: bool) -> Finding:
         runs = {name: [self._typed(name, raw) for raw in raws] for name, raws in observation.outputs.items()}
         reached = {name: self._shaped(name, marks) for name, marks in observation.reached.items()}
-        is_emulated = bool(observation.approximations)
-        diagnoses = [self._diagnose(name, arrays, reached.get(name), is_emulated) for name, arrays in runs.items()]
+        diagnoses = [self._diagnose(name, arrays, reached.get(name), observation) for name, arrays in runs.items()]
         problems = (*_damage(observation), *(problem for d in diagnoses for problem in d.problems))
         notes = tuple(self._reservations(observation))
         if problems:
@@ -159,7 +173,8 @@ class Checker:
         # `raw` is kept too, so that its id is never reused.
         return self._arrays.setdefault(id(raw), (raw, self._shaped(name, raw)))[1]
 
-    def _diagnose(self, name: str, runs: list[Array], reached: Array | None, is_emulated: bool) -> Diagnosis:
+    def _diagnose(self, name: str, runs: list[Array], reached: Array | None, observation: Observation) -> Diagnosis:
+        is_emulated = bool(observation.approximations)
         key = name, tuple(map(id, runs)), is_emulated
         if key not in self._diagnoses:
             expectation, vendor = self._expectations[name], self.vendor_outputs.get(name)
@@ -169,7 +184,9 @@ class Checker:
                     "Add a smaller size, or raise --gpuperf-cpu-budget"
                 )
             expectation = replace(expectation, tolerance=replace(expectation.tolerance, is_emulated=is_emulated))
-            self._diagnoses[key] = diagnose(name, runs, expectation, vendor, reached, self._vendor_reached.get(name))
+            self._diagnoses[key] = diagnose(
+                name, runs, expectation, vendor, reached, self._vendor_reached.get(name), observation.poisons
+            )
         return self._diagnoses[key]
 
 

@@ -9,7 +9,7 @@ from pytest_gpuperf.equivalence.tolerance import Bounds, Tolerance
 from pytest_gpuperf.gate.expect import Expectation
 from pytest_gpuperf.gate.own_check import own_check_problems
 from pytest_gpuperf.gate.symptoms import Runs, distinct
-from pytest_gpuperf.model.poisons import POISONS
+from pytest_gpuperf.model.poisons import POISONS, Poison
 from pytest_gpuperf.workload.arrays import Array, Out, Output, dtype_name
 
 
@@ -29,11 +29,11 @@ def _narrowed(where: Mask, reached: Array | None, index: int) -> Mask:
     return touched if where is None else where & touched
 
 
-def _poisons_in(output: Output) -> list[int] | None:
+def _poisons_in(output: Output, poisons: Sequence[Poison]) -> list[int] | None:
     if not isinstance(output, Out):
         return None
     dtype = dtype_name(output.dtype)
-    return [poison.byte_for(dtype) for poison in POISONS]
+    return [poison.byte_for(dtype) for poison in poisons]
 
 
 def diagnose(
@@ -43,6 +43,7 @@ def diagnose(
     vendor: Array | None,
     reached: Array | None = None,
     vendor_reached: Array | None = None,
+    poisons: Sequence[Poison] = POISONS,
 ) -> Diagnosis:
     """Runs with equal bytes are one object. With no reference, the vendor build's output stands in.
 
@@ -50,7 +51,7 @@ def diagnose(
     """
     reference = expectation.reference
     wanted, source = (vendor, "the vendor build") if reference is None else (reference, "the reference")
-    poisons = _poisons_in(expectation.output)
+    poison_bytes = _poisons_in(expectation.output, poisons)
     problems: list[str] = []
     repeatable, ulps, rtol = True, 0, 0.0
     is_missed = reached is not None or vendor_reached is not None
@@ -59,7 +60,7 @@ def diagnose(
         compared = _narrowed(where, vendor_reached, index)
         where = compared if reference is None else where
         is_missed &= where is not None and not where.any()
-        part = Runs(label, values, where, expectation.tolerance, poisons)
+        part = Runs(label, values, where, expectation.tolerance, poison_bytes)
         if expectation.check:
             problems += part.unwritten_problems()
             continue

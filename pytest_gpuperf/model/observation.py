@@ -1,9 +1,12 @@
 """What a device saw when it ran a program."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
+
+from pytest_gpuperf.model.poisons import POISONS, Poison
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Habits:
 
 @dataclass(frozen=True)
 class Observation:
-    """One run of a program for each of `POISONS`."""
+    """One run of a program for each of its `poisons`."""
 
     outputs: dict[str, list[NDArray[np.uint8]]]  # equal bytes are one object
     stray_writes: list[StrayWrite]
@@ -40,3 +43,5 @@ class Observation:
     reached: dict[str, NDArray[np.bool_]] = field(default_factory=dict)  # then, the bytes that those wrote
     poisons_shared: bool = False  # whether it has shared memory, and that started out poisoned too
     habits: Habits = Habits()
+    poisons: tuple[Poison, ...] = POISONS  # the last is the first again
+    rest: "Callable[[], Observation] | None" = None  # goes on to the other poisons, if this has only some

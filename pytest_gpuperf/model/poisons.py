@@ -1,9 +1,6 @@
 """What fills the memory that a kernel should not depend on, so that its results show it if it does."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-
-from pytest_gpuperf.model.array_types import Bytes
 
 
 @dataclass(frozen=True)
@@ -28,13 +25,3 @@ LOW = Poison(0xFB, signed_byte=0x80)
 ZERO = Poison(0x00)
 # A run each. The first comes again, to tell results that depend on the poison from results that merely vary.
 POISONS = (ALL_ONES, ORDINARY, HIGH, LOW, ZERO, ALL_ONES)
-
-
-def outputs_under_each_poison(run: Callable[[Poison], Mapping[str, Bytes]]) -> dict[str, list[Bytes]]:
-    """`run` gives one object for an output's equal bytes. The last run is spared if the others agree."""
-    *different, again = POISONS
-    runs = [run(poison) for poison in different]
-    first = runs[0]
-    all_agree = all(later[name] is first[name] for later in runs[1:] for name in first)
-    runs.append(first if all_agree else run(again))
-    return {name: [each[name] for each in runs] for name in first}

@@ -32,4 +32,6 @@ def test_a_launch_that_is_sometimes_slow_is_regressed(project, gpu, monkeypatch)
     project.write("test_it.py", (DATA / "verdicts" / "slow_sometimes.py").read_bytes())
     project.update("--gpuperf-pipelines=vendor")
     monkeypatch.setenv("EDIT", "1")
-    assert project.gate("--gpuperf-pipelines=vendor").says("samples were slow").verdicts == ["regressed"] * 4
+    run = project.gate("--gpuperf-pipelines=vendor")
+    assert run.verdicts == ["regressed"] * 4
+    run.says("samples were slow")

@@ -1,6 +1,7 @@
 """A device that runs callables of `support.library`, records them as a GPU's does, and replays them byte for byte."""
 
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,12 +11,13 @@ from pytest_gpuperf.capture.calls import record_call
 from pytest_gpuperf.capture.launches import LaunchCollector
 from pytest_gpuperf.capture.pools import Allocations
 from pytest_gpuperf.capture.recording import Recording
+from pytest_gpuperf.devices.poisoned_runs import Run, observe_runs
 from pytest_gpuperf.devices.returned import in_order_of, read_returned
 from pytest_gpuperf.errors import CaptureError
 from pytest_gpuperf.model.arguments import Address
 from pytest_gpuperf.model.buffers import Role
-from pytest_gpuperf.model.observation import Habits, Observation
-from pytest_gpuperf.model.poisons import ALL_ONES, POISONS
+from pytest_gpuperf.model.observation import Habits
+from pytest_gpuperf.model.poisons import ALL_ONES
 from pytest_gpuperf.model.steps import Fill, KernelLaunch
 from pytest_gpuperf.workload.arrays import raw_bytes
 from pytest_gpuperf.workload.passed import as_passed
@@ -111,14 +113,18 @@ class SimulatedGpu(TraceDevice):
         return memory | dict(zip(live.returned, map(raw_bytes, arrays), strict=True))
 
     def observe(self, program):
-        runs, seen, outputs = [self._run(program, poison) for poison in POISONS], {}, {}
-        for name in (buffer.name for buffer in program.buffers if buffer.is_output):
-            outputs[name] = [seen.setdefault((name, run[name].tobytes()), run[name]) for run in runs]
+        outputs = [buffer.name for buffer in program.buffers if buffer.is_output]
         inputs = [buffer.name for buffer in program.buffers if buffer.role is Role.INPUT]
-        changed = {name: 0 for name in inputs if not np.array_equal(runs[0][name], self._contents[name])}
-        if program.host_call:
-            return Observation(outputs, [], changed, habits=Habits(self.driver.waits, self.host_us))
-        return Observation(outputs, [], changed)
+        interned = {}
+
+        def run_with(poison):
+            memory = self._run(program, poison)
+            written = {name: interned.setdefault((name, memory[name].tobytes()), memory[name]) for name in outputs}
+            changed = {name: 0 for name in inputs if not np.array_equal(memory[name], self._contents[name])}
+            return Run(written, [], changed)
+
+        seen = observe_runs(run_with)
+        return replace(seen, habits=Habits(self.driver.waits, self.host_us)) if program.host_call else seen
 
     def record(self, program):
         if self.why_not_listening:

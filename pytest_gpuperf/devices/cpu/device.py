@@ -11,13 +11,14 @@ from pytest_gpuperf.devices.cpu.arena import Arena
 from pytest_gpuperf.devices.cpu.faults import describe
 from pytest_gpuperf.devices.cpu.orders import Order, Progress
 from pytest_gpuperf.devices.cpu.results import Results, digest
+from pytest_gpuperf.devices.poisoned_runs import Run, observe_runs
 from pytest_gpuperf.devices.process import Worker
 from pytest_gpuperf.devices.protocol import NEEDS_GPU, Observer
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, LiftError, UncheckedError
 from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.buffers import Role
-from pytest_gpuperf.model.observation import Observation, StrayWrite
-from pytest_gpuperf.model.poisons import ALL_ONES, ORDINARY, POISONS, Poison, outputs_under_each_poison
+from pytest_gpuperf.model.observation import Observation
+from pytest_gpuperf.model.poisons import ALL_ONES, ORDINARY, POISONS, Poison
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Code, Copy, Fill, KernelLaunch
 from pytest_gpuperf.sass import lifter_identity, require_lifter
@@ -161,23 +162,21 @@ class _Session:
         self._arena = Arena(self._worker.memory, program.buffers, contents, variables)
         self._blocks: tuple[int, int] | None = None
         self._has_run = False
-        self._stray_writes: list[StrayWrite] = []
-        self._changed_inputs: dict[str, int] = {}
 
     def observe(self) -> Observation:
-        outputs = outputs_under_each_poison(self._run_poisoned)
+        seen = observe_runs(self._run_poisoned)
         approximations = sorted({name for kernel in self._kernels.values() for name in kernel.approximations})
-        return Observation(outputs, self._stray_writes, self._changed_inputs, tuple(approximations), self._blocks)
+        return replace(seen, approximations=tuple(approximations), blocks=self._blocks)
 
-    def _run_poisoned(self, poison: Poison) -> dict[str, Bytes]:
+    def _run_poisoned(self, poison: Poison) -> Run:
         arena, share = self._arena, _REPEAT_SHARE if self._has_run else _FIRST_SHARE
         arena.prepare(poison)
         self._run(poison, share * self._cpu.budget_s, may_stop=not self._has_run)
         self._has_run = True
-        self._stray_writes += arena.stray_writes(poison)
-        self._changed_inputs |= arena.repair_inputs()
+        stray_writes, changed_inputs = arena.stray_writes(poison), arena.repair_inputs()
         outputs = [buffer for buffer in self._program.buffers if buffer.is_output]
-        return {buffer.name: self._results.interned(buffer.name, arena.view(buffer)) for buffer in outputs}
+        written = {buffer.name: self._results.interned(buffer.name, arena.view(buffer)) for buffer in outputs}
+        return Run(written, stray_writes, changed_inputs)
 
     def _order(self, launch: KernelLaunch, poison: int, allowed_s: float) -> Order:
         kernel, call, arena = self._kernels[launch.code], launch.call, self._arena

@@ -1,0 +1,92 @@
+"""An output that differs in every run is judged a few runs at a time."""
+
+import itertools
+from weakref import WeakValueDictionary
+
+import numpy as np
+import pytest
+
+from pytest_gpuperf import Out
+from pytest_gpuperf.devices.poisoned_runs import Run, observe_runs
+from pytest_gpuperf.equivalence.tolerance import Tolerance
+from pytest_gpuperf.errors import DeviceFaultError
+from pytest_gpuperf.gate import checker as checker_module
+from pytest_gpuperf.gate.checker import Checker
+from pytest_gpuperf.gate.expect import Expectation
+from pytest_gpuperf.model.poisons import ALL_ONES, HIGH, LOW, ORDINARY, POISONS, ZERO
+from pytest_gpuperf.verdicts import Verdict
+
+SIZE = 100
+LAST_DIGITS = itertools.cycle(range(100))
+
+
+@pytest.fixture(autouse=True)
+def _every_output_is_large(monkeypatch):
+    monkeypatch.setattr(checker_module, "_KEPT_BYTES", 0)
+
+
+class Bench:
+    """Its programs are functions from a poison to an output."""
+
+    def __init__(self):
+        self.poisons, self.most_copies = [], 0
+        self._copies = WeakValueDictionary()
+
+    def observe(self, program):
+        def run_with(poison):
+            data = program(poison).view("u1").copy()
+            data = self._copies.setdefault(data.tobytes(), data)
+            self.poisons.append(poison)
+            self.most_copies = max(self.most_copies, len(self._copies))
+            return Run({"y": data})
+
+        return observe_runs(run_with, most_bytes=0)
+
+
+def checker_of(dtype="f4", reference=1.0, check=None):
+    wanted = None if check else np.full(SIZE, reference, dtype)
+    return Checker(Bench(), {"y": Expectation(Out(SIZE, dtype), Tolerance(rtol=1e-3), wanted, check)})
+
+
+def ones_with_rounding():
+    return np.full(SIZE, 1 + next(LAST_DIGITS) * 1e-6, "f4")
+
+
+def test_each_poison_runs_once_and_at_most_four_copies_are_held():
+    checker = checker_of()
+    findings = [checker.examine(lambda poison: ones_with_rounding()) for _ in range(3)]
+    assert [(finding.failure, finding.repeatable) for finding in findings] == [(None, False)] * 3
+    assert checker.bench.poisons == [ALL_ONES, ORDINARY, ALL_ONES, HIGH, LOW, ZERO] * 3
+    assert checker.bench.most_copies == 4
+
+
+def test_a_repeatable_output_takes_no_sixth_run():
+    checker = checker_of()
+    assert checker.examine(lambda poison: np.ones(SIZE, "f4")).repeatable
+    assert checker.bench.poisons == list(POISONS[:-1])
+
+
+@pytest.mark.parametrize("harmful", [ORDINARY, HIGH, LOW, ZERO])
+def test_any_poison_can_show_a_fault(harmful):
+    checker = checker_of()
+    finding = checker.examine(lambda poison: ones_with_rounding() * (2 if poison is harmful else 1))
+    assert finding.failure is Verdict.WRONG
+    assert "depends on what it held before" in finding.problems[0]
+    assert not checker.vendor_outputs
+
+
+def test_a_crash_in_the_last_run_is_a_crash():
+    def program(poison):
+        if poison is ZERO:
+            raise DeviceFaultError("an illegal address")
+        return ones_with_rounding()
+
+    checker = checker_of()
+    assert checker.examine(program).failure is Verdict.CRASHED
+    assert not checker.vendor_outputs
+
+
+def test_a_slot_that_holds_minus_one_and_then_zero_was_written():
+    values = {ALL_ONES: -1, ORDINARY: 5, HIGH: 6, LOW: 7, ZERO: 0}
+    checker = checker_of("i4", check=lambda y: True)
+    assert checker.examine(lambda poison: np.full(SIZE, values[poison], "i4")).failure is None
