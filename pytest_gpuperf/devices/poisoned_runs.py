@@ -8,7 +8,8 @@ from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.observation import Observation, StrayWrite
 from pytest_gpuperf.model.poisons import POISONS, Poison
 
-_FIRST_POISON, *_OTHER_POISONS, _ = POISONS
+_FIRST_POISON = POISONS[0]
+_OTHER_POISONS = POISONS[1:-1]
 
 
 @dataclass(frozen=True)

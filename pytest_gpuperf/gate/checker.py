@@ -10,6 +10,7 @@ from pytest_gpuperf.gate.diagnose import Diagnosis, diagnose
 from pytest_gpuperf.gate.expect import Expectation
 from pytest_gpuperf.gate.symptoms import distinct
 from pytest_gpuperf.model.observation import Habits, Observation
+from pytest_gpuperf.model.poisons import Poison
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.verdicts import Verdict
 from pytest_gpuperf.workload.arrays import Array, shaped_as
@@ -39,8 +40,9 @@ class Finding:
         return cls(Verdict.CRASHED, (problem,))
 
     def followed_by(self, later: "Finding") -> "Finding":
-        """`later` is of more runs of the same program. Distances from the vendor's are those of the first run."""
-        return later if later.failure else replace(self, repeatable=self.repeatable and later.repeatable)
+        """`later` is of more runs of the same program, whose habits were not looked at again."""
+        repeatable = self.repeatable and later.repeatable
+        return replace(later, repeatable=repeatable, notes=self.notes, waits=self.waits, host_us=self.host_us)
 
 
 class Checker:
@@ -57,7 +59,7 @@ class Checker:
         self._is_vendor_unchecked = False
         # Builds mostly give the same bytes, which then need only one look.
         self._arrays: dict[int, tuple[Array, Array]] = {}
-        self._diagnoses: dict[tuple[str, tuple[int, ...], bool], Diagnosis] = {}
+        self._diagnoses: dict[tuple[str, tuple[int, ...], bool, tuple[Poison, ...]], Diagnosis] = {}
 
     def expect(self, name: str, expectation: Expectation) -> None:
         """One more output, whose reference is what the vendor's own code left there."""
@@ -70,15 +72,12 @@ class Checker:
         is_vendor = not self._has_met_vendor
         self._has_met_vendor = True
         try:
-            finding = self._examine(program, is_vendor=is_vendor)
+            return self._examine(program, is_vendor=is_vendor)
         except DeviceFaultError as fault:
-            finding = Finding(Verdict.CRASHED, (str(fault),), stalled=isinstance(fault, DeviceStallError))
+            return Finding(Verdict.CRASHED, (str(fault),), stalled=isinstance(fault, DeviceStallError))
         except UncheckedError:
             self._is_vendor_unchecked |= is_vendor
             raise
-        if is_vendor and finding.failure:
-            self.vendor_outputs = {}
-        return finding
 
     def examine_newcomer(self, program: Program) -> Finding:
         """A stored or a proposed build. If its working memory does not fit, that is not the test's fault."""
@@ -108,8 +107,11 @@ class Checker:
     def _examine(self, program: Program, *, is_vendor: bool) -> Finding:
         self._forget_large_outputs()
         observation = self.bench.observe(program)
+        if any(expectation.check for expectation in self._expectations.values()):
+            observation = observation.whole()  # results that are free to vary may match a few poisons by chance
         finding = self._judge(observation, is_vendor=is_vendor)
-        while (observe_rest := observation.rest) and not finding.failure:
+        while observation.rest and not finding.failure:
+            observe_rest = observation.rest
             del observation  # its outputs make room for the next ones
             self._forget_large_outputs()
             observation = observe_rest()
@@ -129,7 +131,7 @@ class Checker:
             return Finding(Verdict.WRONG, problems, notes=notes, blocks=observation.blocks)
         self._require_comparison(dict(zip(runs, diagnoses, strict=True)))
         repeatable = all(diagnosis.repeatable for diagnosis in diagnoses)
-        if is_vendor:
+        if is_vendor and observation.rest is None:
             self.vendor_outputs = {name: arrays[0] for name, arrays in runs.items()}
             self._vendor_reached = reached
         finding = Finding(None, (), repeatable, notes=notes, blocks=observation.blocks)
@@ -175,7 +177,7 @@ class Checker:
 
     def _diagnose(self, name: str, runs: list[Array], reached: Array | None, observation: Observation) -> Diagnosis:
         is_emulated = bool(observation.approximations)
-        key = name, tuple(map(id, runs)), is_emulated
+        key = name, tuple(map(id, runs)), is_emulated, observation.poisons
         if key not in self._diagnoses:
             expectation, vendor = self._expectations[name], self.vendor_outputs.get(name)
             if expectation.check and reached is not None:

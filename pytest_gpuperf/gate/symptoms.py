@@ -10,7 +10,6 @@ from pytest_gpuperf.equivalence.arrays import Mask, bits
 from pytest_gpuperf.equivalence.compare import Mismatch, find_mismatch
 from pytest_gpuperf.equivalence.distance import least_rtol
 from pytest_gpuperf.equivalence.tolerance import Bounds, Tolerance, float_type
-from pytest_gpuperf.model.poisons import ORDINARY
 from pytest_gpuperf.workload.arrays import Array
 
 # Later runs will add in other orders than the few that were seen.
@@ -86,8 +85,6 @@ class Runs:
         first, second, *_ = self.values
         if not self.poisons or first is second:
             return None
-        if ORDINARY.byte not in self.poisons:
-            return None  # a kernel may well write the others, such as -1 and then 0
         unwritten = np.ones(first.shape, np.bool_) if self.where is None else self.where.copy()
         for run, poison in zip(self.values, self.poisons, strict=True):
             unwritten &= bits(run) == int.from_bytes(bytes([poison]) * run.itemsize)

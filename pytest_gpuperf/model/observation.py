@@ -1,7 +1,7 @@
 """What a device saw when it ran a program."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,3 +45,17 @@ class Observation:
     habits: Habits = Habits()
     poisons: tuple[Poison, ...] = POISONS  # the last is the first again
     rest: "Callable[[], Observation] | None" = None  # goes on to the other poisons, if this has only some
+
+    def whole(self) -> "Observation":
+        """With the runs of all the other poisons."""
+        if self.rest is None:
+            return self
+        later = self.rest().whole()
+        return replace(
+            self,
+            outputs={name: runs[:-1] + later.outputs[name][1:] for name, runs in self.outputs.items()},
+            stray_writes=self.stray_writes + later.stray_writes,
+            changed_inputs=self.changed_inputs | later.changed_inputs,
+            poisons=self.poisons[:-1] + later.poisons[1:],
+            rest=None,
+        )

@@ -58,6 +58,7 @@ def test_each_poison_runs_once_and_at_most_four_copies_are_held():
     assert [(finding.failure, finding.repeatable) for finding in findings] == [(None, False)] * 3
     assert checker.bench.poisons == [ALL_ONES, ORDINARY, ALL_ONES, HIGH, LOW, ZERO] * 3
     assert checker.bench.most_copies == 4
+    assert findings[0].ulps_from_vendor == 0 < findings[1].ulps_from_vendor
 
 
 def test_a_repeatable_output_takes_no_sixth_run():
@@ -86,7 +87,29 @@ def test_a_crash_in_the_last_run_is_a_crash():
     assert not checker.vendor_outputs
 
 
-def test_a_slot_that_holds_minus_one_and_then_zero_was_written():
-    values = {ALL_ONES: -1, ORDINARY: 5, HIGH: 6, LOW: 7, ZERO: 0}
-    checker = checker_of("i4", check=lambda y: True)
-    assert checker.examine(lambda poison: np.full(SIZE, values[poison], "i4")).failure is None
+def test_bytes_that_are_free_to_vary_may_match_all_poisons_but_one():
+    checked = []
+    checker = checker_of("u1", check=lambda y: checked.append(y[0]) or True)
+    finding = checker.examine(lambda poison: np.full(SIZE, 7 if poison is LOW else poison.byte, "u1"))
+    assert finding.failure is None
+    assert checked == [0xFF, 0x42, 0x7B, 7, 0]
+
+
+def test_with_a_check_an_unwritten_element_still_shows():
+    checker = checker_of("u1", check=lambda y: True)
+    finding = checker.examine(lambda poison: np.full(SIZE, poison.byte, "u1"))
+    assert "element 0 of `y` was never written" in finding.problems[0]
+
+
+@pytest.mark.parametrize(("copies", "sizes"), [(0, [3, 3, 3, 3]), (1, [4, 4]), (2, [5, 3]), (3, [6])])
+def test_the_parts_of_an_observation_make_up_the_whole(copies, sizes):
+    def observe():
+        return observe_runs(lambda poison: Run({"y": np.full(SIZE, poison.byte, "u1")}), copies * SIZE)
+
+    parts = [observe()]
+    while parts[-1].rest:
+        parts.append(parts[-1].rest())
+    assert [len(part.poisons) for part in parts] == sizes
+    whole = observe().whole()
+    assert whole.poisons == POISONS
+    assert [run[0] for run in whole.outputs["y"]] == [poison.byte for poison in POISONS]
