@@ -31,9 +31,6 @@ if TYPE_CHECKING:
     from pytest_gpuperf.capture.launches import LaunchCollector
     from pytest_gpuperf.capture.recording import Recording
 
-# An output that differs in every run is judged a few runs at a time, so that its copies do not fill the host.
-MOST_DIFFERING_BYTES = 64 << 20
-
 
 def open_gpu(
     settings: Settings | None = None,
@@ -160,7 +157,7 @@ class _GpuBench:
             print(printed, end="")  # pytest shows it as the test's own output
         return reply
 
-    def observe(self, program: Program) -> Observation:
+    def observe(self, program: Program, most_bytes: float | None = None) -> Observation:
         transfer = self._placed([program])
         outputs = [buffer for buffer in program.buffers if buffer.is_output]
 
@@ -170,7 +167,7 @@ class _GpuBench:
             written = {buffer.name: self._output(buffer, checksums[buffer.name], transfer) for buffer in outputs}
             return Run(written, stray_writes, changed_inputs)
 
-        seen = observe_runs(run_with, MOST_DIFFERING_BYTES)
+        seen = observe_runs(run_with, most_bytes)
         if program.host_call:
             return self._with_habits(seen, program, transfer)
         return seen

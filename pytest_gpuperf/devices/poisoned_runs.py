@@ -19,9 +19,9 @@ class Run:
     changed_inputs: dict[str, int] = field(default_factory=dict)
 
 
-def observe_runs(run_with: Callable[[Poison], Run], most_bytes: float = math.inf) -> Observation:
+def observe_runs(run_with: Callable[[Poison], Run], most_bytes: float | None = None) -> Observation:
     """Once outputs unlike the first run's take more than `most_bytes`, the other poisons are left for its `rest`."""
-    return _Series(run_with, most_bytes).observe()
+    return _Series(run_with, math.inf if most_bytes is None else most_bytes).observe()
 
 
 class _Series:

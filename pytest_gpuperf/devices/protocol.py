@@ -59,8 +59,11 @@ class Sanitized:
 class Observer(Protocol):
     """Runs programs on one test's arrays."""
 
-    def observe(self, program: Program) -> Observation:
-        """Raises DeviceFaultError if the program faults, and UncheckedError if it cannot run here."""
+    def observe(self, program: Program, most_bytes: float | None = None) -> Observation:
+        """Raises DeviceFaultError if the program faults, and UncheckedError if it cannot run here.
+
+        Once outputs unlike the first run's take more than `most_bytes`, it may leave the other poisons for `rest`.
+        """
 
 
 @runtime_checkable

@@ -46,7 +46,7 @@ class CompileOnly(_NoCard):
     def bench(self, contents: Mapping[str, Bytes], timeout_s: float) -> AbstractContextManager[Observer]:
         return nullcontext(self)
 
-    def observe(self, program: Program) -> Observation:
+    def observe(self, program: Program, most_bytes: float | None = None) -> Observation:
         if program.host_call:
             raise UncheckedError(NEEDS_GPU)
         # With no reason of the target's, the run's summary says once for all what is missing.

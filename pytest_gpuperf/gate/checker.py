@@ -106,9 +106,9 @@ class Checker:
 
     def _examine(self, program: Program, *, is_vendor: bool) -> Finding:
         self._forget_large_outputs()
-        observation = self.bench.observe(program)
-        if any(expectation.check for expectation in self._expectations.values()):
-            observation = observation.whole()  # results that are free to vary may match a few poisons by chance
+        # Results that are free to vary may match a few poisons by chance, so their runs are judged together.
+        has_own_check = any(expectation.check for expectation in self._expectations.values())
+        observation = self.bench.observe(program, None if has_own_check else _KEPT_BYTES)
         finding = self._judge(observation, is_vendor=is_vendor)
         while observation.rest and not finding.failure:
             observe_rest = observation.rest

@@ -1,11 +1,12 @@
 """What a device saw when it ran a program."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.poisons import POISONS, Poison
 
 
@@ -35,7 +36,7 @@ class Habits:
 class Observation:
     """One run of a program for each of its `poisons`."""
 
-    outputs: dict[str, list[NDArray[np.uint8]]]  # equal bytes are one object
+    outputs: dict[str, list[Bytes]]  # equal bytes are one object
     stray_writes: list[StrayWrite]
     changed_inputs: dict[str, int]  # the first byte that changed
     approximations: tuple[str, ...] = ()  # the instructions whose results the device only came near
@@ -45,17 +46,3 @@ class Observation:
     habits: Habits = Habits()
     poisons: tuple[Poison, ...] = POISONS  # the last is the first again
     rest: "Callable[[], Observation] | None" = None  # goes on to the other poisons, if this has only some
-
-    def whole(self) -> "Observation":
-        """With the runs of all the other poisons."""
-        if self.rest is None:
-            return self
-        later = self.rest().whole()
-        return replace(
-            self,
-            outputs={name: runs[:-1] + later.outputs[name][1:] for name, runs in self.outputs.items()},
-            stray_writes=self.stray_writes + later.stray_writes,
-            changed_inputs=self.changed_inputs | later.changed_inputs,
-            poisons=self.poisons[:-1] + later.poisons[1:],
-            rest=None,
-        )

@@ -89,10 +89,10 @@ def test_later_interpretations_take_doubtful_words_for_data(compiler, tmp_path, 
     ids=["a callable", "no fixture"],
 )
 def test_a_replay_that_fails_for_a_false_pointer_is_tried_without_it(project, simulated, monkeypatch, test, flag):
-    def observe(program, observe=simulated.observe):
+    def observe(program, most_bytes, observe=simulated.observe):
         if program.is_replayable and program.arguments[-1].pointers:
             raise DeviceFaultError("an illegal memory access")
-        return observe(program)
+        return observe(program, most_bytes)
 
     monkeypatch.setattr(simulated, "observe", observe)
     make = """

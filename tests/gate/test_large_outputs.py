@@ -32,7 +32,7 @@ class Bench:
         self.poisons, self.most_copies = [], 0
         self._copies = WeakValueDictionary()
 
-    def observe(self, program):
+    def observe(self, program, most_bytes):
         def run_with(poison):
             data = program(poison).view("u1").copy()
             data = self._copies.setdefault(data.tobytes(), data)
@@ -40,7 +40,7 @@ class Bench:
             self.most_copies = max(self.most_copies, len(self._copies))
             return Run({"y": data})
 
-        return observe_runs(run_with, most_bytes=0)
+        return observe_runs(run_with, most_bytes)
 
 
 def checker_of(dtype="f4", reference=1.0, check=None):
@@ -102,14 +102,14 @@ def test_with_a_check_an_unwritten_element_still_shows():
 
 
 @pytest.mark.parametrize(("copies", "sizes"), [(0, [3, 3, 3, 3]), (1, [4, 4]), (2, [5, 3]), (3, [6])])
-def test_the_parts_of_an_observation_make_up_the_whole(copies, sizes):
-    def observe():
-        return observe_runs(lambda poison: Run({"y": np.full(SIZE, poison.byte, "u1")}), copies * SIZE)
+def test_an_observation_comes_in_parts_only_under_a_limit(copies, sizes):
+    def observe(most_bytes):
+        return observe_runs(lambda poison: Run({"y": np.full(SIZE, poison.byte, "u1")}), most_bytes)
 
-    parts = [observe()]
+    parts = [observe(copies * SIZE)]
     while parts[-1].rest:
         parts.append(parts[-1].rest())
     assert [len(part.poisons) for part in parts] == sizes
-    whole = observe().whole()
+    whole = observe(None)
     assert whole.poisons == POISONS
     assert [run[0] for run in whole.outputs["y"]] == [poison.byte for poison in POISONS]

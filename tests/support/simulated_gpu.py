@@ -112,7 +112,7 @@ class SimulatedGpu(TraceDevice):
         memory = {name: self.driver.read(array.span) for name, array in call.arrays.items()}
         return memory | dict(zip(live.returned, map(raw_bytes, arrays), strict=True))
 
-    def observe(self, program):
+    def observe(self, program, most_bytes=None):
         outputs = [buffer.name for buffer in program.buffers if buffer.is_output]
         inputs = [buffer.name for buffer in program.buffers if buffer.role is Role.INPUT]
         interned = {}
@@ -123,7 +123,7 @@ class SimulatedGpu(TraceDevice):
             changed = {name: 0 for name in inputs if not np.array_equal(memory[name], self._contents[name])}
             return Run(written, [], changed)
 
-        seen = observe_runs(run_with)
+        seen = observe_runs(run_with, most_bytes)
         return replace(seen, habits=Habits(self.driver.waits, self.host_us)) if program.host_call else seen
 
     def record(self, program):

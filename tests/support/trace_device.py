@@ -106,7 +106,7 @@ class TraceDevice:
     def returned(self, program):
         return [(array.shape, array.dtype) for array in self._call(program)]
 
-    def observe(self, program):
+    def observe(self, program, most_bytes=None):
         if call := program.host_call:
             runs = [[raw_bytes(array)] * len(POISONS) for array in self._call(program)]
             waits = getattr(call.invocation.function, "waits", False)

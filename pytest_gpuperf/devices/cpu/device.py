@@ -113,7 +113,7 @@ class _CpuBench:
         self._digests = {name: digest(data) for name, data in contents.items()}
         self._results = Results(cpu.cache_dir, cpu.cache_bytes)
 
-    def observe(self, program: Program) -> Observation:
+    def observe(self, program: Program, most_bytes: float | None = None) -> Observation:
         kernels = self._cpu.kernels(program)  # first: where this fails, no reference was computed
         values = [self._digests.get(buffer.name) for buffer in program.buffers]
         inputs = lifter_identity(Path(__file__).parent), program.key, values, POISONS
