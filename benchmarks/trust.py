@@ -22,13 +22,13 @@ from workloads import BLOCK, SOURCE, WORDS, WORKLOADS, inputs
 from pytest_gpuperf import Kernel, Out
 from pytest_gpuperf.devices.gpu import open_gpu
 from pytest_gpuperf.gate.race import Question, run_race
-from pytest_gpuperf.gate.sampling import Sampler
+from pytest_gpuperf.gate.sampling import SHORT_US, Sampler
 from pytest_gpuperf.model.arguments import Argument
 from pytest_gpuperf.stats import call_alpha
 from pytest_gpuperf.subjects.builds import vendor_build
 from pytest_gpuperf.toolchain.compiler import Compiler
 
-LIMIT, SLOWDOWN, ALPHA, BUDGET_S = 1.02, 1.05, call_alpha(9, 1), 3.0
+LIMIT, ALPHA, BUDGET_S = 1.02, call_alpha(9, 1), 3.0
 CASES = list(itertools.product(WORKLOADS, ("cold", "warm")))
 # The most work that the arrays have room for.
 MOST_WORK = {"rowsum": WORDS // 1024, "gemm": 4096, "colsum": WORDS // 4096}
@@ -61,17 +61,17 @@ class Track:
         first, second = bench.sample(programs, rounds, Sampler(bench, programs, cache).best()).T
         return float(np.median(first)), float(np.median(second / first))
 
-    def slower_work(self, bench, name, cache, work):
-        """More work is not as much more time, so the work that takes 5% longer is searched for."""
-        low, high, more, tried = work, None, round(work * SLOWDOWN), {}
+    def slower_work(self, bench, name, cache, work, slowdown):
+        """More work is not as much more time, so the work that takes `slowdown` times as long is searched for."""
+        low, high, more, tried = work, None, round(work * slowdown), {}
         while more not in tried and len(tried) < 12:
             tried[more] = ratio = self.measure(bench, name, cache, (work, more))[1]
-            if abs(ratio - SLOWDOWN) < 0.002:
+            if abs(ratio - slowdown) < 0.002:
                 break
-            low, high = (more, high) if ratio < SLOWDOWN else (low, more)
+            low, high = (more, high) if ratio < slowdown else (low, more)
             most = MOST_WORK.get(WORKLOADS[name].kernel, WORDS)
             more = (low + high) // 2 if high else min(2 * more - work, most)
-        best = min(tried, key=lambda more: abs(tried[more] - SLOWDOWN))
+        best = min(tried, key=lambda more: abs(tried[more] - slowdown))
         return best, self.measure(bench, name, cache, (work, best), 256)[1]
 
     def race(self, bench, name, cache, works):
@@ -90,22 +90,31 @@ def row(label, races):
     return [label, len(races), *verdicts, *spans]
 
 
-def round_the_cases(track, total, label, *, slower=False):
+def long_cases(track):
+    cases = []
+    for name, cache in CASES:
+        with track.bench(name) as bench:
+            if track.measure(bench, name, cache, [WORKLOADS[name].work] * 2, 4)[0] >= SHORT_US:
+                cases.append((name, cache))
+    return cases
+
+
+def round_the_cases(track, cases, total, label, slowdown=None):
     races, ratios = [], []
-    for index, (name, cache) in enumerate(CASES):
+    for index, (name, cache) in enumerate(cases):
         work = more = WORKLOADS[name].work
         with track.bench(name) as bench:
-            if slower:
-                more, ratio = track.slower_work(bench, name, cache, work)
+            if slowdown:
+                more, ratio = track.slower_work(bench, name, cache, work, slowdown)
                 ratios.append(ratio)
-            its = [track.race(bench, name, cache, (work, more)) for _ in range(index, total, len(CASES))]
+            its = [track.race(bench, name, cache, (work, more)) for _ in range(index, total, len(cases))]
             disturbed = bench.conditions().disturbances
         if its:
             print(
                 *row(f"{label}: {name}, {cache}", its), *(f"{r:.3f}" for r in ratios[-1:]), *disturbed, file=sys.stderr
             )
         races += its
-    return row(label + (f" (measured: {min(ratios) - 1:.1%} to {max(ratios) - 1:.1%})" if slower else ""), races)
+    return row(label + (f" (measured: {min(ratios) - 1:.1%} to {max(ratios) - 1:.1%})" if slowdown else ""), races)
 
 
 def two_microseconds(track, total):
@@ -114,7 +123,7 @@ def two_microseconds(track, total):
     with track.bench(name) as bench:
         for _ in range(5):
             work = round(work * 2 / track.measure(bench, name, "warm", (work, work), 16)[0])
-        more, _ = track.slower_work(bench, name, "warm", work)
+        more, _ = track.slower_work(bench, name, "warm", work, 1.05)
         for cache in ("warm", "cold"):
             us, ratio = track.measure(bench, name, cache, (work, more), 256)
             label = f"the 2 us kernel, 5% slower, {cache} cache (reads {us:.2f} us and {ratio - 1:+.1%})"
@@ -130,10 +139,11 @@ def main():
     arguments, device = parser.parse_args(), open_gpu()
     with tempfile.TemporaryDirectory() as cache_dir:
         track = Track(device, Path(cache_dir))
-    rows = [round_the_cases(track, arguments.twins // 2, "identical code, quiet card")]
+    rows = [round_the_cases(track, CASES, arguments.twins // 2, "identical code, quiet card")]
     with busy_card():
-        rows.append(round_the_cases(track, arguments.twins // 2, "identical code, busy card"))
-    rows.append(round_the_cases(track, arguments.slowdowns, "5% slower, quiet card", slower=True))
+        rows.append(round_the_cases(track, CASES, arguments.twins // 2, "identical code, busy card"))
+    rows.append(round_the_cases(track, CASES, arguments.slowdowns, "5% slower, quiet card", 1.05))
+    rows.append(round_the_cases(track, long_cases(track), arguments.slowdowns, "3% slower, 50 us or more", 1.03))
     rows += two_microseconds(track, max(1, arguments.slowdowns // 10))
     device.close()
     headers = [

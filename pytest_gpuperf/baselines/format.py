@@ -55,6 +55,12 @@ class Timing:
     environment: dict[str, str]
     reference_build: ReferenceBuild | None = None
     busy_us: float | None = None  # the GPU's own work, if the samples include the host's
+    is_isolated: bool = False  # as `Sampling` has it
+
+    @property
+    def how(self) -> str:
+        """Only times that agree in this can be compared."""
+        return self.method if self.is_isolated else f"{self.method} (not isolated)"
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,7 @@ class Entry:
     timing: Timing | None
     peak_bytes: int | None = None  # the most memory that a callable had allocated at once
     find_cubin: FindCubin | None = field(default=None, compare=False, repr=False)  # from the store that read it
+    waits: bool | None = None  # whether a captured callable waited for the GPU, which its replay does not show
 
     def with_binaries(self) -> "Entry":
         """With all code at hand, but for closed code that the cache lacks. Raises BaselineError."""
@@ -119,7 +126,7 @@ class Baseline:
 
 
 def _timing_record(timing: Timing) -> schema.TimingRecord:
-    record = schema.TimingRecord(timing.samples_us, timing.method, timing.environment)
+    record = schema.TimingRecord(timing.samples_us, timing.method, timing.environment, isolated=timing.is_isolated)
     if timing.reference_build:
         record.yardstick = schema.ReferenceBuildRecord(**asdict(timing.reference_build))
     if timing.busy_us is not None:
@@ -130,13 +137,14 @@ def _timing_record(timing: Timing) -> schema.TimingRecord:
 def _build_record(entry: Entry) -> schema.BuildRecord:
     record = build_record(entry.program, entry.cache, entry.toolkit)
     record.timing = _timing_record(entry.timing) if entry.timing else None
-    record.peak_bytes = entry.peak_bytes
+    record.peak_bytes, record.waits = entry.peak_bytes, entry.waits
     return record
 
 
 def _oldest_format(entry: Entry) -> int:
     has_bounds = entry.reference_build is not None and entry.reference_build.bounds is not None
-    if has_bounds or entry.peak_bytes is not None:
+    is_isolated = entry.timing is not None and entry.timing.is_isolated
+    if has_bounds or is_isolated or entry.peak_bytes is not None:
         return 3
     return oldest_format(entry.program)
 
@@ -184,7 +192,7 @@ def dumps(baseline: Baseline, project: str | None = None) -> bytes:
 
 
 def _read_timing(record: schema.TimingRecord) -> Timing:
-    timing = Timing(record.samples_us, record.method, record.environment)
+    timing = Timing(record.samples_us, record.method, record.environment, is_isolated=record.isolated)
     if record.yardstick is not msgspec.UNSET:
         timing = replace(timing, reference_build=ReferenceBuild(**msgspec.structs.asdict(record.yardstick)))
     if record.busy_us is not msgspec.UNSET:
@@ -194,7 +202,8 @@ def _read_timing(record: schema.TimingRecord) -> Timing:
 
 def _read_entry(record: schema.BuildRecord, cubins: Mapping[str, bytes], find_cubin: FindCubin | None) -> Entry:
     timing = _read_timing(record.timing) if record.timing else None
-    return Entry(read_program(record, cubins), record.cache, record.toolkit, timing, record.peak_bytes, find_cubin)
+    program = read_program(record, cubins)
+    return Entry(program, record.cache, record.toolkit, timing, record.peak_bytes, find_cubin, record.waits)
 
 
 def loads(data: bytes, find_cubin: FindCubin | None = None) -> Baseline:

@@ -163,6 +163,7 @@ class TimingRecord(Record):
     environment: dict[str, str]
     yardstick: ReferenceBuildRecord | UnsetType = UNSET  # format 2
     busy_us: Duration | UnsetType = UNSET  # format 2
+    isolated: bool = False  # format 3
 
 
 class BuildRecord(Record):
@@ -177,6 +178,7 @@ class BuildRecord(Record):
     kernels: tuple[KernelRecord, ...] = ()  # format 3
     captured_launches: tuple[CapturedLaunchRecord, ...] = ()  # format 3, in place of `launches`
     peak_bytes: Count | None = None  # format 3
+    waits: bool | None = None  # format 3
 
 
 class BaselineFile(Record):

@@ -12,7 +12,7 @@ from pytest_gpuperf.capture.events import Event, launch_sizes, peak_bytes
 from pytest_gpuperf.capture.pools import without_pools
 from pytest_gpuperf.capture.reach import Named, gradients, reachable_arrays
 from pytest_gpuperf.capture.recorder import Memory, Recorder
-from pytest_gpuperf.capture.recording import Block, NamedArray, Recording
+from pytest_gpuperf.capture.recording import NO_KERNEL, Block, NamedArray, Recording
 from pytest_gpuperf.capture.spans import Span
 from pytest_gpuperf.errors import CaptureError
 from pytest_gpuperf.model.buffers import Buffer
@@ -73,7 +73,7 @@ def _require_steady_launches(earlier: Sequence[Event], recorder: Recorder) -> No
         raise CaptureError(recorder.refusal)
     launches = launch_sizes(recorder.events)
     if not launches:
-        raise CaptureError("it launches no kernel")
+        raise CaptureError(NO_KERNEL)
     if launches != launch_sizes(earlier):
         raise CaptureError("its launches differ from one call to the next")
 

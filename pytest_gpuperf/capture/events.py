@@ -38,6 +38,7 @@ class Copied:
 @dataclass(frozen=True)
 class Allocated:
     span: Span
+    is_mapped: bool = False  # it may then have contents already, and cannot be used until access is granted
 
 
 @dataclass(frozen=True)

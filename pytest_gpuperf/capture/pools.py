@@ -42,6 +42,16 @@ def torch_segments() -> list[Mapping[str, Any]]:
     return cuda.memory_snapshot() if cuda else []
 
 
+def free_blocks(segments: Sequence[Mapping[str, Any]], device: int) -> list[Span]:
+    """Those from which PyTorch will serve new tensors."""
+    spans = []
+    for segment in segments:
+        if segment["device"] == device and tuple(segment["segment_pool_id"]) == _DEFAULT_POOL:
+            blocks = [block for block in segment["blocks"] if block["state"] == "inactive"]
+            spans += [Span(block["address"], block["size"]) for block in blocks]
+    return spans
+
+
 class Allocations:
     """Finds the piece of memory that an address lies in, as the library that allocated it sees that."""
 

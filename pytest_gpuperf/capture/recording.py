@@ -11,6 +11,8 @@ from pytest_gpuperf.model.steps import Call, MemoryStep
 
 NamedArray = tuple[str, DeviceArray]
 
+NO_KERNEL = "it launches no kernel"
+
 
 @dataclass(eq=False)
 class Block:

@@ -72,7 +72,7 @@ def _explanation(old: Stored, new: Stored) -> list[str]:
         lines.append("the input values changed")
     lines += build_changes(before.program, after.program, (before.toolkit, after.toolkit), new.arch, in_full=False)
     if before.timing and after.timing:
-        then, now = ({"method": timing.method, **timing.environment} for timing in (before.timing, after.timing))
+        then, now = ({"method": timing.how, **timing.environment} for timing in (before.timing, after.timing))
         lines += [f"{name}: {then[name]} -> {value}" for name, value in now.items() if then.get(name, value) != value]
         if before.timing.busy_us != after.timing.busy_us:
             work = ("not traced" if t.busy_us is None else f"{t.busy_us:.1f} us" for t in (before.timing, after.timing))

@@ -27,7 +27,7 @@ def _details(stored: Stored) -> dict[str, str]:
             f"{len(timing.samples_us)} samples, from {min(timing.samples_us):.2f} to {max(timing.samples_us):.2f} us"
         )
         timed = {
-            "time": f"{stored.time} ({spread}; {entry.cache} cache; method {timing.method})",
+            "time": f"{stored.time} ({spread}; {entry.cache} cache; method {timing.how})",
             "recorded with": ", ".join(f"{name} {value}" for name, value in sorted(timing.environment.items())),
         }
         if timing.busy_us is not None:

@@ -45,7 +45,7 @@ class Stored:
 
     @property
     def method(self) -> str:
-        return self.entry.timing.method if self.entry.timing else ""
+        return self.entry.timing.how if self.entry.timing else ""
 
     @property
     def resources(self) -> tuple[str, str]:
@@ -68,7 +68,12 @@ class Stored:
     @property
     def callable_facts(self) -> dict[str, str | None]:
         """What only a callable's build has. None where it is not stored."""
-        return {"captured from": self.entry.program.captured_from, "peak memory": self.peak, "ratio": self.ratio}
+        return {
+            "captured from": self.entry.program.captured_from,
+            "peak memory": self.peak,
+            "waits": "for the GPU" if self.entry.waits else None,
+            "ratio": self.ratio,
+        }
 
     def code_of(self, codes: Iterable[Code]) -> Program:
         """One launch of each, with its binary loaded if there is one. Raises BaselineError."""

@@ -1,14 +1,14 @@
 """What the gate needs of a device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pytest_gpuperf.model.array_types import Bytes, Floats
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.observation import Observation
 from pytest_gpuperf.model.program import Program
@@ -35,6 +35,9 @@ class Sampling:
     method: Method
     cache: str
     runs: Mapping[str, int] = field(default_factory=dict)  # in a sample, by the program's key; else one
+    # Whether a run finds nothing that an earlier one left: in outputs, in scratch memory, or as dirty or persisting
+    # lines of the cache. Only times that were stored without that are taken again without it.
+    is_isolated: bool = True
 
 
 @dataclass(frozen=True)
@@ -78,10 +81,19 @@ class Bench(Observer, Protocol):
     def sanitize(self, programs: Sequence[Program]) -> list[list[Sanitized]]:
         """For each program, a result from each tool. None at all for one that cannot leave this process."""
 
-    def sample(self, programs: Sequence[Program], rounds: int, sampling: Sampling) -> NDArray[np.float64]:
+    def sample(self, programs: Sequence[Program], rounds: int, sampling: Sampling) -> Floats:
         """Microseconds for one run, by round and then program."""
 
-    def busy_us(self, program: Program, cache: str) -> float | None:
+    def odd_outputs(self, program: Program) -> Mapping[str, Bytes]:
+        """Each output as the first timed run left it whose checksum was not the one that `observe` saw."""
+
+    def unmoved_outputs(self, program: Program, inputs: Collection[str]) -> set[str]:
+        """Those that keep their bytes when these arrays of floats get other values, at the same addresses."""
+
+    def outputs_on_other_values(self, program: Program, inputs: Collection[str]) -> Mapping[str, Bytes]:
+        """On the same values as `unmoved_outputs` gives them."""
+
+    def busy_us(self, program: Program, sampling: Sampling) -> float | None:
         """The GPU's own work in one run of a program that waits for it. None if it cannot be traced."""
 
     def returned(self, program: Program) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
@@ -90,7 +102,7 @@ class Bench(Observer, Protocol):
     def record(self, program: Program) -> "Recording":
         """What a callable asks of the GPU in one call."""
 
-    def add(self, contents: Mapping[str, NDArray[np.uint8]]) -> None:
+    def add(self, contents: Mapping[str, Bytes]) -> None:
         """The contents of more buffers."""
 
     def launch_times_us(self, program: Program, cache: str) -> list[float]:
@@ -130,7 +142,7 @@ class Device(Protocol):
 
     def can_run(self, program: Program) -> bool: ...
 
-    def bench(self, contents: Mapping[str, NDArray[np.uint8]], timeout_s: float) -> AbstractContextManager[Observer]:
+    def bench(self, contents: Mapping[str, Bytes], timeout_s: float) -> AbstractContextManager[Observer]:
         """It is a `Bench` if the device can also time programs."""
 
 
@@ -138,7 +150,7 @@ class GpuDevice(Device, Protocol):
     @property
     def memory_bytes(self) -> int: ...
 
-    def bench(self, contents: Mapping[str, NDArray[np.uint8]], timeout_s: float) -> AbstractContextManager[Bench]: ...
+    def bench(self, contents: Mapping[str, Bytes], timeout_s: float) -> AbstractContextManager[Bench]: ...
 
     def collecting(self, pattern: str) -> AbstractContextManager["LaunchCollector"]:
         """Records the matching launches that this process makes meanwhile. Raises CaptureError if it cannot."""

@@ -30,6 +30,7 @@ class Transfer:
         self._window = np.frombuffer(worker.window, np.uint8)
         self._placed: set[str] = set()
         self._loaded: dict[str, Program] = {}  # without their binaries, by key
+        self._verified: set[str] = set()  # keys
 
     def place(self, programs: Sequence[Program]) -> None:
         """Give the worker those of their buffers that it lacks."""
@@ -39,7 +40,7 @@ class Transfer:
             self._placed.update(new)
         for name in new:
             if name in self._contents:
-                self._upload(name)
+                self.upload(name)
 
     def to_send(self, program: Program) -> Program:
         """A library's cubin takes megabytes, so the worker gets it only once. The program must have been placed."""
@@ -51,10 +52,17 @@ class Transfer:
             self._loaded[program.key] = program.with_codes(emptied)
         return self._loaded[program.key]
 
+    def have_verified(self, key: str, checksums: Mapping[str, int]) -> None:
+        """Tell the worker, once, what a program's timed runs should leave in its outputs."""
+        if checksums and key not in self._verified:
+            self.worker.ask("verify_samples", key, checksums)
+            self._verified.add(key)
+
     def forget(self, program: Program) -> None:
         self._loaded.pop(program.key, None)
+        self._verified.discard(program.key)
 
-    def _upload(self, name: str) -> None:
+    def upload(self, name: str) -> None:
         data = self._contents[name]
         for start in range(0, data.size, WINDOW_BYTES):
             piece = data[start : start + WINDOW_BYTES]
@@ -78,5 +86,5 @@ class Transfer:
         data = self._contents[name]
         differences = ((span.start, piece != data[span]) for span, piece in self._pieces(name, data.size))
         first = next((start + int(changed.argmax()) for start, changed in differences if changed.any()), 0)
-        self._upload(name)
+        self.upload(name)
         return first

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from pytest_gpuperf.capture.assembly import Assembler, Captured
+from pytest_gpuperf.capture.recording import NO_KERNEL
 from pytest_gpuperf.devices.protocol import Bench
 from pytest_gpuperf.errors import CaptureError, DeviceFaultError
 from pytest_gpuperf.gate.baselines import Baselines
@@ -57,19 +58,21 @@ class _Capturing:
         live = self.findings[build.program.key]
         if build.program.is_replayable or live.failure:
             return build
-        build = replace(build, host_us=live.host_us)
+        build = replace(build, host_us=live.host_us, waits=live.waits)
         if not self.settings.capture_callables:
             return build
         try:
             recording = self.bench.record(build.program)
             build = replace(build, peak_bytes=recording.peak_bytes)
+            if recording.refusal == NO_KERNEL:
+                build = replace(build, called=build.program)
             program = self._trusted(captured_call(build.program, recording, self.assembler), live)
         except (CaptureError, DeviceFaultError) as error:
             return replace(build, notes=(f"it was not captured, as {error}",))
         stored = self.built.baseline.entries.get(build.name)
         if stored and not stored.program.is_replayable and self.settings.update != "all":
             return replace(build, notes=(_OLD_BASELINE,))
-        return replace(build, program=program)
+        return replace(build, program=program, called=build.program)
 
     def _trusted(self, captured: Captured, live: Finding) -> Program:
         """Raises CaptureError unless a replay, from poisoned outputs, gives the real call's results."""

@@ -60,8 +60,7 @@ def _with_alternatives(finding: Finding, build: Build, checker: Checker) -> Find
                 notes += (f"{other.label} was not checked: {error}",)
                 continue
             if found.failure:
-                problems = tuple(f"{other.label}: {problem}" for problem in found.problems)
-                return replace(finding, failure=found.failure, problems=problems, stalled=found.stalled)
+                return finding.failing_as(found, other.label)
     return replace(finding, notes=notes)
 
 

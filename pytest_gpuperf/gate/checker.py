@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from pytest_gpuperf.devices.protocol import Observer
+from pytest_gpuperf.devices.protocol import Bench, Observer
 from pytest_gpuperf.equivalence.tolerance import loosened
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, InputError, UncheckedError
 from pytest_gpuperf.gate.diagnose import Diagnosis, diagnose
 from pytest_gpuperf.gate.expect import Expectation
 from pytest_gpuperf.gate.symptoms import distinct
+from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.observation import Habits, Observation
-from pytest_gpuperf.model.poisons import Poison
+from pytest_gpuperf.model.poisons import ALL_ONES, Poison
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.verdicts import Verdict
 from pytest_gpuperf.workload.arrays import Array, shaped_as
@@ -18,7 +19,10 @@ from pytest_gpuperf.workload.arrays import Array, shaped_as
 # Outputs other than the vendor build's are kept for comparison up to this size in all.
 _KEPT_BYTES = 64 << 20
 WAITS = "it waits for the GPU, or queues more than a stream holds, so its time includes the host's work"
-_POISONED_SHARED = "on the CPU, shared memory starts out poisoned too: a missing barrier or store there shows like this"
+_POISONED_SHARED = "shared memory starts out poisoned too: a missing barrier or store there shows like this"
+_POISONED_FOR_CALLS = (
+    "the memory that it allocates, as with torch.empty, and its kernels' shared memory start out poisoned too"
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,10 @@ class Finding:
     @classmethod
     def crashed(cls, problem: str) -> "Finding":
         return cls(Verdict.CRASHED, (problem,))
+
+    def failing_as(self, other: "Finding", when: str) -> "Finding":
+        problems = tuple(f"{when}: {problem}" for problem in other.problems)
+        return replace(self, failure=other.failure, problems=problems, stalled=other.stalled)
 
     def followed_by(self, later: "Finding") -> "Finding":
         """`later` is of more runs of the same program, whose habits were not looked at again."""
@@ -88,13 +96,22 @@ class Checker:
 
     def examine_again(self, program: Program, before: Finding) -> Finding:
         """After the many launches of a race."""
+        if isinstance(self.bench, Bench) and (odd_outputs := self.bench.odd_outputs(program)):
+            timed = self.examine_run(odd_outputs)
+            if timed.failure:
+                return before.failing_as(timed, "right at first, but not in every timed run")
+            before = replace(before, repeatable=False)
         now = self.examine(program)
         if now.failure:
-            problems = tuple(f"right at first, but not after timing: {problem}" for problem in now.problems)
-            return replace(before, failure=now.failure, problems=problems)
+            return before.failing_as(now, "right at first, but not after timing")
         if before.repeatable and (not now.repeatable or now.ulps_from_vendor != before.ulps_from_vendor):
             return replace(before, repeatable=False)
         return before
+
+    def examine_run(self, outputs: Mapping[str, Bytes]) -> Finding:
+        """Some outputs of one run under the first poison, from a program that has been examined."""
+        runs = {name: [data, data] for name, data in outputs.items()}
+        return self._judge(Observation(runs, [], {}, poisons=(ALL_ONES, ALL_ONES)), (), is_vendor=False)
 
     def _forget_large_outputs(self) -> None:
         """Results that differ in each run would pile up."""
@@ -109,16 +126,18 @@ class Checker:
         # Results that are free to vary may match a few poisons by chance, so their runs are judged together.
         has_own_check = any(expectation.check for expectation in self._expectations.values())
         observation = self.bench.observe(program, None if has_own_check else _KEPT_BYTES)
-        finding = self._judge(observation, is_vendor=is_vendor)
+        hints = _also_poisoned(program)
+        finding = self._judge(observation, hints, is_vendor=is_vendor)
         while observation.rest and not finding.failure:
             observe_rest = observation.rest
             del observation  # its outputs make room for the next ones
             self._forget_large_outputs()
             observation = observe_rest()
-            finding = finding.followed_by(self._judge(observation, is_vendor=is_vendor))
+            finding = finding.followed_by(self._judge(observation, hints, is_vendor=is_vendor))
         return finding
 
-    def _judge(self, observation: Observation, *, is_vendor: bool) -> Finding:
+    def _judge(self, observation: Observation, hints: tuple[str, ...], *, is_vendor: bool) -> Finding:
+        """`hints` are for results that depend on the poison."""
         runs = {name: [self._typed(name, raw) for raw in raws] for name, raws in observation.outputs.items()}
         reached = {name: self._shaped(name, marks) for name, marks in observation.reached.items()}
         diagnoses = [self._diagnose(name, arrays, reached.get(name), observation) for name, arrays in runs.items()]
@@ -126,8 +145,8 @@ class Checker:
         notes = tuple(self._reservations(observation))
         if problems:
             depends_on_poison = any(len(distinct(arrays)) > 1 for arrays in runs.values())
-            if observation.poisons_shared and depends_on_poison and not reached:
-                notes += (_POISONED_SHARED,)
+            if depends_on_poison and not reached:
+                notes += hints
             return Finding(Verdict.WRONG, problems, notes=notes, blocks=observation.blocks)
         self._require_comparison(dict(zip(runs, diagnoses, strict=True)))
         repeatable = all(diagnosis.repeatable for diagnosis in diagnoses)
@@ -190,6 +209,13 @@ class Checker:
                 name, runs, expectation, vendor, reached, self._vendor_reached.get(name), observation.poisons
             )
         return self._diagnoses[key]
+
+
+def _also_poisoned(program: Program) -> tuple[str, ...]:
+    if not program.is_replayable:
+        return (_POISONED_FOR_CALLS,)
+    has_shared = any(launch.code.shared_bytes or launch.call.shared_mem for launch in program.launches)
+    return (_POISONED_SHARED,) if has_shared else ()
 
 
 def _on_habits(habits: Habits) -> Iterator[str]:

@@ -103,6 +103,13 @@ class BuildUnderTest:
         return (self.replay and self.replay.program) or self.program
 
     @property
+    def unisolated_question(self) -> Question | None:
+        """About a ratio that was stored from samples that were not isolated. Only such samples can answer it."""
+        if isinstance(self.comparison, StoredRatio) and self.stored_timing and not self.stored_timing.is_isolated:
+            return self.comparison.question
+        return None
+
+    @property
     def questions(self) -> list[Question]:
         """What the race must answer."""
         questions = [self.promise] if self.promise else []

@@ -103,7 +103,7 @@ class DriftWatch:
     def drifts(self, timed: Sequence[BuildUnderTest], race: Race, conditions: Conditions | None) -> dict[str, Drift]:
         """By build, for those with stored times that can be compared. `conditions` are the race's, if known."""
         stored = {plan.name: (plan.stored_timing, plan) for plan in timed if plan.stored_timing}
-        drifts = self._look(stored, {race.method: race})
+        drifts = self._look(stored, {(race.method, True): race})
         suspects = {name: stored[name] for name, drift in drifts.items() if drift.is_slower}
         if not suspects:
             return drifts
@@ -116,15 +116,18 @@ class DriftWatch:
             drifts[name] = replace(drifts[name], is_slower=again.get(name, drifts[name]).is_slower, excuses=excuses)
         return drifts
 
-    def _look(self, stored: Mapping[str, tuple[Timing, BuildUnderTest]], races: dict[str, Race]) -> dict[str, Drift]:
-        """`races` are those at hand, by method."""
+    def _look(
+        self, stored: Mapping[str, tuple[Timing, BuildUnderTest]], races: dict[tuple[str, bool], Race]
+    ) -> dict[str, Drift]:
+        """`races` are those at hand, by their method and whether they were isolated."""
         drifts = {}
         for name, (timing, plan) in stored.items():
             sampling = self.sampler.like(timing.method)
             if sampling is None:
                 continue
-            if timing.method not in races:
-                races[timing.method] = self.race_again(sampling)
-            if drift := _compare(plan, timing, races[timing.method]):
+            how = timing.method, timing.is_isolated
+            if how not in races:
+                races[how] = self.race_again(replace(sampling, is_isolated=timing.is_isolated))
+            if drift := _compare(plan, timing, races[how]):
                 drifts[name] = drift
         return drifts

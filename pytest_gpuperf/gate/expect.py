@@ -116,6 +116,17 @@ def _checks(given: object, outputs: Mapping[str, Output], returned: Sequence[Out
     return checks
 
 
+def taken_now(reference: Any) -> Any:
+    """Computed, and copied from the GPU, before a callable can change the arrays that it comes from."""
+    if callable(reference):
+        reference = reference()
+        if reference is None:
+            raise InputError("`reference` returned None, where an array was expected")
+    if isinstance(reference, Mapping):
+        return {output: on_host(array) for output, array in reference.items()}
+    return tuple(map(on_host, reference)) if isinstance(reference, tuple | list) else on_host(reference)
+
+
 def initial_values(output: Output, contents: Array | None) -> Array | None:
     return shaped_as(output, contents) if isinstance(output, InOut) and contents is not None else None
 

@@ -14,6 +14,7 @@ from pytest_gpuperf.gate.check import Checked
 from pytest_gpuperf.gate.checker import Checker, Finding
 from pytest_gpuperf.gate.comparisons import BuildUnderTest, NotGated, SameBinary, StoredRatio, plan_comparisons
 from pytest_gpuperf.gate.drift import Drift, DriftWatch
+from pytest_gpuperf.gate.other_values import OtherValues
 from pytest_gpuperf.gate.race import Race, run_race
 from pytest_gpuperf.gate.reference_build import ratios_to_store
 from pytest_gpuperf.gate.sampling import Sampler
@@ -48,6 +49,7 @@ class Measured:
 def measure(built: Built, checked: Checked, checker: Checker, settings: Settings) -> Measured:
     bench, findings = checker.bench, dict(checked.findings)
     baseline = _with_binaries(built.baseline, built.builds)
+    other_values = OtherValues(checker, built.workload.contents)
     # A pass that does not return has learnt of one more program whether it is right. One that is not stays out.
     while True:
         plans = plan_comparisons(built.builds, baseline, findings, built.request, gating=settings.gating)
@@ -57,6 +59,9 @@ def measure(built: Built, checked: Checked, checker: Checker, settings: Settings
         programs = {program.key: program for plan in timed for program in (plan.program, plan.stand_in)}
         if stored := next((program for key, program in programs.items() if key not in findings), None):
             findings[stored.key] = checker.examine_newcomer(stored)
+            continue
+        findings |= other_values.examine(timed, findings)
+        if any(findings[key].failure for key in programs):
             continue
         try:
             measured = _race(bench, timed, list(programs.values()), built, settings)
@@ -101,9 +106,14 @@ def _race(
     sampler = Sampler(bench, programs, request.cache)
 
     estimates = ratios_to_store(timed, request.threshold) if settings.update else set()
-    race_for = partial(run_race, bench, programs, budget_s=settings.budget_s, alpha=request.alpha, traced=waiting)
+    unisolated = {plan.unisolated_question for plan in timed if plan.unisolated_question}
+    alpha = request.alpha / 2 if unisolated else request.alpha  # for each race
+    race_for = partial(run_race, bench, programs, budget_s=settings.budget_s, alpha=alpha, traced=waiting)
 
-    race = race_for(questions, sampler.best(), estimates=estimates)
+    race = race_for(questions - unisolated, sampler.best(), estimates=estimates)
+    if unisolated:
+        as_stored = race_for(unisolated, replace(sampler.best(), is_isolated=False))
+        race = replace(race, answers=race.answers | as_stored.answers)
     conditions = bench.conditions() if settings.update or _is_doubtful(race, timed) else None
     watch = DriftWatch(bench, sampler, partial(race_for, ()), built.device.environment)
     drifts = watch.drifts(timed, race, conditions)

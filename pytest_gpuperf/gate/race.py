@@ -157,5 +157,5 @@ def run_race(
     samples = sample_until(UntilDecided(is_decided, alpha, budget_s, _BATCH_ROUNDS, usual_rounds), racers.take)
     times_us = racers.by_key(samples)
     answers = {question: _answer(question, times_us, alpha) for question in questions}
-    busy_us = {program.key: bench.busy_us(program, sampling.cache) for program in traced}
+    busy_us = {program.key: bench.busy_us(program, sampling) for program in traced}
     return Race(times_us, sampling.method.value, answers, busy_us)

@@ -39,6 +39,8 @@ def record(built: Built, measured: Measured, compared: Compared, mode: str | Non
     for plan in binaries_first(measured.plans):
         timing = _timing(plan, built, measured, entries)
         today = Entry(plan.program, built.request.cache, plan.build.toolkit, timing, plan.build.peak_bytes)
+        if plan.program.captured_from:
+            today = replace(today, waits=plan.build.waits)
         verdict = compared.judgements[plan.name].verdict
         was_judged = built.baseline.same_hardware
         if not should_record(mode, plan, verdict, entries.get(plan.name), today, was_judged=was_judged):
@@ -130,7 +132,7 @@ def _timing(plan: BuildUnderTest, built: Built, measured: Measured, entries: Map
     if busy_us is not None:
         busy_us = round(busy_us, 4)
     samples_us = thinned(times_us, _STORED_SAMPLES)
-    return Timing(samples_us, race.method, environment, reference, busy_us)
+    return Timing(samples_us, race.method, environment, reference, busy_us, is_isolated=True)
 
 
 def _reference_of(entry: Entry) -> tuple[str, str] | None:
@@ -144,4 +146,5 @@ def _is_traced(entry: Entry) -> bool:
 
 def _circumstances(entry: Entry) -> object:
     """All that an entry says but its times."""
-    return entry.program.stored_identity, entry.cache, entry.toolkit, entry.timing is None, _reference_of(entry)
+    is_isolated = entry.timing.is_isolated if entry.timing else None
+    return entry.program.stored_identity, entry.cache, entry.toolkit, entry.waits, is_isolated, _reference_of(entry)

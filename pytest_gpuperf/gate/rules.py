@@ -168,6 +168,16 @@ def with_peak(judgement: Judgement, then_bytes: int | None, now_bytes: int | Non
     return judgement.noting(note, Verdict.IMPROVED)
 
 
+def with_wait(judgement: Judgement, waited: bool | None, waits: bool | None) -> Judgement:
+    """A replay has no host to wait, so its time shows little of what a new wait costs."""
+    if waited is None or waits is None or waits == waited:
+        return judgement
+    if waited:
+        return judgement.noting("it no longer waits for the GPU", Verdict.IMPROVED)
+    note = "it did not wait for the GPU when it was recorded. Now the GPU idles while the host catches up"
+    return judgement.noting(f"{note}: look for a new .item(), copy to the host or synchronize()", Verdict.REGRESSED)
+
+
 def with_host_time(judgement: Judgement, host_us: float | None, max_host_us: float | None) -> Judgement:
     """The limit is the test's own, so no update accepts a call that is over it."""
     if host_us is None or max_host_us is None or host_us <= max_host_us:

@@ -13,6 +13,10 @@ ALIGNMENT_BYTES = 256
 GUARD_BYTES = 256 * ALIGNMENT_BYTES
 
 
+def aligned(size_bytes: int) -> int:
+    return -(-size_bytes // ALIGNMENT_BYTES) * ALIGNMENT_BYTES
+
+
 def does_not_fit(sizes: Mapping[str, int], needed_bytes: int, room: str) -> InputError:
     largest = max(sizes, key=sizes.__getitem__)
     return InputError(

@@ -42,7 +42,6 @@ class Observation:
     approximations: tuple[str, ...] = ()  # the instructions whose results the device only came near
     blocks: tuple[int, int] | None = None  # how many ran, and of how many, if only some did
     reached: dict[str, NDArray[np.bool_]] = field(default_factory=dict)  # then, the bytes that those wrote
-    poisons_shared: bool = False  # whether it has shared memory, and that started out poisoned too
     habits: Habits = Habits()
     poisons: tuple[Poison, ...] = POISONS  # the last is the first again
     rest: "Callable[[], Observation] | None" = None  # goes on to the other poisons, if this has only some

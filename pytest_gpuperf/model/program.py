@@ -96,7 +96,7 @@ class Program:
     @property
     def is_repeatable(self) -> bool:
         """Whether it can run many times in one graph, each run leaving the next just what the first had."""
-        if not self.is_replayable or any(buffer.is_restored for buffer in self.buffers):
+        if not self.is_replayable or any(buffer.is_restored or buffer.is_working_memory for buffer in self.buffers):
             return False
         # Only a constant keeps its value, as no kernel can write to it.
         only_constants = all(isinstance(step.target, Variable) and step.target.is_constant for step in self.setup)

@@ -10,6 +10,7 @@ import pytest
 from numpy.typing import ArrayLike
 
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.gate.expect import taken_now
 from pytest_gpuperf.gate.request import Request, positive
 from pytest_gpuperf.gate.run import Gate
 from pytest_gpuperf.gate.summarize import Outcome
@@ -114,11 +115,12 @@ class Gpuperf:
             raise InputError("`min_speedup` is for the optimized build of launches, and a callable has none")
         if max_host_us is not None and not subjects.callables:
             raise InputError("`max_host_us` limits the time that a callable takes to return, and this call has none")
-        if callable(reference) and (self._tuning or subjects.is_callable):
+        if subjects.callables and self._gate.devices[0].hardware.is_gpu:
+            reference = taken_now(reference)
+        elif callable(reference) and self._tuning:
             reference = functools.cache(reference)
         if subjects.is_callable:
-            will_run = self._gate.devices[0].hardware.is_gpu
-            subjects = subjects.naming_outputs(reference() if callable(reference) and will_run else reference, check)
+            subjects = subjects.naming_outputs(reference, check)
         request = Request(
             self._log.test,
             name,

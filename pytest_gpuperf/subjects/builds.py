@@ -45,6 +45,8 @@ class Build(BuildSpec):
     notes: tuple[str, ...] = ()
     peak_bytes: int | None = None  # the most that its callable had allocated at once
     host_us: float | None = None  # how long its callable takes to return
+    waits: bool | None = None  # whether its callable waits for the GPU
+    called: Program | None = None  # the callable itself, if it was captured or launches nothing
 
 
 def builds_wanted(

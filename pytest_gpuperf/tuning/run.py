@@ -124,6 +124,7 @@ class TuningRun:
         context, request = self.context, self.subjects[0].request
         settings, nvcc = context.settings, context.compiler.nvcc
         controls = settings.tune_controls and read_controls(settings.tune_controls, nvcc)
-        identity = short_hash(([s.identity for s in self.subjects], self.space.knobs, nvcc.version, controls))
+        sampled = "isolated"  # trials from samples that were not are of no use
+        identity = short_hash(([s.identity for s in self.subjects], self.space.knobs, nvcc.version, controls, sampled))
         name = f"{context.hardware.name}-{readable_part(request.label)}-{identity}"
         return Archive(settings.tune_storage or settings.cache_dir / "studies" / f"{name}.log", name)

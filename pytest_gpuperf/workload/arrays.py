@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.workload.foreign import as_argument, is_from, numpy_dtype, on_host
 
 __tracebackhide__ = True  # as in kernel.py
@@ -59,7 +60,7 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
-def raw_bytes(array: Array) -> NDArray[np.uint8]:
+def raw_bytes(array: Array) -> Bytes:
     """The bytes that go to the device: C order, whatever the strides on the host."""
     dtype = device_dtype(array.dtype)
     if dtype.names:

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.buffers import Buffer, Role, does_not_fit
 from pytest_gpuperf.workload.arrays import (
     ArrayArgument,
@@ -35,7 +35,7 @@ NamedArrays = dict[object, tuple[str, ArrayArgument]]
 class Workload:
     launches: dict[str, list[BoundLaunch]]  # by variant
     buffers: dict[str, Buffer]
-    contents: dict[str, NDArray[np.uint8]]  # of inputs, and of InOut arrays before a run
+    contents: dict[str, Bytes]  # of inputs, and of InOut arrays before a run
     outputs: dict[str, Output]
     arrays: NamedArrays
     returned: tuple[Out, ...] = ()  # the outputs that nothing is given, which a callable returns
@@ -141,7 +141,7 @@ def _check_outputs(bound: Mapping[str, Sequence[BoundLaunch]], callables: Collec
             )
 
 
-def _contents(arrays: Mapping[str, ArrayArgument]) -> dict[str, NDArray[np.uint8]]:
+def _contents(arrays: Mapping[str, ArrayArgument]) -> dict[str, Bytes]:
     contents = {}
     for name, array in arrays.items():
         if isinstance(array, InOut):
@@ -151,11 +151,11 @@ def _contents(arrays: Mapping[str, ArrayArgument]) -> dict[str, NDArray[np.uint8
     return contents
 
 
-def checksum_of(data: NDArray[np.uint8]) -> str:
+def checksum_of(data: Bytes) -> str:
     return f"{zlib.crc32(data.data):08x}"
 
 
-def _checksums(contents: Mapping[str, NDArray[np.uint8]]) -> dict[str, str]:
+def _checksums(contents: Mapping[str, Bytes]) -> dict[str, str]:
     with ThreadPoolExecutor() as pool:  # zlib lets other threads run
         return dict(zip(contents, pool.map(checksum_of, contents.values()), strict=True))
 

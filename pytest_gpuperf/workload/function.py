@@ -78,6 +78,10 @@ class LiveCall(HostCall):
     names: Mapping[object, str] = field(compare=False)  # of buffers, by their arrays' `id`
     returned: Mapping[str, Output] = field(compare=False)  # the outputs that it is not given
 
+    def renamed(self, names: Mapping[str, str]) -> "LiveCall":
+        given = {identity: names.get(name, name) for identity, name in self.names.items()}
+        return replace(self, names=given, returned={names[name]: output for name, output in self.returned.items()})
+
 
 class Function:
     """A callable that is given its arrays, as a kernel is: between guard bands, and shared with the other variants.

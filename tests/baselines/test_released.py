@@ -35,15 +35,24 @@ def test_a_file_opens_whole_and_is_written_again_byte_for_byte(path):
     ("commit", "verdicts"),
     [("f7af1f5", ["unchanged"] * 3), ("5758726", ["unchanged", "passed", "passed", "unchanged"])],
 )
-def test_the_same_tests_get_the_same_verdicts_and_an_update_changes_no_byte(project, traces, commit, verdicts):
+def test_the_same_tests_get_the_same_verdicts_and_an_update_takes_their_times_again(project, traces, commit, verdicts):
     as_left_by(project, commit)
     stored = project.baselines
     run = project.gate("--gpuperf-strict")
     assert (run.verdicts, run.status) == (verdicts, 0), run.output
     with_code = [build for test in run.tests for build in test["builds"] if build["code_hash"]]
     assert {build["verdict"] for build in with_code} == {"unchanged"}
-    project.update()
     assert project.baselines == stored
+
+    project.update()
+    updated = project.baselines
+    assert updated.keys() == stored.keys()
+    for path, data in updated.items():
+        old, new = (baseline_format.loads(each).entries for each in (stored[path], data))
+        assert [entry.program.fingerprint for entry in new] == [entry.program.fingerprint for entry in old]
+        assert all(entry.timing.is_isolated for entry in new)
+    project.update()
+    assert project.baselines == updated
 
 
 def test_a_recipe_builds_the_code_that_it_was_found_for(project, traces):

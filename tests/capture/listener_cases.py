@@ -76,7 +76,7 @@ def test_fills_and_copies_are_read():
 
 
 def test_jaxs_way_to_allocate_is_read_and_its_host_function_is_ignored():
-    assert heard(mock.map_and_unmap) == [Allocated(Span(0x3000, 64)), Freed(0x3000)]
+    assert heard(mock.map_and_unmap) == [Allocated(Span(0x3000, 64), is_mapped=True), Freed(0x3000)]
 
 
 def test_allocations_are_read():

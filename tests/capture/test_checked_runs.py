@@ -10,6 +10,7 @@ import pytest
 from pytest_gpuperf import Function, InOut, Out
 from pytest_gpuperf.capture.spans import Span
 from pytest_gpuperf.devices.cuda import callables, local
+from pytest_gpuperf.devices.returned import ordered
 from pytest_gpuperf.errors import DeviceFaultError, InputError
 from pytest_gpuperf.model.poisons import ALL_ONES
 from pytest_gpuperf.subjects.callables import callable_builds
@@ -45,7 +46,7 @@ class Requests(local._LocalRequests):
         )
 
     def results(self, position=0):
-        return [array.tolist() for array in self._prepared(self.programs[position], ALL_ONES).run()]
+        return [array.tolist() for array in ordered(self._prepared(self.programs[position], ALL_ONES)._result())]
 
     def habits_of(self, position=0):
         self.results(position)

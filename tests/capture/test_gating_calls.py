@@ -374,3 +374,14 @@ def test_the_reports_and_commands_take_a_captured_program(project, simulated):
 def test_without_the_gate_nothing_is_captured(project, simulated):
     write(project, "return twice(x)")
     assert project.run().ends("passed").build()["code_hash"] is None
+
+
+def test_a_new_wait_is_regressed_until_it_is_recorded(project, simulated):
+    write(project, "return twice(x)")
+    project.update()
+    write(project, "library.driver.waits = True; return twice(x)")
+    project.gate().ends("regressed", fails=True).says("it did not wait for the GPU when it was recorded")
+    project.update()
+    project.gate("--gpuperf-strict").ends("unchanged")
+    write(project, "return twice(x)")
+    project.gate().ends("improved").says("it no longer waits")

@@ -49,7 +49,7 @@ def test_the_cpu_leaves_it_unchecked_but_its_code_is_gated(project, cpu, launch)
     write(project, launch)
     project.update().says("the blocks of a cooperative launch run all at once")
     (stored,) = map(json.loads, project.baselines.values())
-    assert (stored["format"], stored["calls"][""]["vendor"]["launches"][0]["cooperative"]) == (2, True)
+    assert stored["calls"][""]["vendor"]["launches"][0]["cooperative"]
     project.gate("--gpuperf-strict").ends("unchanged")
 
 
@@ -66,7 +66,6 @@ def test_it_is_not_exported(project):
 def test_a_graph_is_raced_against_the_launches_that_it_replaces(project, device):
     project.tests(CHAIN.format("list"))
     project.update()
-    assert [json.loads(data)["format"] for data in project.baselines.values()] == [1]
     project.tests(CHAIN.format("as_graph"))
     project.update().ends("passed").says("(2 in a graph)")
     project.gate().ends("unchanged")

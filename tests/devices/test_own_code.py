@@ -7,7 +7,8 @@ from pytest_gpuperf.toolchain.cubin import Cubin
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_120"])
 def test_the_workers_own_kernels_compile_for_old_and_new_cards(tmp_path, arch):
-    assert set(Cubin(own_cubin("support.cu", arch, tmp_path)).entries) == {"hold", "checksum"}
+    support = Cubin(own_cubin("support.cu", arch, tmp_path))
+    assert set(support.entries) == {"hold", "flush", "poison_shared", "shrink", "checksum", "verify"}
     assert set(Cubin(own_cubin("peaks.cu", arch, tmp_path)).entries) == {"float32", "float64", "tensor"}
 
 

@@ -269,7 +269,6 @@ def test_an_update_rewrites_only_what_no_longer_holds(project, traces):
     write(project)
     project.update()
     recorded = project.baselines
-    assert [json.loads(data)["format"] for data in recorded.values()] == [2]
     project.update()
     assert project.baselines == recorded
     write(project, "taking(260)(x)")

@@ -1,6 +1,7 @@
 """An output that differs in every run is judged a few runs at a time."""
 
 import itertools
+from types import SimpleNamespace
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -26,21 +27,24 @@ def _every_output_is_large(monkeypatch):
 
 
 class Bench:
-    """Its programs are functions from a poison to an output."""
-
     def __init__(self):
         self.poisons, self.most_copies = [], 0
         self._copies = WeakValueDictionary()
 
     def observe(self, program, most_bytes):
         def run_with(poison):
-            data = program(poison).view("u1").copy()
+            data = program.run(poison).view("u1").copy()
             data = self._copies.setdefault(data.tobytes(), data)
             self.poisons.append(poison)
             self.most_copies = max(self.most_copies, len(self._copies))
             return Run({"y": data})
 
         return observe_runs(run_with, most_bytes)
+
+
+def program_of(run):
+    """`run` gives its output for a poison."""
+    return SimpleNamespace(run=run, is_replayable=True, launches=[])
 
 
 def checker_of(dtype="f4", reference=1.0, check=None):
@@ -54,7 +58,7 @@ def ones_with_rounding():
 
 def test_each_poison_runs_once_and_at_most_four_copies_are_held():
     checker = checker_of()
-    findings = [checker.examine(lambda poison: ones_with_rounding()) for _ in range(3)]
+    findings = [checker.examine(program_of(lambda poison: ones_with_rounding())) for _ in range(3)]
     assert [(finding.failure, finding.repeatable) for finding in findings] == [(None, False)] * 3
     assert checker.bench.poisons == [ALL_ONES, ORDINARY, ALL_ONES, HIGH, LOW, ZERO] * 3
     assert checker.bench.most_copies == 4
@@ -63,14 +67,14 @@ def test_each_poison_runs_once_and_at_most_four_copies_are_held():
 
 def test_a_repeatable_output_takes_no_sixth_run():
     checker = checker_of()
-    assert checker.examine(lambda poison: np.ones(SIZE, "f4")).repeatable
+    assert checker.examine(program_of(lambda poison: np.ones(SIZE, "f4"))).repeatable
     assert checker.bench.poisons == list(POISONS[:-1])
 
 
 @pytest.mark.parametrize("harmful", [ORDINARY, HIGH, LOW, ZERO])
 def test_any_poison_can_show_a_fault(harmful):
     checker = checker_of()
-    finding = checker.examine(lambda poison: ones_with_rounding() * (2 if poison is harmful else 1))
+    finding = checker.examine(program_of(lambda poison: ones_with_rounding() * (2 if poison is harmful else 1)))
     assert finding.failure is Verdict.WRONG
     assert "depends on what it held before" in finding.problems[0]
     assert not checker.vendor_outputs
@@ -83,21 +87,21 @@ def test_a_crash_in_the_last_run_is_a_crash():
         return ones_with_rounding()
 
     checker = checker_of()
-    assert checker.examine(program).failure is Verdict.CRASHED
+    assert checker.examine(program_of(program)).failure is Verdict.CRASHED
     assert not checker.vendor_outputs
 
 
 def test_bytes_that_are_free_to_vary_may_match_all_poisons_but_one():
     checked = []
     checker = checker_of("u1", check=lambda y: checked.append(y[0]) or True)
-    finding = checker.examine(lambda poison: np.full(SIZE, 7 if poison is LOW else poison.byte, "u1"))
+    finding = checker.examine(program_of(lambda poison: np.full(SIZE, 7 if poison is LOW else poison.byte, "u1")))
     assert finding.failure is None
     assert checked == [0xFF, 0x42, 0x7B, 7, 0]
 
 
 def test_with_a_check_an_unwritten_element_still_shows():
     checker = checker_of("u1", check=lambda y: True)
-    finding = checker.examine(lambda poison: np.full(SIZE, poison.byte, "u1"))
+    finding = checker.examine(program_of(lambda poison: np.full(SIZE, poison.byte, "u1")))
     assert "element 0 of `y` was never written" in finding.problems[0]
 
 

@@ -25,9 +25,10 @@ def test_twice(gpuperf):
         (twice_test(), 100, "averaged"),
         (IN_PLACE, 100, "averaged"),
         (REFILLED, 100, "averaged"),
+        (REFILLED.replace(", fill=0", ""), 100, "averaged"),
         (WARM, 20000, "stream"),
     ],
-    ids=["warm", "cold", "InOut", "filled Scratch", "long"],
+    ids=["warm", "cold", "InOut", "filled Scratch", "poisoned Scratch", "long"],
 )
 def test_launches_share_a_graph_only_when_the_cache_is_warm_and_nothing_is_restored(
     project, device, test, steps, method

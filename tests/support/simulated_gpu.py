@@ -3,6 +3,7 @@
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class _Call:
         self._device, self._live, self._program = device, program.host_call, program
         self.memory, self.listening = device.memory, device.driver.listening
         given = [buffer for buffer in program.buffers if buffer.name not in self._live.returned]
-        self.arrays = {buffer.name: library.Array(buffer.size_bytes // 4) for buffer in given}
+        self.arrays = {buffer.name: device.array_for(buffer) for buffer in given}
         self.buffers = {self.arrays[buffer.name].span: buffer for buffer in given}
         self._invocation = self._live.invocation.with_each(self._view)
         self.roots = self._invocation.roots
@@ -75,7 +76,14 @@ class SimulatedGpu(TraceDevice):
         super().__init__()
         self.driver, self.host_us = driver, 30.0
         self.why_not_listening = None
+        self._arrays = {}
         self.use_no_noise()
+
+    def array_for(self, buffer):
+        """At the same address each time."""
+        if buffer not in self._arrays:
+            self._arrays[buffer] = library.Array(buffer.size_bytes // 4)
+        return self._arrays[buffer]
 
     def memory(self, storages):
         return SimpleNamespace(at=Allocations(self.driver.spans.at, storages).at, read=self.driver.read)
@@ -126,6 +134,17 @@ class SimulatedGpu(TraceDevice):
         seen = observe_runs(run_with, most_bytes)
         return replace(seen, habits=Habits(self.driver.waits, self.host_us)) if program.host_call else seen
 
+    def unmoved_outputs(self, program, inputs):
+        usual = self._run(program, ALL_ONES)
+        other = self.outputs_on_other_values(program, inputs)
+        return {name for name, data in other.items() if np.array_equal(data, usual[name])}
+
+    def outputs_on_other_values(self, program, inputs):
+        shrunk = {name: (0.75 * data.view("f4")).view("u1") for name, data in self._contents.items() if name in inputs}
+        with patch.dict(self._contents, shrunk):
+            memory = self._run(program, ALL_ONES)
+        return {buffer.name: memory[buffer.name] for buffer in program.buffers if buffer.is_output}
+
     def record(self, program):
         if self.why_not_listening:
             return Recording(refusal=self.why_not_listening)
@@ -142,7 +161,7 @@ class SimulatedGpu(TraceDevice):
     def launch_times_us(self, program, cache):
         return [library.time_us(read_tag(step)[0], step.call.threads) for step in program.launches]
 
-    def busy_us(self, program, cache):
+    def busy_us(self, program, sampling):
         _Call(self, program).result()
         return None if self.why_not_listening else self.driver.busy_us
 

@@ -37,7 +37,7 @@ def build(program, variant="", pipeline="vendor", gating=True, **more):
 
 
 def timing(us=100.0, reference_build=None, busy_us=None):
-    return Timing((us,), "stream", {}, reference_build, busy_us)
+    return Timing((us,), "stream", {}, reference_build, busy_us, is_isolated=True)
 
 
 def entry(program, times=None, *, cache="cold", toolkit="13.0"):

@@ -68,11 +68,12 @@ class TraceDevice:
         self.uuid, self.memory_bytes = "trace", 80 * 10**9
         self.state = Conditions(sm_clock_mhz=1980)
         self.sanitized = lambda program: [Sanitized(tool, True, 0, "") for tool in ("memcheck", "racecheck")]
-        self.samplings = []
+        self.samplings, self._last_seen = [], {}
         self._shuffler = np.random.default_rng(0)
         self.observed = lambda program, outputs: outputs  # a test's way to spoil results
         self.sampled = lambda programs: None
         self.slowed = lambda program, times_us: times_us  # and to change its samples
+        self.timed = lambda program, outputs: {}  # and the outputs that differ in a timed run
         self.rounds = 0
         self.use_noise("h100/quiet/gemm/cold/us")
 
@@ -118,7 +119,8 @@ class TraceDevice:
                 raise DeviceFaultError(f"kernel {step.code.kernel}: named symbol not found")
             memory[target] = memory[source] * np.float32(read_tag(step)[1])
         outputs = self.observed(program, {b.name: memory[b.name] for b in program.buffers if b.is_output})
-        return Observation({name: [array.view("u1")] * len(POISONS) for name, array in outputs.items()}, [], {})
+        self._last_seen[program.key] = {name: [array.view("u1")] * len(POISONS) for name, array in outputs.items()}
+        return Observation(self._last_seen[program.key], [], {})
 
     def sanitize(self, programs):
         return [self.sanitized(program) if program.is_replayable else [] for program in programs]
@@ -148,7 +150,17 @@ class TraceDevice:
         times_us = self._noise.take(self._shuffler.permuted(positions, axis=1), mode="wrap") * typical_us
         return np.column_stack(list(map(self.slowed, programs, times_us.T)))
 
-    def busy_us(self, program, cache):
+    def odd_outputs(self, program):
+        outputs = {name: runs[0].view("f") for name, runs in self._last_seen.get(program.key, {}).items()}
+        return {name: array.view("u1") for name, array in self.timed(program, outputs).items()}
+
+    def unmoved_outputs(self, program, inputs):
+        return set()
+
+    def outputs_on_other_values(self, program, inputs):
+        raise AssertionError("every output has moved, so no witness is needed")
+
+    def busy_us(self, program, sampling):
         return getattr(program.host_call.invocation.function, "busy_us", None)
 
     def conditions(self):

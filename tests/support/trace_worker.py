@@ -76,6 +76,15 @@ class Requests:
         self._memory |= outputs
         return {name: zlib.crc32(data) for name, data in outputs.items()}, [], []
 
+    def shrink(self, name, how):
+        self._memory[name].view("f")[:] *= 0.75
+
+    def verify_samples(self, key, checksums):
+        pass
+
+    def next_odd_outputs(self, keys):
+        return None
+
     def sample(self, *arguments):
         return self._work(lambda: self._device.sample(*arguments))
 

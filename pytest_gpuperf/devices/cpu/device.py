@@ -122,7 +122,6 @@ class _CpuBench:
         if seen is None:
             seen = _Session(self._cpu, program, kernels, self._contents, self._results).observe()
             self._results.save((inputs, self._cpu.budget_s) if seen.blocks else inputs, seen)
-        seen = replace(seen, poisons_shared=any(s.code.shared_bytes or s.call.shared_mem for s in program.launches))
         return self._with_reach(program, seen) if seen.blocks else seen
 
     def _with_reach(self, program: Program, seen: Observation) -> Observation:

@@ -9,6 +9,7 @@ import numpy as np
 from pytest_gpuperf.devices.channel import Working
 from pytest_gpuperf.devices.cuda.card import Card
 from pytest_gpuperf.devices.cuda.loaded import LoadedLaunch, LoadedProgram
+from pytest_gpuperf.devices.protocol import Method, Sampling
 
 _ROUNDS = 3
 # With their events, fills and copies, so many fit in the stream behind a hold.
@@ -20,7 +21,7 @@ def launch_times_us(card: Card, program: LoadedProgram, cache: str, announce: Ca
     rounds = []
     for _ in range(_ROUNDS):
         announce(Working(f"kernel {program.name}", 2 * len(program.launches)))
-        card.prepare_run(cache, program.restore, program.launch)
+        card.prepare_run(Sampling(Method.STREAM, cache), program.renew, program.launch)
         times_us = []
         for start in range(0, len(program.launches), _LAUNCHES_A_HOLD):
             times_us += _timed(card, program.launches[start : start + _LAUNCHES_A_HOLD])

@@ -6,6 +6,7 @@ import time
 import traceback
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import cupy
@@ -21,11 +22,14 @@ from pytest_gpuperf.devices.cuda.allocator import checked
 from pytest_gpuperf.devices.cuda.card import Card
 from pytest_gpuperf.devices.cuda.loaded import LoadedProgram
 from pytest_gpuperf.devices.cuda.memory import DeviceBuffer
+from pytest_gpuperf.devices.cuda.poisoning import poisoning
 from pytest_gpuperf.devices.cuda.trace import tracing
 from pytest_gpuperf.devices.cuda.views import view_of
+from pytest_gpuperf.devices.protocol import Sampling
 from pytest_gpuperf.devices.returned import in_order_of, ordered, read_returned
 from pytest_gpuperf.errors import DeviceFaultError, InputError
 from pytest_gpuperf.model.observation import Habits
+from pytest_gpuperf.model.poisons import Poison
 from pytest_gpuperf.workload.arrays import Array, raw_bytes
 from pytest_gpuperf.workload.function import LiveCall
 from pytest_gpuperf.workload.passed import as_passed
@@ -50,7 +54,7 @@ class LoadedCallable:
     def __init__(self, card: Card, call: LiveCall, loaded: LoadedProgram, buffers: Mapping[str, DeviceBuffer]) -> None:
         """`loaded` prepares its buffers."""
         self._card, self.call, self.name = card, call, call.name
-        self._restore_buffers = loaded.restore
+        self._buffers = loaded
         self.given = [held for held in loaded.buffers if held.buffer.name not in call.returned]
         self._returned = [buffers[name] for name in call.returned]
         self._views: dict[object, Any] = {}
@@ -76,7 +80,14 @@ class LoadedCallable:
 
     def restore(self) -> None:
         self._gradients.drop_the_arguments()
-        self._restore_buffers()
+        self._buffers.restore()
+
+    def reset_for(self, sampling: Sampling) -> None:
+        self._gradients.drop_the_arguments()
+        if sampling.is_isolated:
+            self._buffers.renew()
+        else:
+            self._buffers.restore()
 
     def launch(self) -> object:
         """Every stream of the context waits for the card's first, and the card's for them all afterwards."""
@@ -98,11 +109,11 @@ class LoadedCallable:
         stream.wait_event(self._after)
         return result
 
-    def _result(self, listening: AbstractContextManager[None] | None = None) -> object:
+    def _result(self, meanwhile: AbstractContextManager[None] | None = None) -> object:
         """A training step may return nothing. Its results are then the gradients that it has computed."""
         self._gradients.drop_the_arguments()
         self._gradients.note_start()
-        with listening or nullcontext():
+        with meanwhile or nullcontext():
             result = self._launch_seeded()
         self._card.wait()
         gradients = self._gradients.written()
@@ -139,8 +150,8 @@ class LoadedCallable:
     def returned_layouts(self) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
         return [(array.shape, array.dtype) for array in self._outputs_in(self._result())]
 
-    def run_into_buffers(self) -> None:
-        result = self._result()
+    def run_into_buffers(self, poison: Poison) -> None:
+        result = self._result(poisoning(self._card, poison))
         for held, array in zip(self._returned, self._outputs_in(result), strict=True):
             if isinstance(array, DeviceArray):
                 self._card.copy(held.address, array.address, array.size_bytes)
@@ -180,7 +191,7 @@ class LoadedCallable:
             )
         return self.hold_s is None
 
-    def busy_us(self, cache: str) -> float | None:
+    def busy_us(self, sampling: Sampling) -> float | None:
         """Tracing slows the host, so these runs are no samples."""
         with tracing() as take:
             if take is None:
@@ -190,7 +201,7 @@ class LoadedCallable:
                 return None
             ticks = []
             for _ in range(_TRACED_RUNS):
-                self._card.prepare_run(cache, self.restore, self.launch)
+                self._card.prepare_run(sampling, partial(self.reset_for, sampling), self.launch)
                 self._card.wait()
                 take()
                 self.launch()

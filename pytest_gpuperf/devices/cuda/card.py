@@ -10,13 +10,19 @@ import cupy
 import numpy as np
 from cuda.bindings import driver
 from cupy.cuda import runtime
-from numpy.typing import NDArray
 
 from pytest_gpuperf.devices.cuda.allocator import PlainAllocator, checked, make_allocator
+from pytest_gpuperf.devices.cuda.l2 import L2Cache
 from pytest_gpuperf.devices.cuda.own_code import own_cubin
+from pytest_gpuperf.devices.cuda.own_kernels import OwnKernel
+from pytest_gpuperf.devices.protocol import Sampling
+from pytest_gpuperf.model.array_types import Bytes
+from pytest_gpuperf.model.poisons import Poison
 
 # Far longer than the host needs to queue a batch, and short enough to be only a pause if it is hit.
 HOLD_LIMIT_S = 1.0
+# So many blocks of the worker's own kernels are resident at once on any card.
+_BLOCKS_PER_SM = 4
 
 
 class _Signals(ctypes.Structure):
@@ -51,14 +57,20 @@ class Card:
         self.exact = exact
         self.stream = self._open_stream()
         self._arch, self._cache_dir = describe_card(index)["arch"], cache_dir
-        module = self.own_module("support.cu")
-        self._hold, self._checksum = map(module.get_function, ("hold", "checksum"))
+        module, blocks = self.own_module("support.cu"), _BLOCKS_PER_SM * self.sm_count
+        self._hold = OwnKernel(module, "hold", blocks=1, threads=1)
+        self._checksum = OwnKernel(module, "checksum", blocks)
+        self.verify = OwnKernel(module, "verify", blocks)
+        self.shrink = OwnKernel(module, "shrink", blocks)
+        self._shared_bytes = properties["sharedMemPerBlockOptin"]
+        self._poison_shared = OwnKernel(module, "poison_shared", blocks, shared_bytes=self._shared_bytes)
         self._pinned = cupy.cuda.alloc_pinned_memory(ctypes.sizeof(_Signals))
         self._signals = _Signals.from_address(self._pinned.ptr)
+        self._signals.released = self._signals.expired = self._holds = 0
+        self.hold_expired = False  # whether the last one had, by the end of its block
         self.take_pauses()
         self._result = runtime.malloc(8)
-        self._flush_bytes = 2 * properties["l2CacheSize"]
-        self._flush = runtime.malloc(self._flush_bytes)
+        self.l2 = L2Cache(properties["l2CacheSize"], OwnKernel(module, "flush", blocks), self.stream.ptr)
         self.allocator = PlainAllocator() if exact else make_allocator(index)
 
     def _open_stream(self) -> Any:
@@ -73,7 +85,7 @@ class Card:
 
     def owns(self, address: int) -> bool:
         """Whether it is the plugin's memory, or has been. A callable may have kept a view of that."""
-        return 0 <= address - self._flush < self._flush_bytes or self.allocator.owns(address)
+        return self.l2.owns(address) or self.allocator.owns(address)
 
     def own_module(self, name: str) -> Any:
         module = cupy.cuda.Module()
@@ -86,11 +98,11 @@ class Card:
     def copy(self, target: int, source: int, size: int) -> None:
         runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, self.stream.ptr)
 
-    def upload(self, address: int, data: NDArray[np.uint8]) -> None:
+    def upload(self, address: int, data: Bytes) -> None:
         self.copy(address, data.ctypes.data, data.size)
         self.stream.synchronize()
 
-    def download(self, address: int, size: int) -> NDArray[np.uint8]:
+    def download(self, address: int, size: int) -> Bytes:
         data = np.empty(size, np.uint8)
         self.copy(data.ctypes.data, address, size)
         self.stream.synchronize()
@@ -98,26 +110,25 @@ class Card:
 
     def checksum(self, address: int, size: int) -> int:
         self.set(self._result, 0, 8)
-        blocks = 8 * self.sm_count
-        self._checksum((blocks,), (256,), tuple(map(np.uint64, (address, size, self._result))), stream=self.stream)
+        self._checksum(self.stream.ptr, address, size, self._result)
         return int(self.download(self._result, 8).view(np.uint64)[0])
 
-    def flush_l2(self) -> None:
-        self.set(self._flush, 0, self._flush_bytes)
+    def poison_shared(self, poison: Poison, stream: int) -> None:
+        """For the stream's next kernel. The sanitizer would take long over it."""
+        if not self.exact:
+            self._poison_shared(stream, poison.byte, self._shared_bytes)
 
-    def prepare_run(self, cache: str, restore: Callable[[], None], run: Callable[[], object]) -> None:
+    def prepare_run(self, sampling: Sampling, reset: Callable[[], None], run: Callable[[], object]) -> None:
         """Queues what leaves the buffers and the L2 cache as a measured run must find them."""
-        restore()
-        if cache == "warm":
+        reset()
+        self.l2.flush_for(sampling)
+        if sampling.cache == "warm":
             run()
-            restore()
-        else:
-            self.flush_l2()
+            reset()
 
     def _start_holding(self, limit_s: float) -> None:
-        self.stream.synchronize()
-        self._signals.released = self._signals.expired = 0
-        self._hold((1,), (1,), (np.uint64(self._pinned.ptr), np.uint64(limit_s * 1e9)), stream=self.stream)
+        self._holds += 1
+        self._hold(self.stream.ptr, self._pinned.ptr, self._holds, int(limit_s * 1e9))
 
     @contextmanager
     def held(self, limit_s: float = HOLD_LIMIT_S) -> Iterator[None]:
@@ -126,14 +137,12 @@ class Card:
         try:
             yield
         finally:
-            self._signals.released = 1
-
-    @property
-    def hold_expired(self) -> bool:
-        return bool(self._signals.expired)
+            self._signals.released = self._holds
+            self.hold_expired = self._signals.expired == self._holds
 
     def spin(self, seconds: float) -> float:
         """Returns the seconds that it took by the card's own clock."""
+        self.stream.synchronize()
         before_ns = self._signals.spun_ns
         self._start_holding(seconds)
         self.stream.synchronize()

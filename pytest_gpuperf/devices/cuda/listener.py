@@ -185,7 +185,7 @@ class Listener:
         if kind is Kind.ALLOCATE:
             self._before(events.Allocated(Span(pointer_at(arguments.result), arguments.size)))
         elif kind is Kind.MAP:
-            self._before(events.Allocated(Span(arguments.address, arguments.size)))
+            self._before(events.Allocated(Span(arguments.address, arguments.size), is_mapped=True))
         elif kind in (Kind.LOAD, Kind.GET_FROM_MODULE):
             parent = arguments.second if kind is Kind.GET_FROM_MODULE else None
             self._modules.add_handle(pointer_at(arguments.first), self._loaded.pop(thread, []), parent)

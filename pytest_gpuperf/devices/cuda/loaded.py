@@ -11,8 +11,8 @@ from cupy.cuda import driver
 from pytest_gpuperf.devices.cuda.card import Card
 from pytest_gpuperf.devices.cuda.launcher import Launcher
 from pytest_gpuperf.devices.cuda.memory import DeviceBuffer
-from pytest_gpuperf.devices.cuda.memory_steps import MemorySteps, Operation, copying
-from pytest_gpuperf.model.poisons import Poison
+from pytest_gpuperf.devices.cuda.memory_steps import MemorySteps, Operation, copying, setting
+from pytest_gpuperf.model.poisons import ALL_ONES, Poison
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Copy, Fill, KernelLaunch
 
@@ -37,6 +37,10 @@ def _captured(operations: Iterable[Operation]) -> Any:
     return stream.end_capture()
 
 
+def _few(operations: list[Operation]) -> list[Operation]:
+    return [_captured(operations).launch] if len(operations) > _MOST_RESTORES else operations
+
+
 def _operations_of(launches: Iterable[LoadedLaunch]) -> list[Operation]:
     return [operation for launch in launches for operation in launch.operations]
 
@@ -51,7 +55,8 @@ class LoadedProgram:
         cubins = [launch.code.cubin for launch in program.launches]
         self._modules = {cubin: driver.moduleLoadData(cubin) for cubin in set(cubins)}
         self._memory_steps = MemorySteps(card, buffers, [self._modules[cubin] for cubin in cubins])
-        self._restores = self._load_restores(program)
+        restores = self._load_restores(program)
+        self._restores, self._renewals = _few(restores), _few(self._load_poisons() + restores)
         self.launches = self._load_steps(program, buffers)
         self._graphs: dict[int, Any] = {}  # by the number of runs
         self._queued: list[Operation] = []
@@ -65,7 +70,15 @@ class LoadedProgram:
         ]
         for step in program.preparation:
             operations += self._memory_steps.operations(step)
-        return [_captured(operations).launch] if len(operations) > _MOST_RESTORES else operations
+        return operations
+
+    def _load_poisons(self) -> list[Operation]:
+        operations = []
+        for each in self.buffers:
+            if each.buffer.is_undefined and each.buffer.size_bytes:
+                byte = ALL_ONES.byte_for(each.buffer.dtype)
+                operations.append(setting(each.address, bytes([byte]), each.buffer.size_bytes))
+        return operations
 
     def _load_steps(self, program: Program, buffers: Mapping[str, DeviceBuffer]) -> list[LoadedLaunch]:
         launches: list[LoadedLaunch] = []
@@ -82,8 +95,8 @@ class LoadedProgram:
         return launches
 
     @property
-    def restore_operations(self) -> int:
-        return len(self._restores)
+    def reset_operations(self) -> int:
+        return max(len(self._restores), len(self._renewals))
 
     @property
     def run_operations(self) -> int:
@@ -99,6 +112,11 @@ class LoadedProgram:
         for operation in self._restores:
             operation(self._card.stream)
 
+    def renew(self) -> None:
+        """Restore it, and leave nothing of an earlier run in its outputs and scratch memory."""
+        for operation in self._renewals:
+            operation(self._card.stream)
+
     def launch(self) -> None:
         for operation in self._queued:
             operation(self._card.stream)
@@ -109,7 +127,7 @@ class LoadedProgram:
         self._graphs[runs].launch(self._card.stream)
 
     def unload(self) -> None:
-        self._graphs, self._queued, self._restores = {}, [], []
+        self._graphs, self._queued, self._restores, self._renewals = {}, [], [], []
         self._memory_steps.free()
         for module in self._modules.values():
             driver.moduleUnload(module)

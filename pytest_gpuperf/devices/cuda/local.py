@@ -3,7 +3,7 @@
 import ctypes
 import mmap
 import time
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -19,10 +19,11 @@ from pytest_gpuperf.devices.channel import WINDOW_BYTES, Working
 from pytest_gpuperf.devices.cuda.allocator import checked
 from pytest_gpuperf.devices.cuda.callables import LoadedCallable
 from pytest_gpuperf.devices.cuda.card import Card, device_uuid
+from pytest_gpuperf.devices.cuda.l2 import reset_persistence
 from pytest_gpuperf.devices.cuda.recorded import record
 from pytest_gpuperf.devices.cuda.requests import Requests
 from pytest_gpuperf.devices.cuda.timer import BATCH_OPERATIONS, Arm
-from pytest_gpuperf.devices.protocol import Method
+from pytest_gpuperf.devices.protocol import Sampling
 from pytest_gpuperf.errors import DeviceFaultError, DeviceStallError, InputError
 from pytest_gpuperf.model.observation import Habits
 from pytest_gpuperf.model.poisons import ALL_ONES, Poison
@@ -62,8 +63,9 @@ class _LocalCard(Card):
 class _LocalRequests(Requests):
     """Launches run as in a worker. They come here only to race a callable."""
 
-    def __init__(self, window: int, index: int, cache_dir: Path) -> None:
+    def __init__(self, window: int, index: int, cache_dir: Path, set_aside_bytes: int | None) -> None:
         super().__init__(self._note, window)
+        self._set_aside_bytes = set_aside_bytes  # as in a new context
         self.doing = "preparing the device"
         self._callables: dict[str, LoadedCallable] = {}
         # They outlive `clear`, as a test's callable is put on the card more than once.
@@ -73,6 +75,10 @@ class _LocalRequests(Requests):
 
     def _note(self, working: Working) -> None:
         self.doing, self.card.launches = working.what, max(1, working.launches)
+
+    def _finish_call(self) -> None:
+        self.card.wait()
+        reset_persistence(self._set_aside_bytes)
 
     def _callable(self, program: Program) -> LoadedCallable:
         call = program.host_call
@@ -101,7 +107,7 @@ class _LocalRequests(Requests):
                 saved.restore()
 
     def run_once(self, program: Program, poison: Poison = ALL_ONES) -> None:
-        self._prepared(program, poison).run_into_buffers()
+        self._prepared(program, poison).run_into_buffers(poison)
 
     def returned(self, program: Program) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
         layouts = self._prepared(program, ALL_ONES).returned_layouts()
@@ -114,32 +120,35 @@ class _LocalRequests(Requests):
     def record(self, program: Program) -> Recording:
         return record(self._callable(program), lambda: self._prepared(program, ALL_ONES), self.card.owns)
 
-    def busy_us(self, program: Program, cache: str) -> float | None:
-        return self._callable(program).busy_us(cache)
+    def busy_us(self, program: Program, sampling: Sampling) -> float | None:
+        return self._callable(program).busy_us(sampling)
 
-    def _arm(self, program: Program, runs: int, method: Method) -> Arm:
+    def _arm(self, program: Program, runs: int, sampling: Sampling) -> Arm:
         if not program.host_call:
-            return super()._arm(program, runs, method)
+            return super()._arm(program, runs, sampling)
         loaded = self._callable(program)
         loaded.waits()
+        reset = partial(loaded.reset_for, sampling)
         # Nobody knows how much it queues, so it has a batch to itself.
-        return Arm(loaded.name, 1, BATCH_OPERATIONS, loaded.restore, loaded.launch, runs, loaded.hold_s)
+        return Arm(loaded.name, 1, BATCH_OPERATIONS, reset, loaded.launch, runs, loaded.hold_s, self._finish_call)
 
     def clear(self) -> None:
         self._callables = {}
         checked(driver.cuCtxSynchronize())  # one that raised may have left work on any stream
+        reset_persistence(self._set_aside_bytes)
         super().clear()
 
 
 class LocalWorker:
     """Answers as a `process.Worker` does."""
 
-    def __init__(self, index: int, cache_dir: Path) -> None:
+    def __init__(self, index: int, cache_dir: Path, set_aside_bytes: int | None) -> None:
         self.window, self._device = mmap.mmap(-1, WINDOW_BYTES), cupy.cuda.Device(index)
         self._lost: str | None = None  # to what
         self._is_stalled = False
+        window = ctypes.addressof(ctypes.c_char.from_buffer(self.window))
         with self._device:
-            self._requests = _LocalRequests(ctypes.addressof(ctypes.c_char.from_buffer(self.window)), index, cache_dir)
+            self._requests = _LocalRequests(window, index, cache_dir, set_aside_bytes)
 
     @property
     def is_alive(self) -> bool:
@@ -182,19 +191,19 @@ class LocalWorker:
 
 
 @cache
-def _worker_on(uuid: str, cache_dir: Path) -> LocalWorker:
+def _worker_on(uuid: str, cache_dir: Path, set_aside_bytes: int | None) -> LocalWorker:
     index = next((index for index in range(runtime.getDeviceCount()) if device_uuid(index) == uuid), None)
     if index is None:
         raise InputError(
             "pytest's process does not see the GPU that the run uses, so a callable cannot be timed on it. "
             "Set CUDA_VISIBLE_DEVICES before pytest starts"
         )
-    return LocalWorker(index, cache_dir)
+    return LocalWorker(index, cache_dir, set_aside_bytes)
 
 
-def local_worker(uuid: str, cache_dir: Path) -> LocalWorker:
+def local_worker(uuid: str, cache_dir: Path, set_aside_bytes: int | None) -> LocalWorker:
     """One for as long as the process lives, as its CUDA context does."""
     try:
-        return _worker_on(uuid, cache_dir)
+        return _worker_on(uuid, cache_dir, set_aside_bytes)
     except RuntimeError as error:  # as all of CuPy's for CUDA are
         raise DeviceFaultError(f"CUDA cannot be used in pytest's process: {error}") from None

@@ -8,8 +8,9 @@ from cupy.cuda import runtime
 from pytest_gpuperf.capture.spans import Span
 from pytest_gpuperf.devices.cuda.allocator import OutOfMemoryError
 from pytest_gpuperf.devices.cuda.card import Card
-from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES, GUARD_BYTES, Buffer, Role, does_not_fit
+from pytest_gpuperf.model.buffers import GUARD_BYTES, Buffer, Role, aligned, does_not_fit
 from pytest_gpuperf.model.observation import StrayWrite
+from pytest_gpuperf.model.other_values import Shrinking
 from pytest_gpuperf.model.poisons import Poison
 
 
@@ -17,7 +18,7 @@ def _extent_bytes(card: Card, buffer: Buffer) -> tuple[int, int]:
     """With its guard bands; and the size of the copy after them, of what must be put back before each run."""
     if card.exact:
         return buffer.size_bytes, 0
-    guarded = -(-buffer.size_bytes // ALIGNMENT_BYTES) * ALIGNMENT_BYTES + 2 * GUARD_BYTES
+    guarded = aligned(buffer.size_bytes) + 2 * GUARD_BYTES
     return guarded, buffer.size_bytes if buffer.has_original else 0
 
 
@@ -40,6 +41,10 @@ class DeviceBuffer:
         self._card.stream.synchronize()
         if self.buffer.role is Role.INPUT and start + size == self._size and not self._card.exact:
             self._input_checksum = self.checksum()
+
+    def shrink(self, how: Shrinking) -> None:
+        """What it holds before a run, until that is written again."""
+        self._card.shrink(self._card.stream.ptr, self.original or self.address, self._size, *how)
 
     def poison(self, poison: Poison) -> None:
         """Its guard bands, and its contents unless those are defined."""

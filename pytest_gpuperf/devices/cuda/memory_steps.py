@@ -23,7 +23,7 @@ def copying(target: int, source: int, size_bytes: int) -> Operation:
     return lambda stream: runtime.memcpyAsync(target, source, size_bytes, runtime.memcpyDefault, stream.ptr)
 
 
-def _setting(target: int, word: bytes, size_bytes: int) -> Operation:
+def setting(target: int, word: bytes, size_bytes: int) -> Operation:
     memset, value = _MEMSETS[len(word)], int.from_bytes(word, "little")
     return lambda stream: checked(memset(target, value, size_bytes // len(word), stream.ptr))
 
@@ -67,7 +67,7 @@ class MemorySteps:
         for width in _MEMSETS:
             word = pattern[:width]
             if pattern == word * (len(pattern) // width) and target % width == 0:
-                return [_setting(target, word, fill.size_bytes)]
+                return [setting(target, word, fill.size_bytes)]
         # CUDA sets no wider word. So one copy of the pattern is written, and what is filled is doubled.
         filled = min(len(pattern), fill.size_bytes)
         operations = [copying(target, self._stage(pattern), filled)]
