@@ -31,7 +31,7 @@ def export(work: Path, options: list[str]) -> dict[str, float]:
 
 
 def kernel_us(launch) -> float:
-    """As the gate times it: between two events, with a cold L2 cache, and the stream still busy."""
+    """Between two events, with the L2 cache overwritten, and the stream still busy."""
     import cupy
 
     flush, events = cupy.empty(FLUSH_BYTES, "u1"), [(cupy.cuda.Event(), cupy.cuda.Event()) for _ in range(ROUNDS)]

@@ -12,7 +12,7 @@ from pytest_gpuperf.devices.poisoned_runs import Run, observe_runs
 from pytest_gpuperf.devices.protocol import Conditions, Sampling, Sanitized
 from pytest_gpuperf.devices.sanitizer import sanitize
 from pytest_gpuperf.devices.transfer import Transfer, Worker
-from pytest_gpuperf.errors import DeviceFaultError
+from pytest_gpuperf.errors import DeviceFaultError, InputError
 from pytest_gpuperf.model.array_types import Bytes, Floats
 from pytest_gpuperf.model.buffers import Buffer
 from pytest_gpuperf.model.observation import Observation
@@ -136,24 +136,27 @@ class GpuBench:
     def odd_outputs(self, program: Program) -> Mapping[str, Bytes]:
         return self._odd_outputs.pop(program.key, {})
 
-    def unmoved_outputs(self, program: Program, inputs: Collection[str]) -> set[str]:
-        checksums = self._run_on_other_values(program, inputs)
+    def unmoved_outputs(self, program: Program, inputs: Collection[str], *, by_zeros: bool = False) -> set[str]:
+        checksums = self._run_on_other_values(program, inputs, are_zeros=by_zeros)
         return {name for name, _ in checksums.items() & self._checksums[program.key].items()}
 
     def outputs_on_other_values(self, program: Program, inputs: Collection[str]) -> Mapping[str, Bytes]:
-        checksums = self._run_on_other_values(program, inputs)
+        checksums = self._run_on_other_values(program, inputs, are_zeros=False)
         transfer = self._placed([program])
         return {b.name: self._output(b, checksums[b.name], transfer) for b in program.buffers if b.is_output}
 
-    def _run_on_other_values(self, program: Program, inputs: Collection[str]) -> dict[str, int]:
+    def _run_on_other_values(self, program: Program, inputs: Collection[str], *, are_zeros: bool) -> dict[str, int]:
         """Returns the outputs' checksums."""
         transfer = self._placed([program])
         shrunk = [buffer for buffer in program.buffers if buffer.name in inputs]
         for buffer in shrunk:
-            transfer.worker.ask("shrink", buffer.name, shrinking_of(buffer.dtype))
+            if are_zeros:
+                transfer.upload(buffer.name, as_zeros=True)
+            else:
+                transfer.worker.ask("shrink", buffer.name, shrinking_of(buffer.dtype))
         try:
             checksums, _, changed = self._ask("run_poisoned", transfer.to_send(program), ALL_ONES)
-        except DeviceFaultError:
+        except (DeviceFaultError, InputError):
             del self._transfers[self._is_local]  # so that all arrays are put there anew
             raise
         for name in {*changed, *(buffer.name for buffer in shrunk)}:

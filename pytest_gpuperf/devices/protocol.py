@@ -87,11 +87,11 @@ class Bench(Observer, Protocol):
     def odd_outputs(self, program: Program) -> Mapping[str, Bytes]:
         """Each output as the first timed run left it whose checksum was not the one that `observe` saw."""
 
-    def unmoved_outputs(self, program: Program, inputs: Collection[str]) -> set[str]:
-        """Those that keep their bytes when these arrays of floats get other values, at the same addresses."""
+    def unmoved_outputs(self, program: Program, inputs: Collection[str], *, by_zeros: bool = False) -> set[str]:
+        """Those that keep their bytes when these arrays of floats get smaller values, at the same addresses."""
 
     def outputs_on_other_values(self, program: Program, inputs: Collection[str]) -> Mapping[str, Bytes]:
-        """On the same values as `unmoved_outputs` gives them."""
+        """On the smaller values that `unmoved_outputs` gives them."""
 
     def busy_us(self, program: Program, sampling: Sampling) -> float | None:
         """The GPU's own work in one run of a program that waits for it. None if it cannot be traced."""

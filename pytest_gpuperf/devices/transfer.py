@@ -62,11 +62,11 @@ class Transfer:
         self._loaded.pop(program.key, None)
         self._verified.discard(program.key)
 
-    def upload(self, name: str) -> None:
+    def upload(self, name: str, *, as_zeros: bool = False) -> None:
         data = self._contents[name]
         for start in range(0, data.size, WINDOW_BYTES):
             piece = data[start : start + WINDOW_BYTES]
-            self._window[: piece.size] = piece
+            self._window[: piece.size] = 0 if as_zeros else piece
             self.worker.ask("write", name, start, piece.size)
 
     def _pieces(self, name: str, size_bytes: int) -> Iterator[tuple[slice, Bytes]]:

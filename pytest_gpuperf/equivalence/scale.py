@@ -18,8 +18,9 @@ _MASK_RATIO = 16
 # than is typical. By chance, about one normal value in 35 is that small.
 _REGION_SHARE = 1 / 16
 _REGION_RATIO = 32
-# Shows the regions of a flat array, which has no rows.
+# A flat array has no rows. Its regions show in runs of this length, or in the fields of so many records or more.
 _RUN_LENGTH = 64
+_LEAST_RECORDS = 32
 # Values that vary this often are like independent draws, and the largest shows their scale. The tail of a smooth
 # function, such as GELU on sorted inputs, does not: it may be what is left of subtracting much larger values.
 _LEAST_TURNS = 8
@@ -56,7 +57,8 @@ def scale_of(values: Array, where: Mask = None) -> Scale:
     if where is not None:
         is_counted &= where
     magnitudes[~is_counted] = 0
-    nearby = _largest_nearby(magnitudes)
+    is_small = is_counted & (magnitudes * _REGION_RATIO < typical)
+    nearby = _largest_nearby(magnitudes, _period_of(is_small.reshape(-1)[:_SAMPLE_SIZE]))
     smallest = float(np.quantile(nearby[is_counted], _REGION_SHARE, method="lower"))
     if smallest * _REGION_RATIO >= typical:
         return Scale(typical)
@@ -81,13 +83,27 @@ def _smallest_mask(ascending: Array, noise: float) -> float:
     return np.inf
 
 
-def _largest_nearby(magnitudes: Array) -> Array:
-    """For each element, the largest magnitude in its row, its column or its run: whichever of those is least."""
-    runs = np.pad(magnitudes.reshape(-1), (0, -magnitudes.size % _RUN_LENGTH)).reshape(-1, _RUN_LENGTH)
-    nearby = np.repeat(_largest_along(runs, 1), _RUN_LENGTH)[: magnitudes.size].reshape(magnitudes.shape)
+def _period_of(marks: Array) -> int:
+    """The shift after which they are most like themselves: the length of a record, if there are records."""
+    spectrum = np.fft.rfft(marks - marks.mean(), 2 * marks.size)
+    shifts = np.arange(1, max(1, marks.size // _LEAST_RECORDS) + 1)
+    likeness = np.fft.irfft(np.abs(spectrum) ** 2)[shifts] / (marks.size + 1 - shifts)
+    return int(shifts[likeness.argmax()])
+
+
+def _largest_nearby(magnitudes: Array, period: int) -> Array:
+    """For each element, the largest magnitude in its row, column, run or field: whichever of those is least."""
+    nearby = np.minimum(_largest_in_table(magnitudes, _RUN_LENGTH, 1), _largest_in_table(magnitudes, period, 0))
     for axis in range(magnitudes.ndim):
         np.minimum(nearby, _largest_along(magnitudes, axis), out=nearby)
     return nearby
+
+
+def _largest_in_table(magnitudes: Array, columns: int, axis: int) -> Array:
+    """For each element, along that axis of a table that is filled with them all."""
+    table = np.pad(magnitudes.reshape(-1), (0, -magnitudes.size % columns)).reshape(-1, columns)
+    largest = np.broadcast_to(_largest_along(table, axis), table.shape)
+    return largest.reshape(-1)[: magnitudes.size].reshape(magnitudes.shape)
 
 
 def _largest_along(magnitudes: Array, axis: int) -> Array:

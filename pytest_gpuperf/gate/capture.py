@@ -16,7 +16,7 @@ from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.subjects.builds import Build
 from pytest_gpuperf.subjects.captured import captured_call, with_captured_arrays
 
-_WAITS_UNSEEN = "it waits for the GPU. Only the GPU's work is gated, unless the test gives max_host_us="
+_WAITS_UNSEEN = "it waits for the GPU. How long the host takes is not gated, unless the test gives max_host_us="
 _OLD_BASELINE = "its baseline has no binaries, so it is gated on times. To store them, run --gpuperf-update"
 
 
@@ -58,7 +58,7 @@ class _Capturing:
         live = self.findings[build.program.key]
         if build.program.is_replayable or live.failure:
             return build
-        build = replace(build, host_us=live.host_us, waits=live.waits)
+        build = replace(build, host_us=live.habits.host_us, waits=live.habits.waits)
         if not self.settings.capture_callables:
             return build
         try:
@@ -71,7 +71,7 @@ class _Capturing:
             return replace(build, notes=(f"it was not captured, as {error}",))
         stored = self.built.baseline.entries.get(build.name)
         if stored and not stored.program.is_replayable and self.settings.update != "all":
-            return replace(build, notes=(_OLD_BASELINE,))
+            return replace(build, called=build.program, unused_replay=program, notes=(_OLD_BASELINE,))
         return replace(build, program=program, called=build.program)
 
     def _trusted(self, captured: Captured, live: Finding) -> Program:

@@ -1,7 +1,7 @@
 """Runs a program, and finds out whether it gives the right outputs and harms nothing else."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pytest_gpuperf.devices.protocol import Bench, Observer
 from pytest_gpuperf.equivalence.tolerance import loosened
@@ -36,8 +36,7 @@ class Finding:
     sanitized: tuple[str, ...] = ()  # the tools that ran
     notes: tuple[str, ...] = ()
     blocks: tuple[int, int] | None = None  # how many ran, and of how many, if only some did
-    waits: bool = False  # whether the host waits for the GPU in the course of a run
-    host_us: float | None = None  # how long a callable takes to return
+    habits: Habits = field(default_factory=Habits)
 
     @classmethod
     def crashed(cls, problem: str) -> "Finding":
@@ -50,7 +49,7 @@ class Finding:
     def followed_by(self, later: "Finding") -> "Finding":
         """`later` is of more runs of the same program, whose habits were not looked at again."""
         repeatable = self.repeatable and later.repeatable
-        return replace(later, repeatable=repeatable, notes=self.notes, waits=self.waits, host_us=self.host_us)
+        return replace(later, repeatable=repeatable, notes=self.notes, habits=self.habits)
 
 
 class Checker:
@@ -153,8 +152,7 @@ class Checker:
         if is_vendor and observation.rest is None:
             self.vendor_outputs = {name: arrays[0] for name, arrays in runs.items()}
             self._vendor_reached = reached
-        finding = Finding(None, (), repeatable, notes=notes, blocks=observation.blocks)
-        finding = replace(finding, waits=observation.habits.waits, host_us=observation.habits.host_us)
+        finding = Finding(None, (), repeatable, notes=notes, blocks=observation.blocks, habits=observation.habits)
         if not self.vendor_outputs:
             return finding
         ulps = max((diagnosis.ulps_from_vendor or 0 for diagnosis in diagnoses), default=0)

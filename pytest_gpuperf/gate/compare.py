@@ -36,7 +36,7 @@ def _judge(plan: BuildUnderTest, measured: Measured, request: Request) -> Judgem
         return Judgement(plan.finding.failure, plan.finding.problems, lasting=plan.finding.failure)
     judgement = _against_baseline(plan, measured, request.threshold)
     judgement = rules.with_peak(judgement, plan.stored_peak_bytes, plan.build.peak_bytes)
-    judgement = rules.with_wait(judgement, plan.replay.entry.waits if plan.replay else None, plan.build.waits)
+    judgement = rules.with_wait(judgement, plan.stored_waits, plan.build.waits)
     judgement = rules.with_host_time(judgement, plan.build.host_us, request.max_host_us)
     if plan.promise is None or request.min_speedup is None:
         return judgement

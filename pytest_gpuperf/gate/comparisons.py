@@ -75,6 +75,7 @@ class BuildUnderTest:
     stored_timing: Timing | None = None  # only if it was taken on this hardware and these values
     promise: Question | None = None  # whether it has the speed-up over the vendor's build that the test asks for
     stored_peak_bytes: int | None = None  # only if it was taken on this hardware
+    stored_waits: bool | None = None  # the same
 
     @property
     def name(self) -> str:
@@ -90,7 +91,7 @@ class BuildUnderTest:
 
     @property
     def waits(self) -> bool:
-        return bool(self.finding and self.finding.waits)
+        return bool(self.finding and self.finding.habits.waits)
 
     @property
     def waits_unlike_its_baseline(self) -> bool:
@@ -179,10 +180,13 @@ def _against_baseline(
         comparison = StoredBinary(Question(replay.program.key, program.key, limit, 1 / limit, asks_mean=True))
     # Stored times are all that a build with no binary has, and its values may be out of sight anyway.
     times_hold = replay.same_values or isinstance(comparison, StoredSamples) or not program.is_replayable
+    if finding and finding.habits.follows_set_aside and entry.timing and not entry.timing.is_isolated:
+        times_hold = False  # it was in force for them, and now it is undone
     plan = BuildUnderTest(build, finding, comparison, replay)
     if not baseline.same_hardware:
         return plan
-    return replace(plan, stored_timing=entry.timing if times_hold else None, stored_peak_bytes=entry.peak_bytes)
+    timing = entry.timing if times_hold else None
+    return replace(plan, stored_timing=timing, stored_peak_bytes=entry.peak_bytes, stored_waits=entry.waits)
 
 
 def _without_the_stored_binary(program: Program, replay: Replay, *, has_failed: bool) -> StoredSamples | Unreplayable:

@@ -29,11 +29,11 @@ def _narrowed(where: Mask, reached: Array | None, index: int) -> Mask:
     return touched if where is None else where & touched
 
 
-def _poisons_in(output: Output, poisons: Sequence[Poison]) -> list[int] | None:
+def _poisons_in(output: Output, poisons: Sequence[Poison]) -> list[bytes] | None:
     if not isinstance(output, Out):
         return None
     dtype = dtype_name(output.dtype)
-    return [poison.byte_for(dtype) for poison in poisons]
+    return [poison.word_for(dtype) for poison in poisons]
 
 
 def diagnose(
@@ -51,7 +51,7 @@ def diagnose(
     """
     reference = expectation.reference
     wanted, source = (vendor, "the vendor build") if reference is None else (reference, "the reference")
-    poison_bytes = _poisons_in(expectation.output, poisons)
+    poison_words = _poisons_in(expectation.output, poisons)
     problems: list[str] = []
     repeatable, ulps, rtol = True, 0, 0.0
     is_missed = reached is not None or vendor_reached is not None
@@ -60,7 +60,7 @@ def diagnose(
         compared = _narrowed(where, vendor_reached, index)
         where = compared if reference is None else where
         is_missed &= where is not None and not where.any()
-        part = Runs(label, values, where, expectation.tolerance, poison_bytes)
+        part = Runs(label, values, where, expectation.tolerance, poison_words)
         if expectation.check:
             problems += part.unwritten_problems()
             continue

@@ -1,7 +1,7 @@
 """Finds outputs that are kept from an earlier call, by running once more with other values at the same addresses.
 
 No reference knows those values, and they may lack what a kernel relies on. So the only fault is an output that keeps
-its very bytes, while a *witness* gives other results.
+its very bytes, even on zeros, while a *witness* gives other results.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -52,7 +52,7 @@ class OtherValues:
             key = plan.program.key
             if key not in self._examined:
                 self._examined.add(key)
-                with suppress(DeviceFaultError):  # it relies on something that these values lack
+                with suppress(DeviceFaultError, InputError):  # it relies on the test's values, if only for a shape
                     updated[key] = self._examine(plan.build, _witnesses(plan, vendors), findings[key])
         return updated
 
@@ -64,7 +64,11 @@ class OtherValues:
             return finding
         for witness, outputs in self._outputs_of(subject, witnesses, inputs):
             for name in sorted(unmoved & outputs.keys()):
-                if self._checker.examine_run({name: outputs[name]}).failure:
+                if not self._checker.examine_run({name: outputs[name]}).failure:
+                    continue
+                # A mask of the larger half rightly stays, and a witness that is told the threshold gives another.
+                unmoved &= self._unmoved_outputs(build, inputs, by_zeros=True)
+                if name in unmoved:
                     problem = (
                         f"`{name}` stays the same when the inputs get other values at the same addresses, but "
                         f"{witness} gives other results for those. Is a result kept from an earlier call?"
@@ -73,15 +77,15 @@ class OtherValues:
         has_moved = any(buffer.is_output and buffer.name not in unmoved for buffer in subject.buffers)
         return finding if has_moved else replace(finding, notes=(*finding.notes, _NOTHING_MOVED))
 
-    def _unmoved_outputs(self, build: Build, inputs: Collection[str]) -> set[str]:
+    def _unmoved_outputs(self, build: Build, inputs: Collection[str], *, by_zeros: bool = False) -> set[str]:
         """A fault in pytest's process cannot be undone, so a callable's launches are tried in the worker first."""
         unmoved: set[str] = set()
-        if build.program.is_replayable:
-            unmoved = self._bench.unmoved_outputs(build.program, inputs)
+        if launches := build.program if build.program.is_replayable else build.unused_replay:
+            unmoved = self._bench.unmoved_outputs(launches, inputs, by_zeros=by_zeros)
             if not unmoved:
                 return unmoved
         # A replay holds any number that the host worked out from the test's values, so only the call itself can tell.
-        return self._bench.unmoved_outputs(build.called, inputs) if build.called else unmoved
+        return self._bench.unmoved_outputs(build.called, inputs, by_zeros=by_zeros) if build.called else unmoved
 
     def _outputs_of(
         self, subject: Program, witnesses: Mapping[str, Program], inputs: Collection[str]

@@ -46,7 +46,7 @@ def by_race(
     if method == Method.AVERAGED:
         return judgement.noting(
             "about 3 us of each time is the events' own, which dilutes a change to so short a kernel; "
-            "with cache='warm', nothing to restore and no callable in the race, it is timed without them"
+            "with cache='warm', no InOut, no scratch memory and no callable in the race, it is timed without them"
         )
     return judgement
 
@@ -175,7 +175,8 @@ def with_wait(judgement: Judgement, waited: bool | None, waits: bool | None) -> 
     if waited:
         return judgement.noting("it no longer waits for the GPU", Verdict.IMPROVED)
     note = "it did not wait for the GPU when it was recorded. Now the GPU idles while the host catches up"
-    return judgement.noting(f"{note}: look for a new .item(), copy to the host or synchronize()", Verdict.REGRESSED)
+    causes = "a new .item(), copy to the host or synchronize(), or more launches than a stream holds"
+    return judgement.noting(f"{note}: look for {causes}", Verdict.REGRESSED)
 
 
 def with_host_time(judgement: Judgement, host_us: float | None, max_host_us: float | None) -> Judgement:

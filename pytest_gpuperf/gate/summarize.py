@@ -182,7 +182,7 @@ def _with_baseline_times(row: BuildReport, plan: BuildUnderTest, race: Race) -> 
     comparison, stored = plan.comparison, plan.stored_timing
     if isinstance(comparison, StoredBinary):
         row = replace(row, baseline_samples_us=thinned(race.times_us[comparison.question.baseline], _REPORTED_SAMPLES))
-    elif stored and stored.method == race.method:
+    elif stored and stored.is_isolated and stored.method == race.method:
         row = replace(row, baseline_samples_us=stored.samples_us[:_REPORTED_SAMPLES])
     if not isinstance(comparison, StoredBinary | StoredRatio):
         return row

@@ -41,7 +41,7 @@ class Runs:
     values: list[Array]
     where: Mask
     tolerance: Tolerance
-    poisons: Sequence[int] | None  # the byte that filled it before each run, if one did
+    poisons: Sequence[bytes] | None  # the word that filled it before each run, if one did
 
     def problems(self, expected: Array | None, source: str, before: Array | None) -> list[str]:
         """The cause before the symptom: an element never written is also a wrong one."""
@@ -87,7 +87,7 @@ class Runs:
             return None
         unwritten = np.ones(first.shape, np.bool_) if self.where is None else self.where.copy()
         for run, poison in zip(self.values, self.poisons, strict=True):
-            unwritten &= bits(run) == int.from_bytes(bytes([poison]) * run.itemsize)
+            unwritten &= bits(run) == int.from_bytes(poison * (run.itemsize // len(poison)), "little")
         return unwritten if unwritten.any() else None
 
     def _instability(self, where: Mask, expected: Bounds | None) -> str | None:

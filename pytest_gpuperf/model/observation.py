@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_gpuperf.model.array_types import Bytes
+from pytest_gpuperf.model.buffers import Buffer
 from pytest_gpuperf.model.poisons import POISONS, Poison
 
 
@@ -21,6 +22,13 @@ class StrayWrite:
         return f"a write {self.distance_bytes} bytes {side} of `{self.buffer}`"
 
 
+def stray_writes_in(before: Bytes, after: Bytes, buffer: Buffer, poison: Poison) -> list[StrayWrite]:
+    """The nearest to the buffer in each of its guard bands."""
+    untouched = poison.fill(np.empty_like(before), buffer.dtype)
+    outwards = {True: (before != untouched)[::-1], False: after != untouched}
+    return [StrayWrite(buffer.name, side, int(changed.argmax())) for side, changed in outwards.items() if changed.any()]
+
+
 @dataclass(frozen=True)
 class Habits:
     """Those of a callable."""
@@ -30,6 +38,7 @@ class Habits:
     unread_arrays: int = 0  # that it returns, and that are none of its outputs
     unread_gradients: int = 0  # that it computes, and that are none either
     refuses_gradients: bool = False  # whether it runs only on arguments that need none
+    follows_set_aside: bool = False  # whether it, or anything before it in the process, has set part of L2 aside
 
 
 @dataclass(frozen=True)

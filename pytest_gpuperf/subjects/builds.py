@@ -47,6 +47,7 @@ class Build(BuildSpec):
     host_us: float | None = None  # how long its callable takes to return
     waits: bool | None = None  # whether its callable waits for the GPU
     called: Program | None = None  # the callable itself, if it was captured or launches nothing
+    unused_replay: Program | None = None  # if it was captured, but is gated on its own times
 
 
 def builds_wanted(

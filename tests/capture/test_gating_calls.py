@@ -385,3 +385,10 @@ def test_a_new_wait_is_regressed_until_it_is_recorded(project, simulated):
     project.gate("--gpuperf-strict").ends("unchanged")
     write(project, "return twice(x)")
     project.gate().ends("improved").says("it no longer waits")
+
+
+def test_a_wait_is_not_held_against_a_baseline_of_other_work(project, simulated):
+    write(project, "return twice(x)")
+    project.update()
+    write(project, "library.driver.waits = True; return twice(x)", setup="host = host[:2048]; x = library.array(host)")
+    project.gate().ends("new")

@@ -38,7 +38,7 @@ def test_each_has_the_outcome_in_its_name(project, checked_on, name):
     run_case(project, name, *(["-k", "not fp8"] if checked_on == "cpu" else []))
 
 
-def test_stale_memory_shows_whatever_reads_it(project, cpu):
+def test_stale_memory_shows_whatever_reads_it(project, checked_on):
     run_case(project, "stale_reads")
 
 

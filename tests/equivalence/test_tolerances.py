@@ -173,6 +173,15 @@ CANCELS = {
 }
 
 
+@pytest.mark.parametrize(("small", "fields"), [(1, 2), (1, 3), (2, 7), (16, 128), (20, 100)])
+@pytest.mark.parametrize("records", [64, 5000])
+def test_small_fields_of_a_flat_array_are_judged_by_their_own_scale(small, fields, records):
+    is_small = np.arange(records * fields) % fields < small
+    expected = normal(is_small.size) * np.where(is_small, 1, 1e4)
+    assert mismatch(expected.astype("f4"), expected) is None
+    assert mismatch((expected * np.where(is_small, 1.05, 1)).astype("f4"), expected).is_in_small_region
+
+
 @pytest.mark.parametrize("case", CANCELS)
 def test_right_results_that_cancel_in_places_pass(case):
     assert mismatch(*CANCELS[case]()) is None

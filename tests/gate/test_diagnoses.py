@@ -20,7 +20,7 @@ def problems(kernel, output, reference=None, check=None, **limits):
     """`kernel` writes into each poisoned buffer in turn."""
     runs = [np.full(output.shape, 0, output.dtype) for _ in POISONS]
     for run, poison in zip(runs, POISONS, strict=True):
-        run.view("u1")[...] = poison.byte_for(output.dtype.name)
+        poison.fill(run.reshape(-1).view("u1"), output.dtype.name)
         kernel(run)
     return " ".join(diagnose("y", runs, Expectation(output, Tolerance(**limits), reference, check), None).problems)
 

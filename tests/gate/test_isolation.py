@@ -49,6 +49,16 @@ def test_a_callable_is_sampled_as_its_stored_times_were(project, traces, variant
     assert project.gate().build()["verdict"] == verdict
 
 
+def test_old_times_that_a_set_aside_has_helped_convict_nobody(project, traces):
+    setting_aside = CALLABLES.replace("scale.us = us", "scale.us = scale.sets_aside = us")
+    project.tests(setting_aside.format(us=150, variants="{}"))
+    record_without_isolation(project, traces, 1)
+    project.tests(setting_aside.format(us=200, variants="{}"))
+    project.gate().ends("inconclusive")
+    project.update()
+    project.gate("--gpuperf-strict").ends("passed")
+
+
 def test_after_an_update_every_sample_is_isolated(project, traces):
     record_without_isolation(project, traces, 1.3)
     project.update()

@@ -16,7 +16,7 @@ def write(project, body, call="reference=2 * host"):
 def test_it(gpuperf):
     host = gpuperf.rng.standard_normal(4096, dtype="f4")
     twice, once, nought = library.Kernel(), library.Kernel("once", 100, 1), library.Kernel("nought", 100, 0)
-    kept = {{}}
+    kept, table = {{}}, library.array(host)
     def keeping(key, x):
         if key not in kept:
             kept[key] = twice(x)
@@ -56,6 +56,27 @@ def test_an_output_that_does_not_depend_on_the_inputs_passes(project, simulated)
 def test_a_number_that_the_host_worked_out_is_not_taken_for_a_kept_result(project, simulated):
     write(project, "return twice(library.array([x.item()]))", "reference=2 * host[:1]")
     assert "no output changed" not in project.gate().ends("new").output
+
+
+def test_a_witness_that_holds_such_a_number_does_not_convict(project, simulated):
+    write(project, "x.item(); return once(x)", "reference=host")
+    project.update()
+    write(project, "return once(table if x.item() else x)", "reference=host")
+    assert "no output changed" not in project.gate().ends("unchanged").output
+
+
+def test_a_result_whose_shape_depends_on_the_values_passes(project, simulated):
+    write(project, "return twice(x.part(0, 4 if x.item() == host[0] else 3)), nought(x)", "reference=(2 * host[:4], 0)")
+    project.gate().ends("new")
+
+
+def test_a_kept_result_is_wrong_beside_a_baseline_with_no_binaries(project, simulated):
+    write(project, "return twice(x)")
+    simulated.why_not_listening = "a profiler holds CUPTI"
+    project.update()
+    simulated.why_not_listening = None
+    write(project, "return once(keeping(x.span, x))")
+    project.gate().ends("wrong", fails=True).says(STALE)
 
 
 def test_launches_that_were_not_tried_in_the_worker_get_no_other_values(project, simulated):

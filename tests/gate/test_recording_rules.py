@@ -17,6 +17,7 @@ from pytest_gpuperf.gate.race import Question, Race
 from pytest_gpuperf.gate.record import Recorded, record, should_record
 from pytest_gpuperf.gate.rules import Judgement
 from pytest_gpuperf.model.hardware import Hardware
+from pytest_gpuperf.model.observation import Habits
 from pytest_gpuperf.verdicts import BuildReport, CallReport, Verdict
 
 OLD, NEW = kernel("old"), kernel("new")
@@ -84,7 +85,7 @@ BY_RATIO = StoredRatio(Question("other", "own", 2.04, 1.96), to_other(2).referen
     ],
 )
 def test_which_updates_record_a_build_that_has_only_times(comparison, verdict, then, now, modes):
-    plan = BuildUnderTest(build(python()), Finding(None, waits=then.busy_us is not None), comparison)
+    plan = BuildUnderTest(build(python()), Finding(None, habits=Habits(waits=then.busy_us is not None)), comparison)
     assert modes_that_record(plan, verdict, entry(python(), then), entry(python(), now)) == modes
 
 

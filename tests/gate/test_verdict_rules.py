@@ -12,10 +12,11 @@ from pytest_gpuperf.gate.comparisons import plan_comparisons
 from pytest_gpuperf.gate.drift import Drift
 from pytest_gpuperf.gate.measure import Measured
 from pytest_gpuperf.gate.race import Race
+from pytest_gpuperf.model.observation import Habits
 from pytest_gpuperf.verdicts import Verdict
 
 RIGHT, WRONG = Finding(None, repeatable=True), Finding(Verdict.WRONG, ("`y` differs",))
-WAITS = Finding(None, waits=True)
+WAITS = Finding(None, habits=Habits(waits=True))
 OLD, NEW, OTHER = kernel("old"), kernel("new"), kernel("other")
 BUSY = ("another process took 50% of the card's time",)
 STEADY, SLOWER, FASTER = Drift(100, 101, False), Drift(100, 120, True), Drift(100, 80, False)

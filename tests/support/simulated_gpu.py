@@ -94,7 +94,7 @@ class SimulatedGpu(TraceDevice):
             if buffer.role is Role.INPUT or buffer.has_original:
                 memory[buffer.name] = self._contents[buffer.name].copy()
             else:
-                memory[buffer.name] = np.full(buffer.size_bytes, poison.byte_for(buffer.dtype), "u1")
+                memory[buffer.name] = poison.fill(np.empty(buffer.size_bytes, "u1"), buffer.dtype)
         return memory
 
     def _call(self, program):
@@ -134,13 +134,13 @@ class SimulatedGpu(TraceDevice):
         seen = observe_runs(run_with, most_bytes)
         return replace(seen, habits=Habits(self.driver.waits, self.host_us)) if program.host_call else seen
 
-    def unmoved_outputs(self, program, inputs):
+    def unmoved_outputs(self, program, inputs, by_zeros=False):
         usual = self._run(program, ALL_ONES)
-        other = self.outputs_on_other_values(program, inputs)
+        other = self.outputs_on_other_values(program, inputs, 0 if by_zeros else 0.75)
         return {name for name, data in other.items() if np.array_equal(data, usual[name])}
 
-    def outputs_on_other_values(self, program, inputs):
-        shrunk = {name: (0.75 * data.view("f4")).view("u1") for name, data in self._contents.items() if name in inputs}
+    def outputs_on_other_values(self, program, inputs, scale=0.75):
+        shrunk = {name: (scale * data.view("f4")).view("u1") for name, data in self._contents.items() if name in inputs}
         with patch.dict(self._contents, shrunk):
             memory = self._run(program, ALL_ONES)
         return {buffer.name: memory[buffer.name] for buffer in program.buffers if buffer.is_output}

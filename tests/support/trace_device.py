@@ -110,8 +110,9 @@ class TraceDevice:
     def observe(self, program, most_bytes=None):
         if call := program.host_call:
             runs = [[raw_bytes(array)] * len(POISONS) for array in self._call(program)]
-            waits = getattr(call.invocation.function, "waits", False)
-            return Observation(dict(zip(call.returned, runs, strict=True)), [], {}, habits=Habits(waits))
+            function = call.invocation.function
+            habits = Habits(getattr(function, "waits", False), follows_set_aside=hasattr(function, "sets_aside"))
+            return Observation(dict(zip(call.returned, runs, strict=True)), [], {}, habits=habits)
         memory = {b.name: self._contents[b.name].view("f") for b in program.buffers if b.role is Role.INPUT}
         for step in program.launches:
             source, target = step.call.buffer_names[:2]
@@ -154,7 +155,7 @@ class TraceDevice:
         outputs = {name: runs[0].view("f") for name, runs in self._last_seen.get(program.key, {}).items()}
         return {name: array.view("u1") for name, array in self.timed(program, outputs).items()}
 
-    def unmoved_outputs(self, program, inputs):
+    def unmoved_outputs(self, program, inputs, by_zeros=False):
         return set()
 
     def outputs_on_other_values(self, program, inputs):

@@ -9,7 +9,7 @@ import numpy as np
 from pytest_gpuperf.model.arguments import POINTER_BYTES, Address, Argument, Pointer
 from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES, GUARD_BYTES, Buffer, Role
-from pytest_gpuperf.model.observation import StrayWrite
+from pytest_gpuperf.model.observation import StrayWrite, stray_writes_in
 from pytest_gpuperf.model.poisons import Poison
 from pytest_gpuperf.model.steps import Fill, KernelLaunch, MemoryStep, Variable
 from pytest_gpuperf.sass.llvm.layout import CONSTANTS_SYMBOL, GLOBAL_BASE, NativeVariable
@@ -52,9 +52,8 @@ class Arena:
         return self._data[self._starts[buffer.name] :][: buffer.size_bytes]
 
     def _bands(self, buffer: Buffer) -> tuple[Bytes, Bytes]:
-        """Each from the buffer outwards."""
         start = self._starts[buffer.name]
-        return self._data[start - GUARD_BYTES : start][::-1], self._data[start + buffer.size_bytes :][:GUARD_BYTES]
+        return self._data[start - GUARD_BYTES : start], self._data[start + buffer.size_bytes :][:GUARD_BYTES]
 
     def _restore(self, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
@@ -63,11 +62,10 @@ class Arena:
     def prepare(self, poison: Poison) -> None:
         """Put back what each InOut held, and poison what is undefined."""
         for buffer in self._buffers:
-            byte = poison.byte_for(buffer.dtype)
             for band in self._bands(buffer):
-                band.fill(byte)
+                poison.fill(band, buffer.dtype)
             if buffer.is_undefined:
-                self.view(buffer).fill(byte)
+                poison.fill(self.view(buffer), buffer.dtype)
         self._restore(buffer for buffer in self._buffers if buffer.has_original)
 
     def resolved(self, argument: Argument) -> bytes:
@@ -102,12 +100,7 @@ class Arena:
             target[:] = self._data[self._start_of(step.source) :][: step.size_bytes]
 
     def stray_writes(self, poison: Poison) -> list[StrayWrite]:
-        return [
-            StrayWrite(buffer.name, side == 0, int(changed.argmax()))
-            for buffer in self._buffers
-            for side, band in enumerate(self._bands(buffer))
-            if (changed := band != poison.byte_for(buffer.dtype)).any()
-        ]
+        return [write for buffer in self._buffers for write in stray_writes_in(*self._bands(buffer), buffer, poison)]
 
     def repair_inputs(self) -> dict[str, int]:
         """The first byte of each that had changed."""

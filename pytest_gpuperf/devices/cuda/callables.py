@@ -20,6 +20,7 @@ from pytest_gpuperf.capture.repeating import seeded
 from pytest_gpuperf.capture.spans import Spans
 from pytest_gpuperf.devices.cuda.allocator import checked
 from pytest_gpuperf.devices.cuda.card import Card
+from pytest_gpuperf.devices.cuda.l2 import Persistence
 from pytest_gpuperf.devices.cuda.loaded import LoadedProgram
 from pytest_gpuperf.devices.cuda.memory import DeviceBuffer
 from pytest_gpuperf.devices.cuda.poisoning import poisoning
@@ -51,10 +52,17 @@ class _RaisedError(DeviceFaultError):
 
 
 class LoadedCallable:
-    def __init__(self, card: Card, call: LiveCall, loaded: LoadedProgram, buffers: Mapping[str, DeviceBuffer]) -> None:
+    def __init__(
+        self,
+        card: Card,
+        call: LiveCall,
+        loaded: LoadedProgram,
+        buffers: Mapping[str, DeviceBuffer],
+        persistence: Persistence,
+    ) -> None:
         """`loaded` prepares its buffers."""
         self._card, self.call, self.name = card, call, call.name
-        self._buffers = loaded
+        self._buffers, self._persistence = loaded, persistence
         self.given = [held for held in loaded.buffers if held.buffer.name not in call.returned]
         self._returned = [buffers[name] for name in call.returned]
         self._views: dict[object, Any] = {}
@@ -108,6 +116,11 @@ class LoadedCallable:
         checked(driver.cuCtxRecordEvent(self._context, self._after.ptr))
         stream.wait_event(self._after)
         return result
+
+    def finish(self) -> None:
+        """Waits for a call's work, and undoes what it has done to L2."""
+        self._card.wait()
+        self._persistence.reset()
 
     def _result(self, meanwhile: AbstractContextManager[None] | None = None) -> object:
         """A training step may return nothing. Its results are then the gradients that it has computed."""
@@ -177,8 +190,14 @@ class LoadedCallable:
         return read_returned(result, self.name, self.call.returned)
 
     def habits(self) -> Habits:
-        waits, refuses_gradients = self.waits(), self._gradients.are_forgone
-        return Habits(waits, 1e6 * self._host_s, self._unread_arrays, self._unread_gradients, refuses_gradients)
+        return Habits(
+            waits=self.waits(),
+            host_us=1e6 * self._host_s,
+            unread_arrays=self._unread_arrays,
+            unread_gradients=self._unread_gradients,
+            refuses_gradients=self._gradients.are_forgone,
+            follows_set_aside=self._persistence.has_been_set_aside,
+        )
 
     def waits(self) -> bool:
         """Whether it needs the GPU to make progress before it returns, so that it would deadlock behind a hold."""
@@ -218,13 +237,13 @@ class LoadedCallable:
             started = time.monotonic()
             self.launch()
             host_s = min(host_s, time.monotonic() - started)
-            self._card.wait()
+            self.finish()
         hold_s = max(_SHORTEST_HOLD_S, _HOLD_CALLS * host_s)
         for _ in range(_TRIES_UNDER_HOLD):
             with self._card.held(hold_s):
                 self.restore()
                 self.launch()
-            self._card.wait()
+            self.finish()
             if not self._card.hold_expired:
                 return hold_s
         return None

@@ -1,5 +1,7 @@
 """The L2 cache, and what one run could leave in it for the next."""
 
+from dataclasses import dataclass
+
 from cuda.bindings import driver
 from cupy.cuda import runtime
 
@@ -34,12 +36,19 @@ def set_aside_bytes() -> int | None:
     return size_bytes
 
 
-def reset_persistence(default_bytes: int | None) -> None:
-    """Undoes what a test may have done to this context. A larger set-aside slows every other kernel."""
-    if default_bytes is None:
-        return
-    if set_aside_bytes() != default_bytes:
-        driver.cuCtxSetLimit(_SET_ASIDE, default_bytes)
-    window = driver.CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW
-    driver.cuStreamSetAttribute(0, window, driver.CUstreamAttrValue())
-    driver.cuCtxResetPersistingL2Cache()
+@dataclass
+class Persistence:
+    """What a test may do to the context that it shares with the plugin. A larger set-aside slows every other kernel."""
+
+    default_bytes: int | None
+    has_been_set_aside: bool = False
+
+    def reset(self) -> None:
+        if self.default_bytes is None:
+            return
+        if set_aside_bytes() != self.default_bytes:
+            self.has_been_set_aside = True
+            driver.cuCtxSetLimit(_SET_ASIDE, self.default_bytes)
+        window = driver.CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW
+        driver.cuStreamSetAttribute(0, window, driver.CUstreamAttrValue())
+        driver.cuCtxResetPersistingL2Cache()

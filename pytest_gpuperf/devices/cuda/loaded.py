@@ -11,7 +11,8 @@ from cupy.cuda import driver
 from pytest_gpuperf.devices.cuda.card import Card
 from pytest_gpuperf.devices.cuda.launcher import Launcher
 from pytest_gpuperf.devices.cuda.memory import DeviceBuffer
-from pytest_gpuperf.devices.cuda.memory_steps import MemorySteps, Operation, copying, setting
+from pytest_gpuperf.devices.cuda.memory_steps import MemorySteps
+from pytest_gpuperf.devices.cuda.operations import Operation, copying, setting
 from pytest_gpuperf.model.poisons import ALL_ONES, Poison
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Copy, Fill, KernelLaunch
@@ -76,8 +77,7 @@ class LoadedProgram:
         operations = []
         for each in self.buffers:
             if each.buffer.is_undefined and each.buffer.size_bytes:
-                byte = ALL_ONES.byte_for(each.buffer.dtype)
-                operations.append(setting(each.address, bytes([byte]), each.buffer.size_bytes))
+                operations.append(setting(each.address, ALL_ONES.word_for(each.buffer.dtype), each.buffer.size_bytes))
         return operations
 
     def _load_steps(self, program: Program, buffers: Mapping[str, DeviceBuffer]) -> list[LoadedLaunch]:

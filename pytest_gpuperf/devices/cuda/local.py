@@ -19,7 +19,7 @@ from pytest_gpuperf.devices.channel import WINDOW_BYTES, Working
 from pytest_gpuperf.devices.cuda.allocator import checked
 from pytest_gpuperf.devices.cuda.callables import LoadedCallable
 from pytest_gpuperf.devices.cuda.card import Card, device_uuid
-from pytest_gpuperf.devices.cuda.l2 import reset_persistence
+from pytest_gpuperf.devices.cuda.l2 import Persistence
 from pytest_gpuperf.devices.cuda.recorded import record
 from pytest_gpuperf.devices.cuda.requests import Requests
 from pytest_gpuperf.devices.cuda.timer import BATCH_OPERATIONS, Arm
@@ -65,7 +65,7 @@ class _LocalRequests(Requests):
 
     def __init__(self, window: int, index: int, cache_dir: Path, set_aside_bytes: int | None) -> None:
         super().__init__(self._note, window)
-        self._set_aside_bytes = set_aside_bytes  # as in a new context
+        self._persistence = Persistence(set_aside_bytes)  # as in a new context
         self.doing = "preparing the device"
         self._callables: dict[str, LoadedCallable] = {}
         # They outlive `clear`, as a test's callable is put on the card more than once.
@@ -76,15 +76,13 @@ class _LocalRequests(Requests):
     def _note(self, working: Working) -> None:
         self.doing, self.card.launches = working.what, max(1, working.launches)
 
-    def _finish_call(self) -> None:
-        self.card.wait()
-        reset_persistence(self._set_aside_bytes)
-
     def _callable(self, program: Program) -> LoadedCallable:
         call = program.host_call
         assert isinstance(call, LiveCall), "a stored callable cannot run"
         if program.key not in self._callables:
-            self._callables[program.key] = LoadedCallable(self.card, call, self._load(program), self._buffers)
+            self._callables[program.key] = LoadedCallable(
+                self.card, call, self._load(program), self._buffers, self._persistence
+            )
         self._note(Working(call.name))
         return self._callables[program.key]
 
@@ -130,12 +128,12 @@ class _LocalRequests(Requests):
         loaded.waits()
         reset = partial(loaded.reset_for, sampling)
         # Nobody knows how much it queues, so it has a batch to itself.
-        return Arm(loaded.name, 1, BATCH_OPERATIONS, reset, loaded.launch, runs, loaded.hold_s, self._finish_call)
+        return Arm(loaded.name, 1, BATCH_OPERATIONS, reset, loaded.launch, runs, loaded.hold_s, loaded.finish)
 
     def clear(self) -> None:
         self._callables = {}
         checked(driver.cuCtxSynchronize())  # one that raised may have left work on any stream
-        reset_persistence(self._set_aside_bytes)
+        self._persistence.reset()
         super().clear()
 
 

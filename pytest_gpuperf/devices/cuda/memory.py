@@ -8,8 +8,9 @@ from cupy.cuda import runtime
 from pytest_gpuperf.capture.spans import Span
 from pytest_gpuperf.devices.cuda.allocator import OutOfMemoryError
 from pytest_gpuperf.devices.cuda.card import Card
+from pytest_gpuperf.devices.cuda.operations import setting
 from pytest_gpuperf.model.buffers import GUARD_BYTES, Buffer, Role, aligned, does_not_fit
-from pytest_gpuperf.model.observation import StrayWrite
+from pytest_gpuperf.model.observation import StrayWrite, stray_writes_in
 from pytest_gpuperf.model.other_values import Shrinking
 from pytest_gpuperf.model.poisons import Poison
 
@@ -48,21 +49,15 @@ class DeviceBuffer:
 
     def poison(self, poison: Poison) -> None:
         """Its guard bands, and its contents unless those are defined."""
-        byte = poison.byte_for(self.buffer.dtype)
-        if not self._card.exact:
-            self._card.set(self._base, byte, GUARD_BYTES)
-            self._card.set(self.address + self._size, byte, GUARD_BYTES)
-        if self.buffer.is_undefined:
-            self._card.set(self.address, byte, self._size)
+        spans = [] if self._card.exact else [Span(self._base, GUARD_BYTES), Span(self.span.end, GUARD_BYTES)]
+        if self.buffer.is_undefined and self._size:
+            spans.append(self.span)
+        for span in spans:
+            setting(span.start, poison.word_for(self.buffer.dtype), span.size_bytes)(self._card.stream)
 
     def stray_writes(self, poison: Poison) -> list[StrayWrite]:
-        before = self._card.download(self._base, GUARD_BYTES)[::-1]
-        after = self._card.download(self.address + self._size, GUARD_BYTES)
-        return [
-            StrayWrite(self.buffer.name, band is before, int(changed.argmax()))
-            for band in (before, after)
-            if (changed := band != poison.byte_for(self.buffer.dtype)).any()
-        ]
+        before, after = (self._card.download(start, GUARD_BYTES) for start in (self._base, self.span.end))
+        return stray_writes_in(before, after, self.buffer, poison)
 
     def is_changed_input(self) -> bool:
         return self._input_checksum is not None and self._input_checksum != self.checksum()

@@ -1,7 +1,6 @@
 """Fills and copies, as operations that can be queued on a stream."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from cuda.bindings import driver
@@ -10,22 +9,10 @@ from cupy.cuda import runtime
 from pytest_gpuperf.devices.cuda.allocator import checked
 from pytest_gpuperf.devices.cuda.card import Card
 from pytest_gpuperf.devices.cuda.memory import DeviceBuffer
+from pytest_gpuperf.devices.cuda.operations import MEMSETS, Operation, copying, setting
 from pytest_gpuperf.devices.cuda.pointers import address_of, resolved
 from pytest_gpuperf.model.arguments import Address, Argument
 from pytest_gpuperf.model.steps import Copy, Fill, MemoryStep, Variable
-
-Operation = Callable[[Any], None]  # given the stream
-
-_MEMSETS = {1: driver.cuMemsetD8Async, 2: driver.cuMemsetD16Async, 4: driver.cuMemsetD32Async}
-
-
-def copying(target: int, source: int, size_bytes: int) -> Operation:
-    return lambda stream: runtime.memcpyAsync(target, source, size_bytes, runtime.memcpyDefault, stream.ptr)
-
-
-def setting(target: int, word: bytes, size_bytes: int) -> Operation:
-    memset, value = _MEMSETS[len(word)], int.from_bytes(word, "little")
-    return lambda stream: checked(memset(target, value, size_bytes // len(word), stream.ptr))
 
 
 class MemorySteps:
@@ -64,7 +51,7 @@ class MemorySteps:
 
     def _fill(self, fill: Fill) -> list[Operation]:
         target, pattern = self._address_of(fill.target), fill.pattern
-        for width in _MEMSETS:
+        for width in MEMSETS:
             word = pattern[:width]
             if pattern == word * (len(pattern) // width) and target % width == 0:
                 return [setting(target, word, fill.size_bytes)]

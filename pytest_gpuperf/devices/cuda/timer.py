@@ -74,10 +74,12 @@ class Timer:
             for _ in range(arms[arm].timings)
         ]
         names = ", ".join(dict.fromkeys(arm.name for arm in arms))
-        working = Working(f"kernel {names}", max(arm.launches for arm in arms) * _runs_for_one(sampling))
+        # One wait may be for a sample, and for the one that is queued behind it.
+        working = Working(f"kernel {names}", 2 * _runs_for_one(sampling) * max(arm.launches for arm in arms))
         self._announce(working)
         times_us, announced = np.zeros((rounds, len(arms))), time.monotonic()
-        for slot, time_us in zip(slots, self._times_us([arms[arm] for _, arm in slots], sampling), strict=True):
+        batches = self._queued_batches([arms[arm] for _, arm in slots], sampling, working)
+        for slot, time_us in zip(slots, self._times_us(batches, sampling), strict=True):
             times_us[slot] += time_us
             if time.monotonic() - announced >= _HEARTBEAT_S:
                 self._announce(working)
@@ -87,10 +89,10 @@ class Timer:
         self._card.wait()
         return times_us
 
-    def _times_us(self, runs: Sequence[Arm], sampling: Sampling) -> Iterator[float]:
+    def _times_us(self, batches: Iterator[list[Events]], sampling: Sampling) -> Iterator[float]:
         """An isolated run is queued while the one before it runs. So the card stays ours, and is seldom idle."""
         in_flight: deque[Events] = deque()
-        for batch in self._queued_batches(runs, sampling):
+        for batch in batches:
             in_flight += batch
             while len(in_flight) > (1 if sampling.is_isolated else 0):
                 yield self._time_us(in_flight.popleft())
@@ -101,7 +103,7 @@ class Timer:
         self._spare_events.append(events)
         return 1e3 * float(runtime.eventElapsedTime(*events))
 
-    def _queued_batches(self, runs: Sequence[Arm], sampling: Sampling) -> Iterator[list[Events]]:
+    def _queued_batches(self, runs: Sequence[Arm], sampling: Sampling, working: Working) -> Iterator[list[Events]]:
         start, size, expired = 0, _batch_size(runs, sampling), 0
         while start < len(runs):
             batch = runs[start : start + size]
@@ -111,6 +113,7 @@ class Timer:
                 yield queued
                 continue
             # The card started before all was queued, so it may have waited for the host: take these again.
+            self._announce(working)
             self._spare_events += queued
             size, expired = max(1, len(batch) // 2), expired + 1
             if expired > _MOST_EXPIRED_HOLDS:

@@ -176,3 +176,12 @@ def test_must_pass_array_written_on_another_stream(gpuperf):
             return into(y, "twice", x)
 
     gpuperf(Function(f)(X), reference=2 * X)
+
+
+def test_must_pass_beside_a_variant_that_is_told_the_threshold(gpuperf):
+    told = Function(lambda x: x > 15)(X)
+    gpuperf(Function(lambda x: x > (x[127] + x[128]) / 2)(X), variants={"told": told}, reference=X > 15)
+
+
+def test_must_pass_result_whose_size_depends_on_the_values(gpuperf):
+    gpuperf(Function(lambda x: (x[x > 15], x.argmax()))(X), reference=(X[X > 15], 255))

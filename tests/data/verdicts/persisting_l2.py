@@ -62,6 +62,19 @@ def test_1_callable(gpuperf):
     gpuperf(Function(summing(EDIT))(*data()), reference=24)
 
 
+def test_1_must_pass_setting_aside_in_each_call(gpuperf):
+    import cupy
+    from cuda.bindings import driver
+
+    most, total = cupy.cuda.runtime.getDeviceProperties(0)["persistingL2CacheMaxSize"], summing(0)
+
+    def call(x, y):
+        driver.cuCtxSetLimit(driver.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE, most)
+        total(x, y)
+
+    gpuperf(Function(call)(*data()), reference=24)
+
+
 def test_2_must_pass_bystander(gpuperf):
     """Not edited. It runs later in the same process."""
     x = np.ones(6 << 20, "f4")

@@ -18,6 +18,10 @@ __global__ void least_of_bytes(const unsigned char* x, int* y, int n) {
   EACH least = fminf(least, reinterpret_cast<const float*>(x)[i]);
   *y = least;
 }
+template <class T>
+__global__ void most(const T* x, int* y, int n) { T m = x[0]; EACH m = max(m, x[i]); *y = m == x[0]; }
+template <class T>
+__global__ void least(const T* x, int* y, int n) { T m = x[0]; EACH m = min(m, x[i]); *y = m == x[0]; }
 __global__ void least_in_shared(const int* x, int* y, int n) {
   __shared__ unsigned least;
   for (int i = 0; i < n; i++) atomicMin(&least, x[i]);
@@ -32,6 +36,12 @@ INPUTS_AND_RESULTS = {
     "all_flagged": (ITEMS, 1),
     "least_key": (ITEMS, 7),
     "least_of_bytes": (np.full(N, -3, "f4").view("u1"), -3),
+    "most<short>": (np.full(N, 2**15 - 2, "i2"), 1),
+    "most<int>": (np.full(N, 2**31 - 2, "i4"), 1),
+    "most<long>": (np.full(N, 2**63 - 2**33, "i8"), 1),
+    "least<short>": (np.full(N, 1 - 2**15, "i2"), 1),
+    "least<int>": (np.full(N, 1 - 2**31, "i4"), 1),
+    "least<long>": (np.full(N, 2**33 - 2**63, "i8"), 1),
     "least_in_shared": (np.full(N, 7, "i4"), 7),
 }
 
