@@ -76,7 +76,7 @@ def gpuperf(runner: Runner) -> list[Judged]:
         options = ["peer_gpuperf.py", "--gpuperf-pipelines=vendor", f"--gpuperf-baselines=baselines-{leg}"]
         runner.pytest("recorded", *options, "--gpuperf-update", "--gpuperf-device=gpu", PEERS_ROOM=room)
         if leg == "same":  # fills the compile cache
-            runner.pytest(leg, *options, "--gpuperf", "--gpuperf-device=cpu")
+            runner.pytest(leg, *options, "--gpuperf")
         process_s = runner.pytest(leg, *options, "--gpuperf", "--gpuperf-json=gpuperf.json", PEERS_ROOM=room)
         tests = dict(zip(WORKLOADS, runner.read("gpuperf.json")["tests"], strict=True))
         words = {"regressed": "slower", "inconclusive": "undecided", "passed": "fine", "improved": "fine"}

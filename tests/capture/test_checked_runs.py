@@ -10,6 +10,7 @@ import pytest
 from pytest_gpuperf import Function, InOut, Out
 from pytest_gpuperf.capture.spans import Span
 from pytest_gpuperf.devices.cuda import callables, local
+from pytest_gpuperf.devices.cuda.l2 import Persistence
 from pytest_gpuperf.devices.returned import ordered
 from pytest_gpuperf.errors import DeviceFaultError, InputError
 from pytest_gpuperf.model.poisons import ALL_ONES
@@ -26,7 +27,7 @@ class Requests(local._LocalRequests):
         self._workload = bind({}, None, subjects.callables)
         self.programs = [build.program for build in callable_builds(subjects, self._workload)]
         self.memory, self._saved = np.zeros((8, 64), "u1"), WeakKeyDictionary()
-        self.card = MagicMock(hold_expired=True)
+        self.card, self._persistence = MagicMock(hold_expired=True), Persistence(None)
         self.card.owns = lambda address: 0 <= address - self.memory.ctypes.data < self.memory.size
         self.place(self.memory[:4])
 

@@ -74,7 +74,7 @@ def test_a_stall_costs_one_test(project, gpu):
 @pytest.mark.parametrize(
     ("spoil", "verdict", "message"),
     [
-        ("if (i == 0 && atomicAdd(&launches, 1) >= 10) y[0] += 1;", "wrong", "not after timing"),
+        ("if (i == 0 && atomicAdd(&launches, 1) >= 10) y[0] += 1;", "wrong", "not in every timed run"),
         ("if (i == 0 && atomicAdd(&launches, 1) >= 10) y[1ull << 40] = 1;", "crashed", "not while timed"),
         ("if (i == 0) y[-2] = launches;", "wrong", "4 bytes before the start of `y`"),
         ("if (i == 0) y[0] += x[n + launches];", "wrong", "outside the arrays"),

@@ -45,4 +45,4 @@ def test_must_fail_shorter_steps(gpuperf, hint):
 
 @pytest.mark.parametrize("hint", ["", "evict_last"])
 def test_must_fail_narrow_loads(gpuperf, hint):
-    run(gpuperf, hint if EDIT else "", 128 if EDIT else 1024)
+    run(gpuperf, hint if EDIT else "", 32 if EDIT else 1024)
