@@ -139,9 +139,11 @@ def main():
     arguments, device = parser.parse_args(), open_gpu()
     with tempfile.TemporaryDirectory() as cache_dir:
         track = Track(device, Path(cache_dir))
-    rows = [round_the_cases(track, CASES, arguments.twins // 2, "identical code, quiet card")]
-    with busy_card():
-        rows.append(round_the_cases(track, CASES, arguments.twins // 2, "identical code, busy card"))
+    rows = []
+    if arguments.twins:
+        rows.append(round_the_cases(track, CASES, arguments.twins // 2, "identical code, quiet card"))
+        with busy_card():
+            rows.append(round_the_cases(track, CASES, arguments.twins // 2, "identical code, busy card"))
     rows.append(round_the_cases(track, CASES, arguments.slowdowns, "5% slower, quiet card", 1.05))
     rows.append(round_the_cases(track, long_cases(track), arguments.slowdowns, "3% slower, 50 us or more", 1.03))
     rows += two_microseconds(track, max(1, arguments.slowdowns // 10))

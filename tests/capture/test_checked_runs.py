@@ -79,8 +79,9 @@ def test_a_backward_pass_gives_the_gradients_of_its_arguments_and_weights():
 def test_gradients_that_it_only_reads_are_no_results():
     weight = torch.ones(2, requires_grad=True)
     weight.grad, optimizer = torch.ones(2), torch.optim.SGD([weight], lr=0.1)
+    requests = Requests(optimizer.step)
     with pytest.raises(InputError, match="returned None"):
-        Requests(optimizer.step).results()
+        requests.returned(requests.programs[0])
 
 
 def test_gradients_beside_a_returned_loss_are_counted_as_unread():
