@@ -72,7 +72,7 @@ class TuningRun:
                 with device.bench(contents, settings.timeout_s) as bench:
                     evaluator = Evaluator(bench, subjects, [subject.expected for subject in subjects])
                     if not attempt:
-                        Search(study, compilers, evaluator, settings.tune_budget, self.show).run(self.started)
+                        notes += Search(study, compilers, evaluator, settings.tune_budget, self.show).run(self.started)
                     finals = Finals(self.space, compilers, evaluator, doubts, deadline)
                     winner = finals.winner(study.results.values(), self._favourites())
                 if winner is None:

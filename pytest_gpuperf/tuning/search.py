@@ -22,6 +22,8 @@ _FINALS_SHARES = (0.15, 0.5)
 # That takes about as long as so many compiles, one after another, of a build within that factor of the best.
 _FINALS_BUILDS, _LEADING = 5, 1.05
 _POLL_S = 0.2
+# On our tables of real kernels, a search needs about so many trials, or more, to come near the best.
+_FEWEST_TRIALS = 32
 # The same instructions at another address can differ by some tenths of a per cent, race after race.
 SMALLEST_GAIN = 0.01
 
@@ -30,6 +32,13 @@ def score(ratios: Floats, slack: float = 1.0) -> float:
     """From a candidate's ratios by round and subject. One that loses on any subject is worth only that."""
     each = np.median(ratios, axis=0)
     return float(each.max() if each.max() > slack * (1 + SMALLEST_GAIN) else np.exp(np.log(each).mean()))
+
+
+def _starved(trials: int) -> str:
+    return (
+        f"the search was starved: its time ran out after {trials} trial{'s' * (trials != 1)}, so it may have missed "
+        "a better recipe. Run fewer tests at once, or go on with a larger --gpuperf-tune-budget"
+    )
 
 
 @dataclass
@@ -58,8 +67,8 @@ class Search:
             1 - float(np.clip(_FINALS_BUILDS * build_s / self.budget.seconds, *_FINALS_SHARES))
         )
 
-    def run(self, started: float) -> None:
-        """`started` is when the work for this search began, on the monotonic clock."""
+    def run(self, started: float) -> list[str]:
+        """`started` is when the work for this search began, on the monotonic clock. Returns notes for the report."""
         results, budget, accounted, is_exhausted = self.study.results, self.budget, started, False
         building: list[Future[Candidate]] = []
 
@@ -86,6 +95,9 @@ class Search:
                 accounted = now
             self.show(self._progress(time.monotonic() - accounted))
         self.compilers.give_up()
+        if len(results) < min(_FEWEST_TRIALS, budget.trials) and (building or self.study.propose() is not None):
+            return [_starved(len(results))]
+        return []
 
     def _progress(self, unaccounted_s: float) -> str:
         trials, seconds, budget = len(self.study.results), self._seconds + unaccounted_s, self.budget

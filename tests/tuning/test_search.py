@@ -149,6 +149,14 @@ def test_a_budget_in_time_ends_the_search(project, traces):
     assert project.tune("--gpuperf-tune-budget=3s").search["seconds"] < 30
 
 
+def test_a_search_whose_time_runs_out_early_says_so(project, traces, only_macros):
+    project.kernel("STEPS")
+    project.tests(tunable_test({"STEPS": [20000, 10000, 5000]}))
+    project.tune("--gpuperf-tune-budget=0.001s").says("the search was starved: its time ran out after 0 trials")
+    for budget in ("2trials", "60s", "0.001s"):  # as many as were asked for; all there are; and those again
+        assert "starved" not in project.tune(f"--gpuperf-tune-budget={budget}").output
+
+
 def test_one_recipe_for_all_parameters_is_slower_on_none(project, device, only_macros):
     """TILE 1 is the best by far for one size, and loses on the other."""
     project.kernel("(TILE == 0 ? 20000 : TILE == 2 ? 15000 : SIZE == 4096 ? 2000 : 22000)")
