@@ -20,8 +20,13 @@ OUTCOMES = CAUGHT, NEEDS_OTHER_INPUT, ONLY_BITS, NO_CHANGE, NOT_COMPILED, NOT_RU
 
 def run_suite(arguments):
     """The reports of each test's calls, by the test's name."""
-    counts = {"MUTANTS": arguments.mutants, "MUTANTS_SEED": arguments.seed, "INPUT_SEEDS": arguments.input_seeds}
-    environment = os.environ | {name: str(count) for name, count in counts.items()}
+    choices = {
+        "MUTANTS": arguments.mutants,
+        "MUTANTS_SEED": arguments.seed,
+        "INPUT_SEEDS": arguments.input_seeds,
+        "PLAIN_INPUTS": arguments.plain,
+    }
+    environment = os.environ | {name: str(choice) for name, choice in choices.items()}
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
         options = ["--gpuperf-pipelines=vendor", "--gpuperf-timeout=3", f"--gpuperf-json={report}"]
@@ -57,6 +62,7 @@ def main():
     parser.add_argument("--mutants", type=int, default=400)
     parser.add_argument("--seed", type=int, default=0, help="chooses the mutants")
     parser.add_argument("--input-seeds", type=int, default=20, help="for each unmutated kernel")
+    parser.add_argument("--plain", action="store_true", help="standard normal inputs, and a mask on the stencil")
     parser.add_argument("--jobs", default="auto")
     arguments = parser.parse_args()
 

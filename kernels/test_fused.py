@@ -33,9 +33,9 @@ def in_triton(name):
 
 
 @pytest.mark.parametrize("rival", ["triton", "torch"])
-def test_online_softmax(gpuperf, rival):
+def test_online_softmax(gpuperf, logits, rival):
     rows, cols = 1024, 32000
-    x, y = gpuperf.rng.standard_normal((rows, cols), dtype=np.float32).astype(bfloat16), Out((rows, cols), bfloat16)
+    x, y = logits(rows, cols, bfloat16), Out((rows, cols), bfloat16)
     if rival == "torch":
         other = Function(needs("torch").softmax)(x, dim=1)
     else:
@@ -84,6 +84,7 @@ class TestFlashAttention:
     def test_short(self, gpuperf, dtype, mask):
         """Small enough for the CPU to check whole."""
         attention = Attention(gpuperf, 2, 256, dtype, mask)
+        attention.q[:, ::8] *= 16  # only large scores show a wrong running maximum
         attention.race({"triton": attention.in_triton()})
 
     def test_long(self, gpuperf, dtype, mask):

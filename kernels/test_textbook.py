@@ -53,6 +53,7 @@ def test_attention(gpuperf):
 
 
 def test_softmax(gpuperf):
+    """Not on `logits`: dividing a zero takes a slow path, so their two rows with outliers could set the time."""
     rows, cols = 16384, 1024
     x = gpuperf.rng.standard_normal((rows, cols), dtype=np.float32)
     softmax = Kernel("textbook/softmax.cu", "softmax")
@@ -63,9 +64,9 @@ def test_softmax(gpuperf):
     )
 
 
-def test_layer_norm(gpuperf):
+def test_layer_norm(gpuperf, activations):
     rows, cols = 16384, 768
-    x = gpuperf.rng.standard_normal((rows, cols), dtype=np.float32)
+    x = activations(rows, cols, np.float32)
     weight, bias = gpuperf.rng.standard_normal((2, cols), dtype=np.float32)
     layer_norm = Kernel("textbook/layer_norm.cu", "layer_norm")
 

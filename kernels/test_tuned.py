@@ -33,9 +33,9 @@ def test_matmul_tensor_core(gpuperf):
     )
 
 
-def test_softmax(gpuperf):
+def test_softmax(gpuperf, logits):
     rows, cols = 16384, 1024
-    x = gpuperf.rng.standard_normal((rows, cols), dtype=np.float32).astype(bfloat16)
+    x = logits(rows, cols, bfloat16)
     softmax = Kernel("tuned/softmax.cu", f"softmax<__nv_bfloat16, {cols}>")
     gpuperf(
         softmax(rows // 4, (32, 4), (x, Out(x.shape, bfloat16), rows)),
@@ -44,9 +44,9 @@ def test_softmax(gpuperf):
     )
 
 
-def test_layer_norm(gpuperf):
+def test_layer_norm(gpuperf, activations):
     rows, cols = 16384, 768
-    x = gpuperf.rng.standard_normal((rows, cols), dtype=np.float32).astype(np.float16)
+    x = activations(rows, cols, np.float16)
     weight, bias = gpuperf.rng.standard_normal((2, cols)).astype(np.float16)
     layer_norm = Kernel("tuned/layer_norm.cu", f"layer_norm<half, {cols}>")
 

@@ -1,4 +1,4 @@
-"""The tests of `kernels/`, with their inputs and tolerances, at sizes that a CPU checks whole.
+"""The tests of `kernels/`, with their tolerances and edge values, at sizes that a CPU checks whole.
 
 Where a kernel allows it, the size is no multiple of the block's, so that its bounds checks have work to do.
 """
@@ -24,6 +24,7 @@ class Inputs:
     shape: int = 0
     scale: float = 1.0
     offset: float = 0.0
+    is_plain: bool = False  # as a first draft of each test would have them, with no thought for what they can show
 
     def one_of(self, *shapes):
         return shapes[self.shape]
@@ -33,6 +34,20 @@ class Inputs:
 
     def uniform(self, *shape, dtype="f4"):
         return (self.rng.random(shape) * self.scale + self.offset).astype(dtype)
+
+    def logits(self, rows, cols, dtype="f4"):
+        x = self.normal(rows, cols)
+        if not self.is_plain:
+            x[0] -= 200
+            x[1, 0] = x[2, -1] = 200
+        return x.astype(dtype)
+
+    def activations(self, rows, cols, dtype="f4"):
+        x = self.normal(rows, cols)
+        if not self.is_plain:
+            x += 3
+            x[0] /= 1000
+        return x.astype(dtype)
 
 
 def case(file):
@@ -93,7 +108,7 @@ def attention(kernel, given):
 @case("textbook/softmax.cu")
 def softmax(kernel, given):
     rows, cols = given.one_of((150, 100), (256, 3))
-    x = given.normal(rows, cols)
+    x = given.logits(rows, cols)
     launch = kernel("softmax")(grid([rows], [128]), 128, (x, Out(x.shape, "f4"), rows, cols))
     return launch, {"reference": special.softmax(x.astype("f8"), axis=1)}
 
@@ -101,7 +116,7 @@ def softmax(kernel, given):
 @case("textbook/layer_norm.cu")
 def layer_norm(kernel, given):
     rows, cols = given.one_of((150, 100), (256, 3))
-    x, (weight, bias) = given.normal(rows, cols), given.normal(2, cols)
+    x, (weight, bias) = given.activations(rows, cols), given.normal(2, cols)
     launch = kernel("layer_norm")(grid([rows], [128]), 128, (x, weight, bias, Out(x.shape, "f4"), rows, cols, 1e-5))
     return launch, {"reference": normalised(x, weight, bias)}
 
@@ -118,8 +133,9 @@ def gelu(kernel, given):
 def stencil(kernel, given):
     n, rate, block = given.one_of(37, 32), 0.1, (32, 4, 2)
     u, interior = given.uniform(n, n, n, dtype="f8"), np.pad(np.ones((n - 2,) * 3, bool), 1)
-    launch = kernel("heat_step")(grid(u.shape, block), block, (u, Out(u.shape, "f8", where=interior), n, rate))
-    return launch, {"reference": u + rate * ndimage.laplace(u)}
+    out = Out(u.shape, "f8", where=interior) if given.is_plain else InOut(np.zeros_like(u))
+    launch = kernel("heat_step")(grid(u.shape, block), block, (u, out, n, rate))
+    return launch, {"reference": np.where(interior, u + rate * ndimage.laplace(u), 0)}
 
 
 @case("textbook/spmv.cu")
@@ -152,7 +168,7 @@ def matmul_tensor_core(kernel, given):
 @case("tuned/softmax.cu")
 def softmax_in_registers(kernel, given):
     rows, cols = given.one_of((37, 1024), (8, 256))
-    x = given.normal(rows, cols, dtype=bfloat16)
+    x = given.logits(rows, cols, bfloat16)
     launch = kernel(f"softmax<__nv_bfloat16, {cols}>")(grid([rows], [4]), (32, 4), (x, Out(x.shape, bfloat16), rows))
     return launch, {"reference": special.softmax(x.astype("f4"), axis=1)}
 
@@ -160,7 +176,7 @@ def softmax_in_registers(kernel, given):
 @case("tuned/layer_norm.cu")
 def layer_norm_in_registers(kernel, given):
     rows, cols = given.one_of((37, 768), (8, 256))
-    x, (weight, bias) = given.normal(rows, cols, dtype="f2"), given.normal(2, cols, dtype="f2")
+    x, (weight, bias) = given.activations(rows, cols, "f2"), given.normal(2, cols, dtype="f2")
     arguments = x, weight, bias, Out(x.shape, "f2"), rows, 1e-5
     launch = kernel(f"layer_norm<half, {cols}>")(grid([rows], [4]), (32, 4), arguments)
     return launch, {"reference": normalised(x, weight, bias)}
@@ -201,7 +217,7 @@ def histogram(kernel, given):
 @case("fused/online_softmax.cu")
 def online_softmax(kernel, given):
     rows, cols, threads = given.one_of((3, 32000, 1024), (5, 1000, 64))
-    x = given.normal(rows, cols, dtype=bfloat16)
+    x = given.logits(rows, cols, bfloat16)
     launch = kernel("online_softmax<__nv_bfloat16>")(rows, threads, (x, Out(x.shape, bfloat16), cols))
     return launch, {"reference": special.softmax(x.astype("f4"), axis=1)}
 
@@ -210,6 +226,8 @@ def online_softmax(kernel, given):
 def flash_attention(kernel, given):
     heads, tokens, is_causal = given.one_of((2, 256, True), (1, 384, False))
     q, k, v = given.normal(3, heads, tokens, 128, dtype="f2")
+    if not given.is_plain:
+        q[:, ::8] *= 16
     flash = kernel(f"flash_attention<half, {str(is_causal).lower()}>")
     launch = flash((heads, tokens // 128), 128, (q, k, v, Out(q.shape, "f2"), tokens), shared_mem=64 * 1024)
     return launch, {"reference": attend(q, k, v, np.tri(tokens, dtype=bool) | (not is_causal)), "atol": 2e-3}

@@ -28,6 +28,10 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("seed", range(int(os.environ["INPUT_SEEDS"])))
 
 
+def inputs(folder, seed=0, shape=0, scale=1, offset=0):
+    return Inputs(folder, np.random.default_rng(seed), shape, scale, offset, os.environ["PLAIN_INPUTS"] == "True")
+
+
 def files_that_use(file):
     if file == HEADER:
         return [user for user in CASES if Path(HEADER).name in SOURCES[user]]
@@ -52,7 +56,7 @@ def has_bits_of(original):
 
 @pytest.mark.parametrize("file", CASES)
 def test_original(gpuperf, file, seed):
-    launches, expected = CASES[file](Inputs(KERNELS, np.random.default_rng(seed)))
+    launches, expected = CASES[file](inputs(KERNELS, seed))
     gpuperf(launches, **expected)
 
 
@@ -61,16 +65,16 @@ def test_mutant(gpuperf, mutant, tmp_path):
     (folder / mutant.file).write_text(mutant.applied_to(SOURCES[mutant.file]))
     files = files_that_use(mutant.file)
     for file in files:
-        launches, expected = CASES[file](Inputs(folder, np.random.default_rng(0)))
+        launches, expected = CASES[file](inputs(folder))
         gpuperf(launches, name=f"{CHECK} {file}", **expected)
 
     # It has survived. Does it change a result on any input: beyond the tolerance, or else in any bit?
     probes = {}
     for shape, (scale, offset), file in itertools.product((0, 1), RANGES, files):
         probe = f"{file}, shape {shape}, times {scale}, plus {offset}"
-        launches, _ = CASES[file](Inputs(KERNELS, np.random.default_rng(0), shape, scale, offset))
+        launches, _ = CASES[file](inputs(KERNELS, shape=shape, scale=scale, offset=offset))
         original = output_of(gpuperf, launches, f"{ORIGINAL} {probe}")
-        launches, expected = CASES[file](Inputs(folder, np.random.default_rng(0), shape, scale, offset))
+        launches, expected = CASES[file](inputs(folder, shape=shape, scale=scale, offset=offset))
         gpuperf(launches, name=f"{OTHER_INPUT} {probe}", **expected | {"reference": original})
         probes[probe] = launches, original
     for probe, (launches, original) in probes.items():
