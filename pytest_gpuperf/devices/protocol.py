@@ -88,7 +88,7 @@ class Bench(Observer, Protocol):
         """Each output as the first timed run left it whose checksum was not the one that `observe` saw."""
 
     def unmoved_outputs(self, program: Program, inputs: Collection[str], *, by_zeros: bool = False) -> set[str]:
-        """Those that keep their bytes when these arrays of floats get smaller values, at the same addresses."""
+        """Those that keep their bytes when these float arrays get smaller values, or zeros, at the same addresses."""
 
     def outputs_on_other_values(self, program: Program, inputs: Collection[str]) -> Mapping[str, Bytes]:
         """On the smaller values that `unmoved_outputs` gives them."""

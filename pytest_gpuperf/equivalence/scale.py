@@ -57,8 +57,9 @@ def scale_of(values: Array, where: Mask = None) -> Scale:
     if where is not None:
         is_counted &= where
     magnitudes[~is_counted] = 0
-    is_small = is_counted & (magnitudes * _REGION_RATIO < typical)
-    nearby = _largest_nearby(magnitudes, _period_of(is_small.reshape(-1)[:_SAMPLE_SIZE]))
+    first = magnitudes.flat[:_SAMPLE_SIZE]
+    is_small = (first > 0) & (first * _REGION_RATIO < typical)
+    nearby = _largest_nearby(magnitudes, _period_of(is_small))
     smallest = float(np.quantile(nearby[is_counted], _REGION_SHARE, method="lower"))
     if smallest * _REGION_RATIO >= typical:
         return Scale(typical)

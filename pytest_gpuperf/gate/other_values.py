@@ -7,6 +7,7 @@ its very bytes, even on zeros, while a *witness* gives other results.
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from pytest_gpuperf.devices.protocol import Bench
 from pytest_gpuperf.errors import DeviceFaultError, InputError
@@ -62,12 +63,13 @@ class OtherValues:
         unmoved = self._unmoved_outputs(build, inputs) if inputs else set()
         if not unmoved:
             return finding
+        unmoved_by_zeros = cache(lambda: self._unmoved_outputs(build, inputs, by_zeros=True))
         for witness, outputs in self._outputs_of(subject, witnesses, inputs):
             for name in sorted(unmoved & outputs.keys()):
                 if not self._checker.examine_run({name: outputs[name]}).failure:
                     continue
                 # A mask of the larger half rightly stays, and a witness that is told the threshold gives another.
-                unmoved &= self._unmoved_outputs(build, inputs, by_zeros=True)
+                unmoved &= unmoved_by_zeros()
                 if name in unmoved:
                     problem = (
                         f"`{name}` stays the same when the inputs get other values at the same addresses, but "
