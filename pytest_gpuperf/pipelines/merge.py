@@ -170,4 +170,4 @@ def _copies_of(counts: Mapping[Axes, int], factors: Dim3) -> int:
 
 
 def _suffix(copy: tuple[int, ...]) -> str:
-    return f"_{''.join(map(str, copy))}_"
+    return f"_{'_'.join(map(str, copy))}_"

@@ -1,10 +1,12 @@
 import math
+import re
 
 import numpy as np
 import pytest
 from support.building import builds_of
 
 from pytest_gpuperf import Kernel, Out
+from pytest_gpuperf.pipelines.merge import merger_for
 
 SOURCE = """
 #include <cuda_fp16.h>
@@ -67,6 +69,12 @@ def test_blocks_that_cannot_run_in_lock_step_are_not(compiler, tmp_path, case):
 @pytest.mark.parametrize("grid", [(16, 16, 1), (33, 127, 3)])
 def test_a_grid_that_is_small_or_does_not_divide_stays(compiler, tmp_path, grid):
     assert specialized_grid(compiler, tmp_path, {}, grid) == grid
+
+
+def test_each_copy_has_its_own_registers_when_two_factors_exceed_ten():
+    ptx = ".entry k()\n{\n.reg .b32 %r<3>;\nmov.u32 %r1, %ctaid.x;\nmov.u32 %r2, %ctaid.y;\nret;\n}"
+    declared = re.findall(r"\.reg \.b32 (%r\w*)<", merger_for(ptx, GRID).merged((16, 16, 1)))
+    assert len(set(declared)) == len(declared) > 16 * 16
 
 
 @pytest.mark.gpu
