@@ -94,6 +94,11 @@ class Bounds:
         if tolerance.is_emulated:
             self.rtol = max(self.rtol, self._type.emulated_rtol)
 
+    def narrowed(self, where: Mask) -> "Bounds":
+        if where is None or (self.where is not None and np.array_equal(where, self.where)):
+            return self
+        return Bounds(self.values, self.dtype, self.tolerance, where, self.before)
+
     @cached_property
     def _flat(self) -> Array:
         return self.values.reshape(-1)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 from pytest_gpuperf.equivalence.arrays import parts
 from pytest_gpuperf.equivalence.compare import share_passing_untouched
-from pytest_gpuperf.equivalence.tolerance import Bounds
 from pytest_gpuperf.gate.expect import Expectation
 from pytest_gpuperf.workload.arrays import Array
 
@@ -37,11 +36,9 @@ def _idle_passes(name: str, expectation: Expectation) -> Iterator[str]:
     reference = expectation.reference
     if reference is None or not reference.size:
         return
-    for index, (suffix, part) in enumerate(parts(expectation.no_elements)):
-        before = expectation.before(index)
-        values = expectation.part(reference, index)
-        bounds = Bounds(values, part.dtype, expectation.tolerance, expectation.where(index), before)
+    for index, (suffix, _) in enumerate(parts(expectation.no_elements)):
+        bounds = expectation.bounds(reference, index, expectation.tolerance)
         if share := share_passing_untouched(bounds, least=_SHARE_WORTH_SAYING):
-            idle = "zeros" if before is None else "the untouched input"
+            idle = "zeros" if bounds.before is None else "the untouched input"
             extent = "all" if share == 1 else f"about {share:.0%}"
             yield f"{idle} would pass for {extent} of `{name}{suffix}`: use other inputs, or a smaller rtol or atol"

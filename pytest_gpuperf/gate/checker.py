@@ -202,7 +202,8 @@ class Checker:
                     f"it needs more than the CPU's budget, and the check for `{name}` needs the whole output. "
                     "Add a smaller size, or raise --gpuperf-cpu-budget"
                 )
-            expectation = replace(expectation, tolerance=replace(expectation.tolerance, is_emulated=is_emulated))
+            if is_emulated:
+                expectation = replace(expectation, tolerance=replace(expectation.tolerance, is_emulated=True))
             self._diagnoses[key] = diagnose(
                 name, runs, expectation, vendor, reached, self._vendor_reached.get(name), observation.poisons
             )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pytest_gpuperf.equivalence.arrays import Mask, bits, parts
 from pytest_gpuperf.equivalence.distance import least_rtol, max_ulps
-from pytest_gpuperf.equivalence.tolerance import Bounds, Tolerance
+from pytest_gpuperf.equivalence.tolerance import Tolerance
 from pytest_gpuperf.gate.expect import Expectation
 from pytest_gpuperf.gate.own_check import own_check_problems
 from pytest_gpuperf.gate.symptoms import Runs, distinct
@@ -64,14 +64,14 @@ def diagnose(
         if expectation.check:
             problems += part.unwritten_problems()
             continue
-        expected = None if wanted is None else expectation.part(wanted, index)
-        problems += part.problems(expected, source, expectation.before(index))
+        expected = None if wanted is None else expectation.bounds(wanted, index, expectation.tolerance)
+        problems += part.problems(expected, source)
         repeatable &= not any(max_ulps(values[0], other, where) for other in distinct(values)[1:])
         if vendor is not None and vendor is not runs[0]:
-            vendors = expectation.part(vendor, index)
-            if apart := max_ulps(values[0], vendors, compared):
+            like_vendor = expectation.bounds(vendor, index, Tolerance()).narrowed(compared)
+            if apart := max_ulps(values[0], like_vendor.values, compared):
                 ulps = max(ulps, apart)
-                rtol = max(rtol, least_rtol(values[0], Bounds(vendors, vendors.dtype, Tolerance(), compared)))
+                rtol = max(rtol, least_rtol(values[0], like_vendor))
     if expectation.check and not problems:
         problems += own_check_problems(name, distinct(runs), expectation.check)
     return Diagnosis(problems, repeatable, None if vendor is None else ulps, rtol, is_missed and runs[0].size > 0)

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from pytest_gpuperf.equivalence.arrays import Mask, parts
-from pytest_gpuperf.equivalence.tolerance import Tolerance
+from pytest_gpuperf.equivalence.tolerance import Bounds, Tolerance
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.workload.arrays import Array, InOut, Output, is_same_shape, shaped_as
@@ -28,6 +28,8 @@ class Expectation:
     reference: Array | None
     check: OwnCheck | None = None  # takes the place of every comparison
     initial: Array | None = None  # of an InOut
+    # By the array's id, the part and the tolerance. The array is kept too, so that its id is never reused.
+    _bounds: dict[tuple[int, int, Tolerance], tuple[Array, Bounds]] = field(default_factory=dict, init=False)
 
     @property
     def no_elements(self) -> Array:
@@ -35,6 +37,14 @@ class Expectation:
 
     def part(self, array: Array, index: int) -> Array:
         return list(parts(array, self.output.dtype))[index][1]
+
+    def bounds(self, wanted: Array, index: int, tolerance: Tolerance) -> Bounds:
+        """They are kept, since finding the scale of a large array can take seconds."""
+        key = id(wanted), index, tolerance
+        if key not in self._bounds:
+            values, dtype = self.part(wanted, index), self.part(self.no_elements, index).dtype
+            self._bounds[key] = wanted, Bounds(values, dtype, tolerance, self.where(index), self.before(index))
+        return self._bounds[key][1]
 
     def before(self, index: int) -> Array | None:
         return None if self.initial is None else self.part(self.initial, index)

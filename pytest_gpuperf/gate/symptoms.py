@@ -43,7 +43,7 @@ class Runs:
     tolerance: Tolerance
     poisons: Sequence[bytes] | None  # the word that filled it before each run, if one did
 
-    def problems(self, expected: Array | None, source: str, before: Array | None) -> list[str]:
+    def problems(self, expected: Bounds | None, source: str) -> list[str]:
         """The cause before the symptom: an element never written is also a wrong one."""
         unwritten = self._unwritten()
         written = self.where
@@ -51,7 +51,7 @@ class Runs:
             written = ~unwritten if written is None else written & ~unwritten
         bounds, mismatch = None, None
         if expected is not None:
-            bounds = self._bounds(expected, written, before)
+            bounds = expected.narrowed(written)
             mismatches = (find_mismatch(run, bounds) for run in distinct(self.values))
             mismatch = next(filter(None, mismatches), None)
         if (mismatch or bounds is None) and (unstable := self._instability(written, bounds)):
@@ -74,8 +74,8 @@ class Runs:
             "If that is meant, give Out a mask with where="
         ]
 
-    def _bounds(self, values: Array, where: Mask, before: Array | None = None) -> Bounds:
-        return Bounds(values, self.values[0].dtype, self.tolerance, where, before)
+    def _bounds(self, values: Array, where: Mask) -> Bounds:
+        return Bounds(values, self.values[0].dtype, self.tolerance, where)
 
     def _at(self, flat: int) -> str:
         shape = self.values[0].shape

@@ -2,6 +2,7 @@
 
 import itertools
 from types import SimpleNamespace
+from unittest.mock import Mock
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 from pytest_gpuperf import Out
 from pytest_gpuperf.devices.poisoned_runs import Run, observe_runs
+from pytest_gpuperf.equivalence import tolerance
 from pytest_gpuperf.equivalence.tolerance import Tolerance
 from pytest_gpuperf.errors import DeviceFaultError
 from pytest_gpuperf.gate import checker as checker_module
@@ -63,6 +65,14 @@ def test_each_poison_runs_once_and_at_most_four_copies_are_held():
     assert checker.bench.poisons == [ALL_ONES, ORDINARY, ALL_ONES, HIGH, LOW, ZERO] * 3
     assert checker.bench.most_copies == 4
     assert findings[0].ulps_from_vendor == 0 < findings[1].ulps_from_vendor
+
+
+def test_the_scale_of_the_reference_and_of_the_vendors_output_is_found_once(monkeypatch):
+    monkeypatch.setattr(tolerance, "scale_of", scale_of := Mock(wraps=tolerance.scale_of))
+    checker = checker_of()
+    for value in (1.00001, 1.00002, 1.00003):
+        assert checker.examine(program_of(lambda poison, value=value: np.full(SIZE, value, "f4"))).failure is None
+    assert scale_of.call_count == 2
 
 
 def test_a_repeatable_output_takes_no_sixth_run():
