@@ -202,10 +202,9 @@ class Checker:
                     f"it needs more than the CPU's budget, and the check for `{name}` needs the whole output. "
                     "Add a smaller size, or raise --gpuperf-cpu-budget"
                 )
-            if is_emulated:
-                expectation = replace(expectation, tolerance=replace(expectation.tolerance, is_emulated=True))
+            vendor_reached = self._vendor_reached.get(name)
             self._diagnoses[key] = diagnose(
-                name, runs, expectation, vendor, reached, self._vendor_reached.get(name), observation.poisons
+                name, runs, expectation, vendor, reached, vendor_reached, observation.poisons, is_emulated=is_emulated
             )
         return self._diagnoses[key]
 

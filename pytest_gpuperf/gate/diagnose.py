@@ -1,7 +1,7 @@
 """Says what is wrong with an output, from its values after the runs with each poison."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_gpuperf.equivalence.arrays import Mask, bits, parts
 from pytest_gpuperf.equivalence.distance import least_rtol, max_ulps
@@ -44,6 +44,8 @@ def diagnose(
     reached: Array | None = None,
     vendor_reached: Array | None = None,
     poisons: Sequence[Poison] = POISONS,
+    *,
+    is_emulated: bool = False,
 ) -> Diagnosis:
     """Runs with equal bytes are one object. With no reference, the vendor build's output stands in.
 
@@ -51,6 +53,7 @@ def diagnose(
     """
     reference = expectation.reference
     wanted, source = (vendor, "the vendor build") if reference is None else (reference, "the reference")
+    tolerance = replace(expectation.tolerance, is_emulated=is_emulated)
     poison_words = _poisons_in(expectation.output, poisons)
     problems: list[str] = []
     repeatable, ulps, rtol = True, 0, 0.0
@@ -60,11 +63,11 @@ def diagnose(
         compared = _narrowed(where, vendor_reached, index)
         where = compared if reference is None else where
         is_missed &= where is not None and not where.any()
-        part = Runs(label, values, where, expectation.tolerance, poison_words)
+        part = Runs(label, values, where, tolerance, poison_words)
         if expectation.check:
             problems += part.unwritten_problems()
             continue
-        expected = None if wanted is None else expectation.bounds(wanted, index, expectation.tolerance)
+        expected = None if wanted is None else expectation.bounds(wanted, index, tolerance)
         problems += part.problems(expected, source)
         repeatable &= not any(max_ulps(values[0], other, where) for other in distinct(values)[1:])
         if vendor is not None and vendor is not runs[0]:

@@ -1,6 +1,7 @@
 """An output that differs in every run is judged a few runs at a time."""
 
 import itertools
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import Mock
 from weakref import WeakValueDictionary
@@ -67,7 +68,10 @@ def test_each_poison_runs_once_and_at_most_four_copies_are_held():
     assert findings[0].ulps_from_vendor == 0 < findings[1].ulps_from_vendor
 
 
-def test_the_scale_of_the_reference_and_of_the_vendors_output_is_found_once(monkeypatch):
+@pytest.mark.parametrize("approximations", [(), ("MUFU.EX2",)], ids=["exact", "emulated"])
+def test_the_scale_of_the_reference_and_of_the_vendors_output_is_found_once(monkeypatch, approximations):
+    observe = Bench.observe
+    monkeypatch.setattr(Bench, "observe", lambda *given: replace(observe(*given), approximations=approximations))
     monkeypatch.setattr(tolerance, "scale_of", scale_of := Mock(wraps=tolerance.scale_of))
     checker = checker_of()
     for value in (1.00001, 1.00002, 1.00003):
