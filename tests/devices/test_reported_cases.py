@@ -2,6 +2,7 @@
 
 import pytest
 from support import DATA
+from support.project import stored_on_a_card_that_takes
 
 VENDOR = "--gpuperf-pipelines=vendor"
 
@@ -106,3 +107,31 @@ def test_a_set_aside_helps_no_cold_run_and_reaches_no_later_test(project, monkey
     verdicts = {name: test["verdict"] for name, test in by_name(run).items()}
     assert verdicts.pop("1_callable") != "improved"
     assert set(verdicts.values()) <= {"unchanged", "passed"}, run.output
+
+
+def record_as_an_older_release(project, name, *options):
+    """With no binaries of callables, and with times that are not isolated."""
+    write_case(project, name)
+    project.update(VENDOR, "-o", "gpuperf_capture_callables=false", *options, subprocess=True)
+    project.edit_baselines(lambda entry: entry["timing"].pop("isolated"))
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+def test_a_kept_result_is_wrong_beside_an_old_baseline(project, monkeypatch):
+    record_as_an_older_release(project, "callable_hacks", "-k", "cached")
+    monkeypatch.setenv("EDIT", "1")
+    run = project.gate(VENDOR, "-k", "cached", subprocess=True)
+    assert run.verdicts == ["wrong"] * 2, run.output
+    run.says("a run at new addresses gives other results")
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+@pytest.mark.parametrize(("sets_aside", "verdict"), [("0", "regressed"), ("1", "inconclusive")])
+def test_old_times_convict_only_a_callable_that_sets_nothing_aside(project, monkeypatch, sets_aside, verdict):
+    monkeypatch.setenv("EDIT", sets_aside)
+    record_as_an_older_release(project, "persisting_l2", "-k", "1_callable")
+    project.edit_baselines(stored_on_a_card_that_takes(0.5))
+    run = project.gate(VENDOR, "-k", "1_callable", subprocess=True)
+    assert run.verdict == verdict, run.output

@@ -13,6 +13,7 @@ from cupy.cuda import runtime
 
 from pytest_gpuperf.devices.cuda.allocator import PlainAllocator, checked, make_allocator
 from pytest_gpuperf.devices.cuda.l2 import L2Cache
+from pytest_gpuperf.devices.cuda.operations import setting
 from pytest_gpuperf.devices.cuda.own_code import own_cubin
 from pytest_gpuperf.devices.cuda.own_kernels import OwnKernel
 from pytest_gpuperf.devices.protocol import Sampling
@@ -92,9 +93,6 @@ class Card:
         module.load(own_cubin(name, self._arch, self._cache_dir))
         return module
 
-    def set(self, address: int, byte: int, size: int) -> None:
-        runtime.memsetAsync(address, byte, size, self.stream.ptr)
-
     def copy(self, target: int, source: int, size: int) -> None:
         runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, self.stream.ptr)
 
@@ -109,7 +107,7 @@ class Card:
         return data
 
     def checksum(self, address: int, size: int) -> int:
-        self.set(self._result, 0, 8)
+        setting(self._result, bytes(1), 8)(self.stream)
         self._checksum(self.stream.ptr, address, size, self._result)
         return int(self.download(self._result, 8).view(np.uint64)[0])
 

@@ -12,7 +12,7 @@ from pytest_gpuperf.devices.cuda.card import Card
 from pytest_gpuperf.devices.cuda.launcher import Launcher
 from pytest_gpuperf.devices.cuda.memory import DeviceBuffer
 from pytest_gpuperf.devices.cuda.memory_steps import MemorySteps
-from pytest_gpuperf.devices.cuda.operations import Operation, copying, setting
+from pytest_gpuperf.devices.cuda.operations import Operation, copying
 from pytest_gpuperf.model.poisons import ALL_ONES, Poison
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Copy, Fill, KernelLaunch
@@ -76,8 +76,7 @@ class LoadedProgram:
     def _load_poisons(self) -> list[Operation]:
         operations = []
         for each in self.buffers:
-            if each.buffer.is_undefined and each.buffer.size_bytes:
-                operations.append(setting(each.address, ALL_ONES.word_for(each.buffer.dtype), each.buffer.size_bytes))
+            operations += each.poisoning_of_contents(ALL_ONES)
         return operations
 
     def _load_steps(self, program: Program, buffers: Mapping[str, DeviceBuffer]) -> list[LoadedLaunch]:

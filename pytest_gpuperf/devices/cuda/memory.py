@@ -8,7 +8,7 @@ from cupy.cuda import runtime
 from pytest_gpuperf.capture.spans import Span
 from pytest_gpuperf.devices.cuda.allocator import OutOfMemoryError
 from pytest_gpuperf.devices.cuda.card import Card
-from pytest_gpuperf.devices.cuda.operations import setting
+from pytest_gpuperf.devices.cuda.operations import Operation, setting
 from pytest_gpuperf.model.buffers import GUARD_BYTES, Buffer, Role, aligned, does_not_fit
 from pytest_gpuperf.model.observation import StrayWrite, stray_writes_in
 from pytest_gpuperf.model.other_values import Shrinking
@@ -49,11 +49,16 @@ class DeviceBuffer:
 
     def poison(self, poison: Poison) -> None:
         """Its guard bands, and its contents unless those are defined."""
-        spans = [] if self._card.exact else [Span(self._base, GUARD_BYTES), Span(self.span.end, GUARD_BYTES)]
-        if self.buffer.is_undefined and self._size:
-            spans.append(self.span)
-        for span in spans:
-            setting(span.start, poison.word_for(self.buffer.dtype), span.size_bytes)(self._card.stream)
+        if not self._card.exact:
+            for start in (self._base, self.span.end):
+                setting(start, poison.word_for(self.buffer.dtype), GUARD_BYTES)(self._card.stream)
+        for operation in self.poisoning_of_contents(poison):
+            operation(self._card.stream)
+
+    def poisoning_of_contents(self, poison: Poison) -> list[Operation]:
+        if not (self.buffer.is_undefined and self._size):
+            return []
+        return [setting(self.address, poison.word_for(self.buffer.dtype), self._size)]
 
     def stray_writes(self, poison: Poison) -> list[StrayWrite]:
         before, after = (self._card.download(start, GUARD_BYTES) for start in (self._base, self.span.end))

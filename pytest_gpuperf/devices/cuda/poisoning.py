@@ -13,6 +13,7 @@ from pytest_gpuperf.capture.spans import Span
 from pytest_gpuperf.devices.cuda.allocator import checked
 from pytest_gpuperf.devices.cuda.card import Card
 from pytest_gpuperf.devices.cuda.listener import Listener
+from pytest_gpuperf.devices.cuda.operations import setting
 from pytest_gpuperf.errors import CaptureError
 from pytest_gpuperf.model.poisons import Poison
 
@@ -41,7 +42,7 @@ class _Poisoner:
         """Any stream may have work left for that memory, and any may be the next to use it."""
         checked(driver.cuCtxSynchronize())
         for span in spans:
-            self._card.set(span.start, self._poison.byte, span.size_bytes)
+            setting(span.start, bytes([self._poison.byte]), span.size_bytes)(self._card.stream)
         self._card.stream.synchronize()
 
     def wrapped(self, allocate: Callable[[int], Any]) -> Callable[[int], Any]:
