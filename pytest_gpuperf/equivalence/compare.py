@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_gpuperf.equivalence.arrays import chunks, sample_of_nonzero
+from pytest_gpuperf.equivalence.arrays import Mask, chunks, sample_of_nonzero
 from pytest_gpuperf.equivalence.tolerance import Bounds
 from pytest_gpuperf.workload.arrays import Array
 
@@ -39,7 +39,7 @@ def find_mismatch(actual: Array, bounds: Bounds) -> Mismatch | None:
         if got.dtype == wanted.dtype and np.array_equal(got, wanted):
             continue
         # Most right results are within their atol alone, which takes a fraction of the time to see.
-        if got.dtype in _WIDE_FLOATS and np.abs(got - wanted).max() <= bounds.allowed_everywhere(span):
+        if got.dtype in _WIDE_FLOATS and _largest_error(got, wanted, mask) <= bounds.allowed_everywhere(span):
             continue
         excess, outside = _outside(got, wanted, bounds.allowed(span))
         failing = np.flatnonzero(outside if mask is None else outside & mask)
@@ -50,6 +50,14 @@ def find_mismatch(actual: Array, bounds: Bounds) -> Mismatch | None:
         if excess.max() > worst_excess:
             worst_index, worst_excess = span.start + int(failing[excess.argmax()]), excess.max()
     return _mismatch_at(worst_index, actual, bounds, count) if count else None
+
+
+def _largest_error(got: Array, wanted: Array, mask: Mask) -> float:
+    """NaN if any error is."""
+    errors = np.abs(got - wanted)
+    if mask is not None:
+        errors[~mask] = 0
+    return float(errors.max())
 
 
 def _mismatch_at(index: int, actual: Array, bounds: Bounds, count: int) -> Mismatch:

@@ -38,6 +38,18 @@ def test_rounding_passes_and_a_real_error_does_not_at_any_scale(dtype, scale):
     assert mismatch(actual, expected).index == 150_000
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("wrong", [9, np.nan])
+def test_a_mask_hides_only_what_is_outside_it(dtype, wrong):
+    where = np.arange(X.size) % 100 > 0
+    bounds = Bounds(X, np.dtype(dtype), Tolerance(), where)
+    actual = np.where(where, X, wrong).astype(dtype)
+    assert find_mismatch(actual, bounds) is None
+    actual[150_001] = wrong
+    found = find_mismatch(actual, bounds)
+    assert (found.index, found.count) == (150_001, 1)
+
+
 def test_a_long_float32_sum_with_cancellation_passes():
     terms = np.random.default_rng(1).standard_normal((8192, 500), dtype=np.float32)
     assert mismatch(terms.cumsum(0)[-1], terms.sum(0, dtype="f8")) is None
