@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 from pytest_gpuperf.model.steps import Code, Dim3
 from pytest_gpuperf.pipelines.forms import Form
+from pytest_gpuperf.pipelines.hints import prefixed_symbol
 from pytest_gpuperf.pipelines.protocol import Job, Product
+from pytest_gpuperf.pipelines.spilling import SPILLING_PTX_VERSION, spills_to_shared
 from pytest_gpuperf.toolchain.units import PtxUnit
 
 
@@ -25,13 +27,26 @@ def first_error(error: Exception | str) -> str:
     return found[0] if found else str(error)
 
 
+def _with_forms(unit: PtxUnit, forms: dict[str, Form]) -> PtxUnit:
+    """The kernels keep the user's names, whatever becomes of their symbols."""
+    ptx, kernels = unit.ptx, dict(unit.kernels)
+    for name, signature in unit.kernels.items():
+        ptx = ptx.with_kernel(signature.entry, forms[name].ptx)
+    for name, signature in unit.kernels.items():
+        if prefix := forms[name].name_prefix:
+            entry = prefixed_symbol(signature.entry, prefix)
+            ptx = ptx.with_entry_renamed(signature.entry, entry)
+            kernels[name] = replace(signature, entry=entry)
+    if any(spills_to_shared(form.ptx) for form in forms.values()):
+        ptx = ptx.with_version_at_least(*SPILLING_PTX_VERSION)
+    return replace(unit, ptx=ptx, kernels=kernels)
+
+
 def first_that_fit(job: Job, unit: PtxUnit, forms: dict[str, list[Form]], vendor: dict[str, Code]) -> BuiltUnit:
     """For each kernel, the first form that spills no more than the vendor's build, else the last."""
     while True:
-        ptx = unit.ptx
-        for name, signature in unit.kernels.items():
-            ptx = ptx.with_kernel(signature.entry, forms[name][0].ptx)
-        codes = job.compiler.assemble(replace(unit, ptx=ptx))
+        boldest = {name: remaining[0] for name, remaining in forms.items()}
+        codes = job.compiler.assemble(_with_forms(unit, boldest))
         spilling = [n for n in forms if forms[n][1:] and (codes[n].spill_bytes or 0) > (vendor[n].spill_bytes or 0)]
         if not spilling:
             return BuiltUnit(codes, {name: grid for name in forms if (grid := forms[name][0].grid)})

@@ -8,6 +8,7 @@ from pytest_gpuperf.model.steps import Dim3
 from pytest_gpuperf.model.targets import SM_REGISTERS, block_registers
 from pytest_gpuperf.pipelines.hints import with_cache_policy, with_register_cap, with_resident_blocks
 from pytest_gpuperf.pipelines.merge import Merger, merger_for
+from pytest_gpuperf.pipelines.spilling import with_shared_spills
 from pytest_gpuperf.pipelines.tweaks import Tweaks
 
 # Left alone, ptxas squeezes a simple kernel into 32 registers to fit the most threads, and so keeps
@@ -17,13 +18,20 @@ MOST_RESIDENT_BLOCKS = 16  # every architecture holds this many
 # After merging, each SM still needs this much work, or idle SMs cost more than the loads saved.
 _FEWEST_BLOCKS_PER_SM, _FEWEST_THREADS_PER_SM = 3, 768
 _MERGES_TRIED = 3
-_UNMERGED = (1, 1, 1)
+UNMERGED = (1, 1, 1)
 
 
 @dataclass(frozen=True)
 class Form:
     ptx: str
     grid: Dim3 | None = None  # if it differs from the launch's
+    name_prefix: str | None = None
+
+
+def merge_factors(tweaks: Tweaks, own: Dim3) -> Dim3:
+    """`own` holds for the axes that no tweak sets."""
+    x, y, z = (given or factor for given, factor in zip(tweaks.merge, own, strict=True))
+    return x, y, z
 
 
 @dataclass(frozen=True)
@@ -37,25 +45,31 @@ class Draft:
     sm_count: int
     blocks_per_sm: int | None = None  # to keep to, where there are no `threads`
     may_merge: bool = True  # a cluster's blocks must stay as they are
+    hides_dynamic_shared: bool = False  # whether it uses dynamic shared memory that its PTX may not declare
 
     @property
     def merger(self) -> Merger | None:
         return merger_for(self.ptx, self.grid) if self.grid and self.may_merge else None
 
-    def _merges(self, tweaks: Tweaks) -> list[Dim3]:
-        merger, merges = self.merger, [_UNMERGED]
+    def own_merges(self) -> list[Dim3]:
+        """Those that are tried if no tweak chooses, best first."""
+        merger, merges = self.merger, [UNMERGED]
         if merger and self.threads:
             fewest_blocks = self.sm_count * max(_FEWEST_BLOCKS_PER_SM, _FEWEST_THREADS_PER_SM // self.threads)
-            merges = [*merger.choices(fewest_blocks)[:_MERGES_TRIED], _UNMERGED]
+            merges = [*merger.choices(fewest_blocks)[:_MERGES_TRIED], UNMERGED]
+        return merges
+
+    def _merges(self, tweaks: Tweaks) -> list[Dim3]:
+        merger, merges = self.merger, self.own_merges()
         if not any(tweaks.merge):
             return merges
-        x, y, z = (given or own for given, own in zip(tweaks.merge, merges[0], strict=True))
-        if (x, y, z) != _UNMERGED and not (merger and merger.allows((x, y, z))):
+        x, y, z = merge_factors(tweaks, merges[0])
+        if (x, y, z) != UNMERGED and not (merger and merger.allows((x, y, z))):
             raise InputError(f"its blocks cannot be merged {x} by {y} by {z}")
         return [(x, y, z)]
 
     def _merged(self, factors: Dim3) -> Form:
-        if factors == _UNMERGED or not self.grid or not (merger := self.merger):
+        if factors == UNMERGED or not self.grid or not (merger := self.merger):
             return Form(self.ptx)
         x, y, z = (size // factor for size, factor in zip(self.grid, factors, strict=True))
         return Form(merger.merged(factors), (x, y, z))
@@ -70,11 +84,17 @@ class Draft:
 
     def forms(self, tweaks: Tweaks) -> list[Form]:
         """From the boldest to the plainest. One who sets a limit on registers has accepted its spills."""
+        if tweaks.spills and self.hides_dynamic_shared:  # ptxas would put the spills on top of it
+            raise InputError("a kernel with dynamic shared memory cannot spill to shared memory")
 
         def finished(form: Form, blocks: int | None) -> Form:
             ptx = with_cache_policy(form.ptx, tweaks)
             ptx = with_resident_blocks(ptx, blocks) if blocks else ptx
-            return Form(with_register_cap(ptx, tweaks.max_registers) if tweaks.max_registers else ptx, form.grid)
+            if tweaks.max_registers:
+                ptx = with_register_cap(ptx, tweaks.max_registers)
+            if tweaks.spills:
+                ptx = with_shared_spills(ptx)
+            return Form(ptx, form.grid, tweaks.name_prefix)
 
         merges = self._merges(tweaks)
         if tweaks.blocks_per_sm or tweaks.max_registers:

@@ -13,10 +13,11 @@ from typing import Any
 from pytest_gpuperf.errors import CompileError, InputError, LiftError
 from pytest_gpuperf.model.targets import SM_REGISTERS, block_registers, target_of
 from pytest_gpuperf.pipelines.forms import MOST_RESIDENT_BLOCKS, Draft
-from pytest_gpuperf.pipelines.hints import has_plain_loads, has_plain_stores
+from pytest_gpuperf.pipelines.hints import SCHEDULING_WORD, has_plain_loads, has_plain_stores, prefixed_symbol
 from pytest_gpuperf.pipelines.lift import Lift
 from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.pipelines.specialize import Specialize, why_not_specializable
+from pytest_gpuperf.pipelines.spilling import can_spill_to_shared
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
 from pytest_gpuperf.toolchain.bodies import reach_of
 from pytest_gpuperf.toolchain.compiler import Compiler
@@ -31,6 +32,7 @@ AUTO = "auto"
 CONTROLS = "ptxas --apply-controls"
 PIPELINE, LIFT = "gpuperf --pipeline", "lift"
 _CONTROLS_SINCE = (13, 3)  # older releases know the option too, but not today's files
+_NAME_PREFIX = f"{SCHEDULING_WORD}_"
 _FACTS = ("scalars", "geometry", "launch_bounds", "alignment", "no_alias")
 _REGISTER_CAPS = (32, 40, 48, 64, 80, 96, 128, 168, 255)
 _BLOCKS = (1, 2, 3, 4, 6, 8, 12, MOST_RESIDENT_BLOCKS)
@@ -106,6 +108,18 @@ def _ptx_knobs(unit: PtxUnit, draft: Draft, threads: int) -> Iterator[tuple[str,
         yield "stores", (AUTO, "cg", "cs", "wt")
 
 
+def _ptxas_knobs(job: Job, index: int, drafted: PtxUnit, kernel: str) -> Iterator[tuple[str, Sequence[Value]]]:
+    entry = drafted.kernels[kernel].entry
+    is_taken = prefixed_symbol(entry, _NAME_PREFIX) in drafted.ptx.entries
+    if SCHEDULING_WORD not in entry and not is_taken:
+        yield "name_prefix", (AUTO, _NAME_PREFIX)
+    # What the facts fold away, such as an `assert`, comes back without them. So the vendor's PTX counts too.
+    units = [unit for unit in (job.units[index], drafted) if isinstance(unit, PtxUnit)]
+    calls = [site.call for site in job.sites_in(index) if site.kernel == kernel]
+    if all(can_spill_to_shared(job.compiler.nvcc, unit, kernel, calls) for unit in units):
+        yield "spills", (AUTO, "shared")
+
+
 def _triton_knobs(unit: TritonUnit) -> Iterator[Knob]:
     found: dict[str, tuple[Value, ...]] = {
         CONFIG: (AUTO, *unit.configs),  # the default too, so that a recipe survives their reordering
@@ -124,7 +138,7 @@ def _kernel_knobs(job: Job, index: int) -> Iterator[Knob]:
         )
         for kernel, draft in drafts.items():
             threads = max(site.call.threads for site in job.sites_in(index) if site.kernel == kernel)
-            found = list(_ptx_knobs(drafted, draft, threads))
+            found = [*_ptx_knobs(drafted, draft, threads), *_ptxas_knobs(job, index, drafted, kernel)]
             if not isinstance(unit, PtxUnit):
                 found[:0] = ((fact, (True, False)) for fact in _FACTS)
             if isinstance(unit, SourceUnit) and not why_not_specializable(unit):
@@ -190,9 +204,18 @@ def read_controls(path: Path, nvcc: Nvcc) -> bytes:
         raise InputError(f"cannot read the controls file {path}: {error.strerror}") from None
 
 
+def tweaks_in(settings: Mapping[str, Value]) -> dict[str, Tweaks]:
+    """By the kernel's family."""
+    values: dict[str, dict[str, Any]] = defaultdict(dict)
+    for name, value in sorted(settings.items()):
+        if " " not in name and not is_of_launches(name):
+            kernel, _, tweak = name.partition(".")
+            values[kernel][tweak] = value
+    return {kernel: Tweaks(**chosen) for kernel, chosen in values.items()}
+
+
 def pipeline_for(settings: Mapping[str, Value], compiler: Compiler, root: Path) -> Specialize | Lift:
     """`settings` are those that are not at their default. Those that make other launches are passed over."""
-    tweaks: dict[str, dict[str, Any]] = defaultdict(dict)
     options: dict[str, list[str]] = defaultdict(list)
     controls = None
     for name, value in sorted(settings.items()):
@@ -201,10 +224,7 @@ def pipeline_for(settings: Mapping[str, Value], compiler: Compiler, root: Path) 
         elif " " in name:
             tool, option = name.split()
             options[tool].append(option if value is True else f"{option}={value}")
-        elif not is_of_launches(name):
-            kernel, _, tweak = name.partition(".")
-            tweaks[kernel][tweak] = value
-    tweaked = tuple((kernel, Tweaks(**values)) for kernel, values in tweaks.items())
+    tweaked = tuple(tweaks_in(settings).items())
     ptxas_options = tuple(f"-Xptxas={option}" for option in options["ptxas"])
     if settings.get(PIPELINE) == LIFT:
         return Lift(tweaked, ptxas_options, controls, falls_back=False)

@@ -139,7 +139,8 @@ class Lift:
             is_free, threads = self.optimizes and not bound, math.prod(bound) if bound else facts.max_threads
             blocks = _vendor_blocks(code, threads, arch) if threads and not is_free else None
             sizes = facts.max_threads if is_free else None, code.registers, job.sm_count
-            drafts[name] = Draft(ptx.text(code.entry), facts.grid, *sizes, blocks)
+            is_dynamic = any(site.call.shared_mem for site in sites if vendor[site.kernel].entry == code.entry)
+            drafts[name] = Draft(ptx.text(code.entry), facts.grid, *sizes, blocks, hides_dynamic_shared=is_dynamic)
         flags = Flags(arch, (), (), (), self.ptxas_options, self.controls)
         return PtxUnit(unit.path, unit.kernels, flags, ptx), drafts
 

@@ -28,7 +28,7 @@ _GAIN_PER_DOUBLING = 1.15
 # A load in a loop counts this many times, for each level.
 _LOOP_WEIGHT = 16
 # Past this, ptxas takes seconds, and the code outgrows the instruction cache.
-_MOST_STATEMENTS = 8000
+MOST_STATEMENTS = 8000
 
 
 class Merger:
@@ -71,9 +71,13 @@ class Merger:
             for axis, size in enumerate(self._grid)
         ]
 
-    def allows(self, factors: Dim3) -> bool:
+    def statement_count(self, factors: Dim3) -> float:
+        """After merging. Infinite if the grid or the kernel's branches rule these factors out."""
         is_valid = all(factor in valid for factor, valid in zip(factors, self.factors(factors), strict=True))
-        return is_valid and _copies_of(self._statements, factors) <= _MOST_STATEMENTS
+        return _copies_of(self._statements, factors) if is_valid else math.inf
+
+    def allows(self, factors: Dim3) -> bool:
+        return self.statement_count(factors) <= MOST_STATEMENTS
 
     def choices(self, fewest_blocks: int) -> list[Dim3]:
         """The factors that are worth merging by, best first."""

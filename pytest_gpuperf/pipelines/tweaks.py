@@ -24,6 +24,8 @@ class Tweaks:
     loads: str | None = None
     prefetch_bytes: int | None = None
     stores: str | None = None
+    name_prefix: str | None = None
+    spills: str | None = None
 
     @property
     def merge(self) -> tuple[int | None, int | None, int | None]:

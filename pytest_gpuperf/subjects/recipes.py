@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from pytest_gpuperf.baselines.recipes import Recipe
 from pytest_gpuperf.errors import CompileError, InputError
@@ -10,6 +11,7 @@ from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.pipelines import OPTIMIZED
 from pytest_gpuperf.pipelines.fitting import first_error
 from pytest_gpuperf.pipelines.knobs import CONTROLS, LIFT, PIPELINE, Knob, is_of_launches, knobs_of, pipeline_for
+from pytest_gpuperf.pipelines.merge_forecast import MergeForecast
 from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.tweaks import family
 from pytest_gpuperf.subjects.builds import Build, toolkit_of
@@ -47,6 +49,14 @@ class Builder:
         return [*macros, *knobs_of(self.job, fast_math=fast_math, lifting=lifting)]
 
     def allows(self, settings: Chosen) -> bool:
+        """Whether a search should try them. A recipe is not held to the forecast: its build decides."""
+        return self._is_permitted(settings) and self._merge_forecast.allows(settings)
+
+    @cached_property
+    def _merge_forecast(self) -> MergeForecast:
+        return MergeForecast(self.job)
+
+    def _is_permitted(self, settings: Chosen) -> bool:
         if self.job.captured:  # it has no source to specialize
             return settings.get(PIPELINE) == LIFT
         return self.tunable is None or self.tunable.allows(settings)
@@ -74,7 +84,7 @@ class Builder:
         for name, value in settings.items():
             if name not in controls:
                 chosen[name] = _choice(name, value, offered)
-        if not self.allows(chosen):
+        if not self._is_permitted(chosen):
             raise InputError("captured code has no source" if self.job.captured else "`where` now refuses its macros")
         return {name: value for name, value in chosen.items() if value != offered[name][0]} | controls
 

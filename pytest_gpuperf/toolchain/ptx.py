@@ -15,6 +15,9 @@ _IDENTIFIER = re.compile(r"(?<![.\w$%])[A-Za-z_$%][\w$]*")
 _PUNCTUATION = re.compile(r"[{};]")
 _PARAMETER = re.compile(r"\.param\b.*?\.([bsuf])(\d+)\b[^\[]*(?:\[(\d+)\])?", re.DOTALL)
 _VARIABLE = re.compile(r"(?:\.v(\d)\s*)?\.[bsuf](\d+)\s+([\w$%]+)\s*((?:\[\d+\]\s*)*)(=)?")
+_VERSION = re.compile(r"\.version\s+(\d+)\.(\d+)")
+_TARGET = re.compile(r"\.target\s+sm_(\d+)")
+_INDIRECT_CALL = re.compile(r"\.call(?:prototype|targets)\b")
 # Instructions by which one thread can rely on seeing another's writes.
 _SYNCHRONISING = re.compile(
     r"(?<![\w$%.])(bar|barrier|mbarrier|membar|fence|atom|red|griddepcontrol|multimem)\."
@@ -104,6 +107,23 @@ class PtxModule:
         item = self._kernel(entry)
         return PtxModule(self._text[: item.start] + text + self._text[item.end :])
 
+    def with_entry_renamed(self, entry: str, name: str) -> "PtxModule":
+        # A dot tells an instruction from a kernel of the same name, such as `add`.
+        mention = re.compile(rf"(?<![.\w$%]){re.escape(entry)}(?![.\w$])")
+        return PtxModule(mention.sub(name, self._text))
+
+    def with_version_at_least(self, major: int, minor: int) -> "PtxModule":
+        found = _VERSION.search(self._plain)
+        if not found or (int(found[1]), int(found[2])) >= (major, minor):
+            return self
+        return PtxModule(f"{self._text[: found.start()]}.version {major}.{minor}{self._text[found.end() :]}")
+
+    @property
+    def target_sm(self) -> int:
+        """The oldest architecture that it is written for, as 90 for sm_90."""
+        found = _TARGET.search(self._plain)
+        return int(found[1]) if found else 0
+
     def parameters(self, entry: str) -> list[Parameter]:
         """What PTX tells: sizes, and integer from float, but not signedness or what a pointer points at."""
         listed = self._head(entry).partition("(")[2].partition(")")[0]
@@ -122,6 +142,22 @@ class PtxModule:
     def synchronises(self, entry: str) -> bool:
         reached = self._reached([entry])
         return any(_SYNCHRONISING.search(self._plain, item.start, item.end) for item in reached)
+
+    def code_reached(self, entry: str) -> str:
+        """The kernel, with the functions and variables that it uses, without comments."""
+        items = sorted(self._reached([entry]), key=lambda item: item.start)
+        return "\n".join(self._plain[item.start : item.end] for item in items)
+
+    def needs_call_stack(self, entry: str) -> bool:
+        """Whether it makes a call that is indirect, recursive or to the driver, as `printf` and `assert` do."""
+        code = self.code_reached(entry)
+        if _INDIRECT_CALL.search(code) or re.search(r"\.extern\s+\.func\b", code):
+            return True
+        return any(self._is_recursive(item) for item in self._reached([entry]) if item.kind == "func")
+
+    def _is_recursive(self, function: _Item) -> bool:
+        body = self._plain[function.start : function.end].partition("{")[2]
+        return function in self._reached(_IDENTIFIER.findall(body))
 
     def _reached(self, roots: Iterable[str]) -> set[_Item]:
         reached: set[_Item] = set()
