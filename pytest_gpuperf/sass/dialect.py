@@ -4,6 +4,7 @@ Settings are attributes. An operation with `guarded` takes a last operand of typ
 nothing and its results are undefined. `at` is the address of the instruction that an operation came from.
 """
 
+from functools import lru_cache
 from typing import Any
 
 from xdsl.context import Context
@@ -166,6 +167,13 @@ class ToInteger(SassOp):
 
 
 @irdl_op_definition
+class Undefined(SassOp):
+    """What a branch that was not taken leaves behind."""
+
+    name = "sass.undefined"
+
+
+@irdl_op_definition
 class Unknown(SassOp):
     """A value that is not understood, for a `reason`. The kernel is refused if anything depends on it."""
 
@@ -191,7 +199,8 @@ class Load(Effect):
     """From an address in `space`: global, generic, shared, local, constant (of a `bank`) or parameter.
 
     A parameter's address is the aggregate and an offset. `scope` makes an access strong, and `cache` and `prefetch`
-    are hints. The passes add `align`, `read_only`, and the `buffer` that no other buffer's accesses overlap.
+    are hints. The passes add `align`, `read_only`, and the `buffer` that no other buffer's accesses overlap. Their own
+    accesses to shared memory are `staged`, and so known not to be volatile.
     """
 
     name = "sass.load"
@@ -266,6 +275,8 @@ class Yield(Effect):
 
 @irdl_op_definition
 class SyncWarp(Collective):
+    """It is `unasked` in a kernel whose source has no such instruction: ptxas adds some to gather a warp again."""
+
     name = "sass.sync_warp"
 
 
@@ -335,13 +346,27 @@ def context() -> Context:
     return made
 
 
+@lru_cache(maxsize=1024, typed=True)
+def _attribute(setting: str | int | bool) -> Attribute:
+    if isinstance(setting, str):
+        return StringAttr(setting)
+    return UnitAttr() if setting is True else IntegerAttr(setting, i64)
+
+
 def attributes(**settings: Setting) -> dict[str, Attribute]:
     """None and False are left out."""
-    return {
-        name: StringAttr(value) if isinstance(value, str) else UnitAttr() if value is True else IntegerAttr(value, i64)
-        for name, value in settings.items()
-        if value is not None and value is not False
-    }
+    return {name: _attribute(value) for name, value in settings.items() if value is not None and value is not False}
+
+
+def settings_of(op: Operation) -> dict[str, Setting]:
+    """What `attributes` made its attributes from."""
+    settings: dict[str, Setting] = {}
+    for name, attribute in op.attributes.items():
+        if isinstance(attribute, IntegerAttr):
+            settings[name] = attribute.value.data
+        else:
+            settings[name] = attribute.data if isinstance(attribute, StringAttr) else True
+    return settings
 
 
 def text(op: Operation, name: str) -> str:

@@ -55,6 +55,8 @@ _EVALUATIONS: dict[type[Operation], Callable[..., int]] = {
     arith.AddiOp: lambda _, a, b: a + b,
     arith.SubiOp: lambda _, a, b: a - b,
     arith.MuliOp: lambda _, a, b: a * b,
+    arith.DivUIOp: lambda _, a, b: a // b,
+    arith.RemUIOp: lambda _, a, b: a % b,
     arith.AndIOp: lambda _, a, b: a & b,
     arith.OrIOp: lambda _, a, b: a | b,
     arith.XOrIOp: lambda _, a, b: a ^ b,

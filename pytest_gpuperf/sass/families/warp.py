@@ -75,7 +75,7 @@ def _sync_warp(m: Machine) -> None:
     m.choose(dict.fromkeys(("", "EXCLUSIVE", "COLLECTIVE")))
     mask = m.b.constant(ALL_LANES) if m.take("ALL") else m.integer(m.operands(1, 2)[0])
     _meet(m, mask)
-    m.effect(sass.SyncWarp, [mask], prepares=not m.guard)
+    m.effect(sass.SyncWarp, [mask], prepares=not m.guard, unasked=not m.image.synchronising)
 
 
 def _nop(m: Machine) -> None:

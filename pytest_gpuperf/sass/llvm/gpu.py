@@ -64,6 +64,7 @@ class _GpuWriter(Writer):
             sass.IsIn: lambda op, address: self._pure(op, f"isspacep.{text(op, 'space')}", [address]),
             sass.Offset: lambda op, pointer, distance: self.offset(pointer, distance),
             sass.ToInteger: lambda op, pointer: self.cast("ptrtoint", pointer, "i64"),
+            sass.Undefined: lambda op: Typed(result_type(op), "undef"),
             sass.Load: self._load,
             sass.Store: self._store,
             sass.Atomic: self._atomic,
@@ -195,6 +196,9 @@ class _GpuWriter(Writer):
         fetch = f".L2::{prefetch}B" * (bool(prefetch) and is_global)
         return f"{order}{policy}{fetch}{f'.v{len(kinds)}' * (len(kinds) > 1)}.u{kinds[0][1:]}"
 
+    def _keeps_order(self, op: Operation) -> bool:
+        return text(op, "space") in self._ordered and not flag(op, "staged")
+
     def _load(self, op: Operation, address: Typed, distance: Typed | None = None) -> list[Typed]:
         kinds = result_types(op)
         size = size_of(kinds)
@@ -207,13 +211,8 @@ class _GpuWriter(Writer):
             words = self._assembly(code, ["i32"] * len(kinds), [address], _EFFECT)
             return [self.cast("trunc", loaded, kinds[0]) for loaded in words]
         tail = self._scopes(op) + ", !invariant.load !{}" * flag(op, "read_only")
-        return self.load(
-            kinds,
-            self._pointer(op, address),
-            number(op, "align", size),
-            volatile=text(op, "space") in self._ordered,
-            tail=tail,
-        )
+        align = number(op, "align", size)
+        return self.load(kinds, self._pointer(op, address), align, volatile=self._keeps_order(op), tail=tail)
 
     def _store(self, op: Operation, address: Typed, *values: Typed) -> None:
         kinds = [value.type for value in values]
@@ -222,13 +221,7 @@ class _GpuWriter(Writer):
             self._effect(op, f"st{qualifiers} [$0], {_group(1, len(values)) if values[1:] else '$1'};", operands)
         else:
             align = number(op, "align", size_of(kinds))
-            self.store(
-                values,
-                self._pointer(op, address),
-                align,
-                volatile=text(op, "space") in self._ordered,
-                tail=self._scopes(op),
-            )
+            self.store(values, self._pointer(op, address), align, volatile=self._keeps_order(op), tail=self._scopes(op))
 
     def _atomic(self, op: Operation, address: Typed, *values: Typed) -> list[Typed]:
         space, operation, name = text(op, "space"), text(op, "operation"), text(op, "type")

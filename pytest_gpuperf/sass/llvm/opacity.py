@@ -34,7 +34,7 @@ def _stays_opaque(value: Value, opaque: set[Value]) -> bool:
         return flag(op, "read_only") or text(op, "space") == "shared"
     if isinstance(op, _KEEPERS):
         return not opaque.isdisjoint(op.operands)
-    return isinstance(op, sass.LoadMatrices | sass.MultiplyMatrices)
+    return isinstance(op, sass.LoadMatrices | sass.MultiplyMatrices | sass.Undefined)
 
 
 def opaque_values(function: FuncOp) -> set[Value]:

@@ -29,6 +29,7 @@ Lowering = Callable[..., Results]  # takes the operation, then its operands with
 
 _BINARY: dict[type[Operation], str] = {
     **{arith.AddiOp: "add", arith.SubiOp: "sub", arith.MuliOp: "mul"},
+    **{arith.DivUIOp: "udiv", arith.RemUIOp: "urem"},
     **{arith.AndIOp: "and", arith.OrIOp: "or", arith.XOrIOp: "xor"},
     **{arith.ShLIOp: "shl", arith.ShRUIOp: "lshr", arith.ShRSIOp: "ashr"},
 }
@@ -220,11 +221,18 @@ class Writer:
         results = self.lowerings[type(op)](op, *map(self.use, inputs_of(op)))
         return () if not op.results or results is None else [results] if isinstance(results, Typed) else results
 
+    def _loop_hints(self, edge: Operation) -> str:
+        if not flag(edge, "stays_rolled"):
+            return ""
+        node = f"!{len(self.declarations)}"
+        self.declarations[node] = f'{node} = distinct !{{{node}, !{{!"llvm.loop.unroll.disable"}}}}'
+        return f", !llvm.loop {node}"
+
     def _write(self, op: Operation) -> None:
         if isinstance(op, cf.BranchOp):
             for argument, operand in zip(op.successor.args, op.operands, strict=True):
                 self._incoming.setdefault(argument, []).append(f"[{self.use(operand).name}, %{self.label}]")
-            self.emit("void", f"br label %{self.blocks[op.successor]}")
+            self.emit("void", f"br label %{self.blocks[op.successor]}{self._loop_hints(op)}")
         elif isinstance(op, cf.ConditionalBranchOp):
             taken, other = self.blocks[op.then_block], self.blocks[op.else_block]
             self.emit("void", f"br {self.use(op.cond)}, label %{taken}, label %{other}")

@@ -1,0 +1,115 @@
+"""From the work of a launch to its time, in an SM's cycles. Only the order of two such times is ever used."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from pytest_gpuperf.model.targets import SM_REGISTERS, WARP, SmLimits, block_registers
+
+_SCHEDULERS = 4
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Of Hopper. Those that its documents do not give were fitted to the times that benchmarks/layouts.py measures."""
+
+    lines_per_cycle: float = 2.0  # that the L1 cache looks up
+    broadcast_cycles: float = 2.0  # for 16 bytes of shared memory to all lanes
+    special_cycles: float = 2.0  # of an SM, for a warp's special function or conversion
+    double_cycles: float = 0.5
+    issue_share: float = 0.85  # of the schedulers' cycles that can be used
+    lone_warp_cycles: float = 2.5  # for each instruction, with no other warp to hide behind
+    l2_bytes_per_cycle: float = 24.0  # for each SM
+    store_cycles: float = 1.0  # for each sector that a store touches
+    dram_bytes_per_cycle: float = 15.0  # for each SM
+    l2_bytes: float = 30e6  # that stay from one pass over them to the next
+    l1_bytes: float = 200e3
+    l1_wait: float = 40.0
+    l2_wait: float = 250.0
+    dram_wait: float = 500.0
+    sync_wait: float = 40.0
+    block_cycles: float = 100.0  # of an SM, to start one
+    block_wait: float = 600.0
+    setup_instructions: float = 16.0  # to find a thread's indices and addresses
+    overlap: float = 3.0  # the power in the norm that joins the limits; the larger, the more the worst one alone counts
+    launch_cycles: float = 4000.0
+
+
+@dataclass
+class Work:
+    """Of an average warp, from its start to its end."""
+
+    instructions: float = 0
+    specials: float = 0
+    doubles: float = 0
+    wavefronts: float = 0
+    stored_sectors: float = 0
+    waits: float = 0  # for a batch of loads
+    prefetched_waits: float = 0
+    syncs: float = 0
+    chain_cycles: float = 0  # of instructions that each need the one before
+    registers: float = 0
+    # Of a block: what each walk through a buffer touches, by the buffer's size and its position among the parameters.
+    walks: dict[tuple[float, int], list[float]] = field(default_factory=lambda: defaultdict(list))
+    loaded_bytes: float = 0  # by a block, from the L2 cache
+
+
+@dataclass(frozen=True)
+class Launch:
+    blocks: int
+    threads: int
+    shared_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Card:
+    sm_count: int
+    sm: SmLimits
+    rates: Rates = Rates()
+
+    def resident_blocks(self, launch: Launch, registers: float) -> int:
+        """That an SM can hold."""
+        by_shared = self.sm.shared_kb * 1024 // (launch.shared_bytes + self.sm.reserved_bytes)
+        by_registers = SM_REGISTERS // block_registers(math.ceil(registers), launch.threads)
+        return max(1, min(self.sm.blocks, self.sm.threads // launch.threads, by_shared, by_registers))
+
+    def _dram_bytes(self, work: Work, launch: Launch, resident: float) -> float:
+        """A later walk through the same bytes finds them in the L2 cache, if all that blocks have in use fits there."""
+        in_use = sum(min(size, max(walks) * resident * self.sm_count) for (size, _), walks in work.walks.items())
+        missed = in_use**2 / (in_use**2 + self.rates.l2_bytes**2)
+        total = 0.0
+        for (size, _), walks in work.walks.items():
+            each = [min(size, walk * launch.blocks) for walk in walks]
+            total += max(each) + missed * (sum(each) - max(each))
+        return total
+
+    def limits(self, work: Work, launch: Launch) -> list[float]:
+        """The cycles that each unit needs, and those that the warps take by waiting alone."""
+        rates, warps = self.rates, math.ceil(launch.threads / WARP)
+        blocks = math.ceil(launch.blocks / self.sm_count)  # on the busiest SM
+        resident = min(blocks, self.resident_blocks(launch, work.registers))
+        dram_bytes = self._dram_bytes(work, launch, resident)
+        instructions = work.instructions + rates.setup_instructions
+
+        waits = max(work.waits + work.prefetched_waits, 1)
+        l2_lines, dram_lines = work.loaded_bytes / 128, dram_bytes / launch.blocks / 128
+        wait = rates.l1_wait + rates.l2_wait * min(1, l2_lines / waits) + rates.dram_wait * min(1, dram_lines / waits)
+        busy = max(instructions * rates.lone_warp_cycles, work.chain_cycles) + work.syncs * rates.sync_wait
+        alone = work.waits * wait + self._joined([busy, work.prefetched_waits * wait]) + rates.block_wait
+        return [
+            math.ceil(blocks * warps / _SCHEDULERS) * instructions / rates.issue_share,
+            blocks * warps * max(work.specials * rates.special_cycles, work.doubles * rates.double_cycles),
+            blocks * warps * work.wavefronts,
+            blocks * (work.loaded_bytes / rates.l2_bytes_per_cycle + warps * work.stored_sectors * rates.store_cycles),
+            dram_bytes / self.sm_count / rates.dram_bytes_per_cycle,
+            blocks * rates.block_cycles,
+            (blocks / resident + math.ceil(blocks / resident)) / 2 * alone,
+        ]
+
+    def _joined(self, limits: list[float]) -> float:
+        return float(sum(limit**self.rates.overlap for limit in limits) ** (1 / self.rates.overlap))
+
+    def cycles(self, *parts: tuple[Work, Launch]) -> float:
+        """Of a launch whose blocks are of several kinds."""
+        *units, waiting = zip(*(self.limits(work, launch) for work, launch in parts), strict=True)
+        return self._joined([*map(sum, units), max(waiting)]) + self.rates.launch_cycles
