@@ -46,7 +46,7 @@ class Case:
     refusal: str | None = None
 
 
-def _outputs(observer, program):
+def outputs_of(observer, program):
     try:
         seen = observer.observe(program)
     except GpuperfError as error:
@@ -99,7 +99,7 @@ def _add_builds(case, job, vendor, arch, target, cpu):
     case.programs |= lifted if target else {}
     with cpu.bench(case.contents) as observer:
         for name, program in {f"vendor for {arch}": vendor, **({} if target else lifted)}.items():
-            case.outputs[f"{name}, on the CPU"] = _outputs(observer, program)
+            case.outputs[f"{name}, on the CPU"] = outputs_of(observer, program)
 
 
 def difference(outputs, wanted, *, is_emulated):
@@ -129,18 +129,18 @@ def recorded(archive, seed):
 def run_on(gpu, case):
     """Returns the vendor build's outputs."""
     with gpu.bench(case.contents, _TIMEOUT_S) as bench:
-        case.outputs |= {name: _outputs(bench, program) for name, program in case.programs.items()}
+        case.outputs |= {name: outputs_of(bench, program) for name, program in case.programs.items()}
     return case.outputs.pop("vendor")
 
 
-def _seeds(text):
+def seeds_in(text):
     first, _, last = text.partition("-")
     return range(int(first), int(last or first) + 1)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("seeds", nargs="+", type=_seeds)
+    parser.add_argument("seeds", nargs="+", type=seeds_in)
     parser.add_argument("--arch", nargs="+", default=["sm_90", "sm_80"])
     parser.add_argument("--record", type=Path)
     parser.add_argument("--against", type=Path)

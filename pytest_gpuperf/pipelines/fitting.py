@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pytest_gpuperf.model.steps import Code, Dim3
 from pytest_gpuperf.pipelines.forms import Form
@@ -20,6 +20,19 @@ class BuiltUnit:
     grids: dict[str, Dim3]
     fallback: str | None = None
     is_exact: bool = False
+    blocks: dict[str, Dim3] = field(default_factory=dict)  # of restructured kernels
+    advice: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @classmethod
+    def joined(cls, parts: Sequence["BuiltUnit"]) -> "BuiltUnit":
+        """Of several that have the same kernel, the last counts."""
+        whole = cls({}, {}, is_exact=all(part.is_exact for part in parts))
+        for part in parts:
+            whole.codes.update(part.codes)
+            whole.grids.update(part.grids)
+            whole.blocks.update(part.blocks)
+            whole.advice.update(part.advice)
+        return whole
 
 
 def first_error(error: Exception | str) -> str:
@@ -56,8 +69,19 @@ def first_that_fit(job: Job, unit: PtxUnit, forms: dict[str, list[Form]], vendor
 def product_of(job: Job, built: Sequence[BuiltUnit]) -> Product:
     sites = []
     for site in job.sites:
-        call = replace(site.call, grid=built[site.unit].grids.get(site.kernel, site.call.grid))
+        unit = built[site.unit]
+        call = replace(site.call, grid=unit.grids.get(site.kernel, site.call.grid))
+        if site.kernel in unit.blocks:  # it had no use for any dynamic shared memory that it was given
+            call = replace(call, block=unit.blocks[site.kernel], shared_mem=0)
         sites.append(replace(site, launch=replace(site.launch, call=call)))
     reasons = "; ".join(unit.fallback for unit in built if unit.fallback)
     program = replace(job, sites=sites).program([unit.codes for unit in built])
-    return Product(program, reasons or None, all(unit.is_exact for unit in built))
+    return Product(program, reasons or None, all(unit.is_exact for unit in built), advice=_advice(built))
+
+
+def _advice(built: Sequence[BuiltUnit]) -> tuple[str, ...]:
+    lines = []
+    for unit in built:
+        for kernel, own in unit.advice.items():
+            lines += [f"{kernel}: {line}" for line in own]
+    return tuple(dict.fromkeys(lines))

@@ -13,11 +13,10 @@ from pytest_gpuperf.model.targets import SM_REGISTERS, block_registers, target_o
 from pytest_gpuperf.pipelines.facts import allowed_by
 from pytest_gpuperf.pipelines.fitting import BuiltUnit, first_error, first_that_fit, product_of
 from pytest_gpuperf.pipelines.forms import MOST_RESIDENT_BLOCKS, Draft
-from pytest_gpuperf.pipelines.protocol import Job, Product, Site
+from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
-from pytest_gpuperf.sass.child import lifted_ptx_in_child
 from pytest_gpuperf.sass.instructions import INSTRUCTION_BYTES
-from pytest_gpuperf.sass.routes import lifted_ptx
+from pytest_gpuperf.sass.routes import lifted_ptx, lifted_ptx_in_child
 from pytest_gpuperf.toolchain.cubin import MAX_THREADS, REQNTID, read_cubin
 from pytest_gpuperf.toolchain.extraction import uses_module_variables
 from pytest_gpuperf.toolchain.flags import Flags
@@ -34,14 +33,20 @@ MOST_CAPTURED_INSTRUCTIONS = 8000
 CAPTURED_LIMIT_S = 60.0
 
 
-def _refuse_what_is_not_lifted(sites: Sequence[Site]) -> None:
-    for site in sites:
+def depends_on_order(ptx: str) -> bool:
+    return bool(_UNORDERED.search(ptx))
+
+
+def refuse_what_is_not_lifted(job: Job, index: int) -> None:
+    for site in job.sites_in(index):
         if site.call.attributes.cluster:
             raise LiftError(f"{site.kernel} runs in clusters, which lifted code knows nothing of")
         if site.launch.assignments:
             raise LiftError(
                 f"the host sets variables for {site.kernel}, and lifted code has their first values built in"
             )
+    if job.captured:
+        _refuse_captured(job, job.captured, index)
 
 
 def _refuse_captured(job: Job, captured: Program, index: int) -> None:
@@ -96,17 +101,17 @@ class Lift:
         return product
 
     def _build_units(self, job: Job) -> list[BuiltUnit]:
-        return in_parallel(lambda index: self._build_unit(job, index), range(len(job.units)))
+        return in_parallel(lambda index: self.build_unit(job, index), range(len(job.units)))
 
     def _tweaks(self, kernel: str) -> Tweaks:
         return dict(self.tweaks).get(family(kernel), Tweaks())
 
-    def _build_unit(self, job: Job, index: int) -> BuiltUnit:
+    def build_unit(self, job: Job, index: int) -> BuiltUnit:
         vendor = job.vendor_codes(index)
         try:
             unit, drafts = self.drafts(job, index)
             forms = {name: draft.forms(self._tweaks(name)) for name, draft in drafts.items()}
-            is_exact = not any(_UNORDERED.search(draft.ptx) for draft in drafts.values())
+            is_exact = not any(depends_on_order(draft.ptx) for draft in drafts.values())
             return replace(first_that_fit(job, unit, forms, vendor), is_exact=is_exact)
         except LiftError as error:
             reason = str(error)
@@ -122,9 +127,7 @@ class Lift:
     def drafts(self, job: Job, index: int) -> tuple[PtxUnit, dict[str, Draft]]:
         """Raises LiftError."""
         unit, vendor, sites = job.units[index], job.vendor_codes(index), job.sites_in(index)
-        _refuse_what_is_not_lifted(sites)
-        if job.captured:
-            _refuse_captured(job, job.captured, index)
+        refuse_what_is_not_lifted(job, index)
         launches = {}
         for name, code in vendor.items():
             calls = dict.fromkeys(site.call for site in sites if vendor[site.kernel].entry == code.entry)

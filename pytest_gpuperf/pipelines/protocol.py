@@ -9,6 +9,7 @@ from pytest_gpuperf.model.arguments import Argument
 from pytest_gpuperf.model.buffers import Buffer
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Call, Code, Copy, Fill, KernelLaunch, MemoryStep, Step, Variable
+from pytest_gpuperf.sass.plans import Plan
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.units import Unit
 from pytest_gpuperf.toolchain.variables import Declaration, declared_in_cubin
@@ -37,6 +38,7 @@ class Job:
     sm_count: int
     captured: Program | None = field(default=None, kw_only=True)  # whose launches the sites are, in order
     _assembled: dict[int, dict[str, Code]] = field(default_factory=dict, repr=False)
+    plans: dict[tuple[int, str], Plan] = field(default_factory=dict, repr=False)  # so far, by unit and kernel
 
     def vendor_codes(self, index: int) -> dict[str, Code]:
         """Of one unit, by the user's name."""
@@ -104,6 +106,7 @@ class Product:
     is_exact: bool = False  # whether it must give the vendor build's very bits
     toolkit: str | None = None  # if it is not the vendor's
     left_as_captured: tuple[str, ...] = ()  # why, for each such kernel of a captured program
+    advice: tuple[str, ...] = ()  # for each gain, what was done and how to get it in the source
 
 
 class Pipeline(Protocol):

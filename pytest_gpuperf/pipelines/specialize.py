@@ -41,12 +41,12 @@ class Specialize:
     controls: bytes | None = None
 
     def build(self, job: Job) -> Product:
-        return product_of(job, in_parallel(lambda index: self._build_unit(job, index), range(len(job.units))))
+        return product_of(job, in_parallel(lambda index: self.build_unit(job, index), range(len(job.units))))
 
     def _tweaks(self, kernel: str) -> Tweaks:
         return dict(self.tweaks).get(family(kernel), Tweaks())
 
-    def _build_unit(self, job: Job, index: int) -> BuiltUnit:
+    def build_unit(self, job: Job, index: int) -> BuiltUnit:
         unit = job.units[index]
         vendor, reason = job.vendor_codes(index), why_not_specializable(unit)
         is_tweaked = replace(self, tweaks=()) != Specialize() or any(self._tweaks(k) != Tweaks() for k in unit.kernels)

@@ -13,6 +13,7 @@ class Tweaks:
     launch_bounds: bool = True
     alignment: bool = True
     no_alias: bool = True
+    layout: str | None = None  # if set, the kernel is restructured, and the tweaks that edit source or merge do nothing
     unroll: int | None = None
     unroll_outer: int | None = None
     inline: str | None = None

@@ -16,6 +16,7 @@ import msgspec
 from pytest_gpuperf.errors import LiftError
 from pytest_gpuperf.model.facts import LaunchFacts
 from pytest_gpuperf.sass import lifter_identity, require_lifter
+from pytest_gpuperf.sass.child import in_child
 from pytest_gpuperf.sass.llvm import layout
 from pytest_gpuperf.sass.llvm.layout import NativeKernel
 from pytest_gpuperf.toolchain.cache import cached
@@ -41,13 +42,9 @@ def lifting() -> Iterator[None]:
                 gc.enable()
 
 
-def _cache_key(cubin: bytes, inputs: object) -> object:
+def cache_key(cubin: bytes, inputs: object) -> object:
     require_lifter()
     return lifter_identity(), hashlib.sha256(cubin).hexdigest(), inputs
-
-
-def ptx_cache_key(cubin: bytes, launches: Mapping[str, LaunchFacts], optimizes: bool) -> object:
-    return _cache_key(cubin, (launches, optimizes))
 
 
 def _remembered(cache_dir: Path, key: object, make: Callable[[], bytes]) -> bytes:
@@ -72,7 +69,16 @@ def lifted_ptx(cubin: bytes, launches: Mapping[str, LaunchFacts], cache_dir: Pat
         run_passes(module, launches, PASSES if optimizes else [FoldLaunch])
         return to_ptx(for_gpu(module), read_cubin(cubin).sm).encode()
 
-    return _remembered(cache_dir, ptx_cache_key(cubin, launches, optimizes), make).decode()
+    return _remembered(cache_dir, cache_key(cubin, (launches, optimizes)), make).decode()
+
+
+def lifted_ptx_in_child(cubin: bytes, launches: Mapping[str, LaunchFacts], cache_dir: Path, optimizes: bool) -> str:
+    """As `lifted_ptx`. Raises CompileError if the leash ends it."""
+
+    def ask() -> bytes:
+        return in_child(lifted_ptx, cubin, launches, cache_dir.absolute(), optimizes).encode()
+
+    return cached(cache_dir, cache_key(cubin, (launches, optimizes)), ask).decode()
 
 
 def native_kernel(cubin: bytes, entry: str, cache_dir: Path) -> NativeKernel:
@@ -88,7 +94,7 @@ def native_kernel(cubin: bytes, entry: str, cache_dir: Path) -> NativeKernel:
     require_lifter()
     from pytest_gpuperf.sass.llvm.host import host
 
-    key = _cache_key(cubin, (entry, host()))
+    key = cache_key(cubin, (entry, host()))
     return msgspec.json.decode(_remembered(cache_dir, key, make), type=NativeKernel)
 
 

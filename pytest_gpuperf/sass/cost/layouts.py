@@ -1,26 +1,28 @@
 """The work and the launch that each kind of layout comes to."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from xdsl.dialects.func import FuncOp
 
+from pytest_gpuperf.model.steps import Dim3
 from pytest_gpuperf.model.targets import WARP
 from pytest_gpuperf.sass.cost.survey import Survey, chain_length, trips_of
-from pytest_gpuperf.sass.cost.timing import Launch, Rates, Work
+from pytest_gpuperf.sass.cost.timing import Launch, Work
 from pytest_gpuperf.sass.cost.traffic import Span, Spans
 from pytest_gpuperf.sass.nest.ops import Loop, Repeat, parallel_of
+from pytest_gpuperf.sass.restructure.indices import interior
 from pytest_gpuperf.sass.restructure.launching import parts, words_of
-from pytest_gpuperf.sass.restructure.operands import Operand, StagedLoop
-from pytest_gpuperf.sass.restructure.phases import Phases
+from pytest_gpuperf.sass.restructure.operands import Operand, staged_loops
 from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads, volume
-from pytest_gpuperf.sass.restructure.spreading import SpreadLoops, adjacent_trips
+from pytest_gpuperf.sass.restructure.spreading import SpreadLoops, adjacent_trips, spreadable_loops
 from pytest_gpuperf.sass.restructure.staging import StageOperands
 
 Parts = list[tuple[Work, Launch]]
 
 _VECTOR_WORDS = 4
+_BROADCAST_CYCLES = 2  # of the L1 cache, for 16 bytes of shared memory to all lanes
 _ROUND_INSTRUCTIONS = 12  # for its counter, addresses and synchronisation
 _RIM_SETUP_INSTRUCTIONS = 30
 
@@ -45,7 +47,18 @@ def _in_flat_order(kernel: FuncOp, threads: int, lanes_each: int = 1) -> list[Sp
     return spans
 
 
-def regrouped(kernel: FuncOp, inner: FuncOp, layout: RegroupThreads, rates: Rates, words_in_flight: int) -> Parts:
+def as_launched(kernel: FuncOp, block: Dim3, words_in_flight: int) -> Parts:
+    box, threads = parallel_of(kernel).box, math.prod(block)
+    spans = _in_flat_order(kernel, threads)
+    if block[0] < threads and len(box) > 1:
+        shape = (block[0], threads // block[0], *[1] * (len(box) - 2))
+        lanes = _lanes(shape, range(len(box)))
+        spans = [Span(tuple(lanes[axis]), start=box[axis].start, extent=size) for axis, size in enumerate(shape)]
+    return [(Survey(kernel, words_in_flight).of_kernel(spans), Launch(parts(volume(box), threads), threads))]
+
+
+def regrouped(kernel: FuncOp, layout: RegroupThreads, words_in_flight: int) -> Parts:
+    inner = interior(kernel)
     covered, lanes = layout.covered(parallel_of(inner).box), _lanes(layout.threads, layout.order)
     spans, cells = [], []
     for axis, (indices, copies, threads) in enumerate(zip(covered, layout.copies, layout.threads, strict=True)):
@@ -56,10 +69,10 @@ def regrouped(kernel: FuncOp, inner: FuncOp, layout: RegroupThreads, rates: Rate
         spans.append(Span(own_lanes, own_copies, step, indices.start, min(copies * threads, len(indices))))
         cells.append(len(indices) // copies)
     threads = math.prod(layout.threads)
-    work = Survey(inner, rates, words_in_flight).of_kernel(spans)
+    work = Survey(inner, words_in_flight).of_kernel(spans)
     found = [(work, Launch(math.prod(map(parts, cells, layout.threads)), threads))]
     if rim := volume(parallel_of(kernel).box) - volume(covered):
-        rim_work = Survey(kernel, rates, words_in_flight).of_kernel(_rim_spans(kernel, threads))
+        rim_work = Survey(kernel, words_in_flight).of_kernel(_rim_spans(kernel, threads))
         rim_work.instructions += _RIM_SETUP_INSTRUCTIONS
         rim_work.registers = work.registers
         found.append((rim_work, Launch(parts(rim, threads), threads)))
@@ -76,8 +89,9 @@ def _rim_spans(kernel: FuncOp, threads: int) -> list[Span]:
 
 
 class _SpreadSurvey(Survey):
-    layout: SpreadLoops
-    loops: Mapping[Repeat, Phases]
+    def __init__(self, kernel: FuncOp, layout: SpreadLoops, words_in_flight: int) -> None:
+        super().__init__(kernel, words_in_flight)
+        self.layout, self.loops = layout, spreadable_loops(kernel)
 
     def loop(self, op: Loop, runs: float, spans: Spans, held: int) -> None:
         if not isinstance(op, Repeat) or op not in self.loops:
@@ -102,24 +116,24 @@ class _SpreadSurvey(Survey):
         self.steps(phases.chain, runs * trips, {**spans, op.index: Span(extent=trips)}, held=held)
         shared_accesses = phases.words * (turns / adjacent + runs * trips / _VECTOR_WORDS)
         work.instructions += shared_accesses
-        work.wavefronts += phases.words * (turns + runs * trips / _VECTOR_WORDS * self.rates.broadcast_cycles)
+        work.wavefronts += phases.words * (turns + runs * trips / _VECTOR_WORDS * _BROADCAST_CYCLES)
         work.chain_cycles += runs * trips * chain_length(op) * 4
         return None
 
 
-def spread(kernel: FuncOp, loops: Mapping[Repeat, Phases], layout: SpreadLoops, rates: Rates, in_flight: int) -> Parts:
-    survey = _SpreadSurvey(kernel, rates, in_flight)
-    survey.layout, survey.loops = layout, loops
+def spread(kernel: FuncOp, layout: SpreadLoops, words_in_flight: int) -> Parts:
+    survey = _SpreadSurvey(kernel, layout, words_in_flight)
     work = survey.of_kernel(_in_flat_order(kernel, layout.threads, layout.lanes))
     work.registers += 12
     blocks = parts(volume(parallel_of(kernel).box), layout.threads // layout.lanes)
-    shared_bytes = layout.shared_bytes(max(phases.words for phases in loops.values()))
+    shared_bytes = layout.shared_bytes(max(phases.words for phases in survey.loops.values()))
     return [(work, Launch(blocks, layout.threads, shared_bytes))]
 
 
 class _StagingSurvey(Survey):
-    layout: StageOperands
-    loops: Mapping[Repeat, StagedLoop]
+    def __init__(self, kernel: FuncOp, layout: StageOperands, words_in_flight: int) -> None:
+        super().__init__(kernel, words_in_flight)
+        self.layout, self.loops = layout, staged_loops(kernel, layout.axes, layout.depth)
 
     def _fetch(self, op: Repeat, operand: Operand, rounds: float, spans: Spans) -> int:
         """Gives the words that a thread holds for the next round."""
@@ -153,7 +167,7 @@ class _StagingSurvey(Survey):
             lanes = len(set(spans[self.indices[operand.axis]].lanes))
             vector = _VECTOR_WORDS if layout.copies[operand.axis] == 1 else min(words, _VECTOR_WORDS)
             work.instructions += runs * trips * words / vector
-            cycles = max(lanes * vector / WARP, self.rates.broadcast_cycles if vector == _VECTOR_WORDS else 1)
+            cycles = max(lanes * vector / WARP, _BROADCAST_CYCLES if vector == _VECTOR_WORDS else 1)
             work.wavefronts += runs * trips * words / vector * cycles
         work.instructions += rounds * _ROUND_INSTRUCTIONS
         work.prefetched_waits += rounds - runs
@@ -164,9 +178,7 @@ class _StagingSurvey(Survey):
         return None
 
 
-def staged(
-    kernel: FuncOp, loops: Mapping[Repeat, StagedLoop], layout: StageOperands, rates: Rates, in_flight: int
-) -> Parts:
+def staged(kernel: FuncOp, layout: StageOperands, words_in_flight: int) -> Parts:
     box = parallel_of(kernel).box
     lanes = _lanes(layout.threads, sorted(range(len(box)), key=lambda axis: axis != layout.lead))
     spans = []
@@ -175,7 +187,6 @@ def staged(
         own_copies = tuple(copy // run * run * layout.threads[axis] + copy % run for copy in range(copies))
         step = math.gcd(run, len(indices))
         spans.append(Span(tuple(n * run for n in lanes[axis]), own_copies, step, indices.start, layout.tile[axis]))
-    survey = _StagingSurvey(kernel, rates, in_flight)
-    survey.layout, survey.loops = layout, loops
+    survey = _StagingSurvey(kernel, layout, words_in_flight)
     blocks = math.prod(map(parts, map(len, box), layout.tile))
-    return [(survey.of_kernel(spans), Launch(blocks, math.prod(layout.threads), layout.shared_bytes(loops)))]
+    return [(survey.of_kernel(spans), Launch(blocks, math.prod(layout.threads), layout.shared_bytes(survey.loops)))]

@@ -10,7 +10,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from pytest_gpuperf.sass import dialect as sass
-from pytest_gpuperf.sass.cost.timing import Rates, Work
+from pytest_gpuperf.sass.cost.timing import Work
 from pytest_gpuperf.sass.cost.traffic import Span, Spans, traffic_of
 from pytest_gpuperf.sass.dialect import Value, guard_of, text
 from pytest_gpuperf.sass.llvm.writer import integers
@@ -21,7 +21,7 @@ from pytest_gpuperf.sass.nest.ranges import interval
 from pytest_gpuperf.sass.nest.size import instructions, is_double
 from pytest_gpuperf.sass.restructure.idling import may_run_idly
 from pytest_gpuperf.sass.restructure.launching import words_of
-from pytest_gpuperf.sass.restructure.lock_step import Axes, Variation
+from pytest_gpuperf.sass.restructure.lock_step import Axes, variation_of
 from pytest_gpuperf.sass.restructure.unrolling import unrolling_factor
 
 # Guesses at what only the data can tell. A branch around nothing but arithmetic is mostly a slow path.
@@ -39,9 +39,6 @@ class Summary:
     groups: list[list[Access]]  # of one kind, a constant apart
     nested: list[Nested]
     load_depth: int  # the most loads that each need the one before
-
-
-variation_of = lru_cache(maxsize=16)(Variation)
 
 
 def _is_special(op: Operation) -> bool:
@@ -84,8 +81,8 @@ def trips_of(loop: Loop) -> float:
 
 
 class Survey:
-    def __init__(self, kernel: FuncOp, rates: Rates, words_in_flight: int) -> None:
-        self.kernel, self.rates, self.words_in_flight = kernel, rates, words_in_flight
+    def __init__(self, kernel: FuncOp, words_in_flight: int) -> None:
+        self.kernel, self.words_in_flight = kernel, words_in_flight
         self.indices, self.variation = parallel_of(kernel).body.args, variation_of(kernel)
         self.work = Work(registers=_PLAIN_REGISTERS)
 
@@ -119,7 +116,7 @@ class Survey:
     def accesses(self, group: Sequence[Access], runs: float, spans: Spans) -> int:
         """Gives the words that a thread loads."""
         work, first = self.work, group[0]
-        traffic = traffic_of(self.kernel, group, spans, self.rates.lines_per_cycle)
+        traffic = traffic_of(self.kernel, group, spans)
         work.instructions += runs * traffic.requests
         work.wavefronts += runs * traffic.wavefronts
         if first.writes:
@@ -149,7 +146,7 @@ class Survey:
         """The factor by which it will be unrolled."""
         if any(isinstance(inner, Loop) for step in loop.steps for inner in within(step)):
             return 1
-        trip = Survey(self.kernel, self.rates, self.words_in_flight)
+        trip = Survey(self.kernel, self.words_in_flight)
         summary = summary_of(self.kernel, tuple(loop.steps))
         words = sum(trip.accesses(group, 1, spans) for group in summary.groups)
         size = sum(plain * self.copies(axes, spans) for axes, (plain, _, _) in summary.arithmetic.items())

@@ -13,8 +13,6 @@ _SCHEDULERS = 4
 class Rates:
     """Of Hopper. Those that its documents do not give were fitted to the times that benchmarks/layouts.py measures."""
 
-    lines_per_cycle: float = 2.0  # that the L1 cache looks up
-    broadcast_cycles: float = 2.0  # for 16 bytes of shared memory to all lanes
     special_cycles: float = 2.0  # of an SM, for a warp's special function or conversion
     double_cycles: float = 0.5
     issue_share: float = 0.85  # of the schedulers' cycles that can be used

@@ -24,6 +24,7 @@ from pytest_gpuperf.sass.restructure.launching import BANKS, WORD_BYTES
 SECTOR_BYTES, LINE_BYTES = 32, 128
 # Stands for the distance between addresses that data decides: in different lines, and mostly in different banks.
 _SCATTERED = 1037
+_LINES_PER_CYCLE = 2  # that the L1 cache looks up
 _MOST_PIECES_LISTED = 512
 
 
@@ -98,7 +99,7 @@ def _footprint(offsets: Sequence[int], size_bytes: int, walks: Sequence[tuple[fl
     return repeats * (piece + float(np.minimum(np.diff(np.sort(starts)), piece).sum()))
 
 
-def traffic_of(kernel: FuncOp, group: Sequence[Access], spans: Spans, lines_per_cycle: float) -> Traffic:
+def traffic_of(kernel: FuncOp, group: Sequence[Access], spans: Spans) -> Traffic:
     """For accesses of one kind that lie a constant apart."""
     first, address = group[0], group[0].op.operands[0]
     moving = {index: span for index, span in spans.items() if address in _moved_by(index)}
@@ -126,4 +127,4 @@ def traffic_of(kernel: FuncOp, group: Sequence[Access], spans: Spans, lines_per_
     block_bytes = _footprint([access.address.constant for access in group], first.size_bytes, walks, slack)
     requests = vectors * unrelated
     words = requests * math.ceil(size_bytes / WORD_BYTES)
-    return Traffic(requests, words, requests * max(lines / lines_per_cycle, busiest), requests * sectors, block_bytes)
+    return Traffic(requests, words, requests * max(lines / _LINES_PER_CYCLE, busiest), requests * sectors, block_bytes)

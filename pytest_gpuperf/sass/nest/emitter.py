@@ -15,10 +15,9 @@ from pytest_gpuperf.sass.nest.affine import Affine
 from pytest_gpuperf.sass.nest.algebra import Algebra
 from pytest_gpuperf.sass.nest.ops import Numbers, Parallel, Repeat, Sum, When, While, Yield, is_inside
 from pytest_gpuperf.sass.nest.ranges import Form, as_signed, interval
+from pytest_gpuperf.sass.nest.spelling import respelled
 
 Values = Sequence[Value]
-
-_ORDERED_OPPOSITES = {"ult": "oge", "ule": "ogt", "ugt": "ole", "uge": "olt", "une": "oeq"}
 
 
 class Emitter(Algebra):
@@ -37,22 +36,13 @@ class Emitter(Algebra):
     ) -> Value:
         if isinstance(result, IntegerType):  # the builder tells types apart by their identity
             result = integer_type(width(result))
-        if normal := self._without_negation(kind, operands, predicate):
+        if normal := respelled(self, kind, operands, result, predicate):
             return normal
         are_constants = all(constant_of(operand) is not None for operand in operands)
         simpler = None if are_constants else self.derived(kind, operands, result, predicate)
         if kind is sass.Carry:
             simpler = self.carry(*operands, subtracts=bool(settings.get("subtracts")))
         return simpler or self.note(super().pure(kind, operands, result, predicate, **settings))
-
-    def _without_negation(self, kind: type[Operation], operands: Values, predicate: int | None) -> Value | None:
-        """ptxas spells one test now this way and now the opposite way, even in the copies of one unrolled loop."""
-        if kind is arith.SelectOp and (negated := made_by(operands[0], arith.XOrIOp)) and constant_of(negated[1]):
-            return self.select(negated[0], operands[2], operands[1])
-        if kind is arith.CmpfOp and predicate is not None:
-            opposite = _ORDERED_OPPOSITES.get(arith.CMPF_COMPARISON_OPERATIONS[predicate])
-            return self.not_(self.compare_floats(opposite, *operands)) if opposite else None
-        return None
 
     def plain(self, kind: type[Operation], operands: Values, result: Attribute, predicate: int | None = None) -> Value:
         return super().pure(kind, operands, integer_type(width(result)), predicate)

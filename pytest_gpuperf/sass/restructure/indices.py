@@ -5,6 +5,7 @@ Legal always. Threads are left out only where a copy of the kernel, made for jus
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import i1
@@ -154,6 +155,7 @@ def _away_from_edges(indices: range, zones: Sequence[range]) -> range:
     return range(start, stop) if 2 * (stop - start) > len(indices) else indices
 
 
+@lru_cache(maxsize=8)
 def interior(kernel: FuncOp) -> FuncOp:
     """The kernel for those of its indices where tests for the edges, such as a stencil's, all come out one way."""
     for _ in range(_EDGE_ROUNDS):

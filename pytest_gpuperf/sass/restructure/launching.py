@@ -16,6 +16,7 @@ from pytest_gpuperf.sass.nest.emitter import Emitter
 
 WORD_BYTES = 4
 BANKS = 32  # of shared memory, each a word wide
+MOST_THREADS = (1 << 31) - 1  # that a 32-bit index can number
 MOST_SHARED_BYTES = 48 * 1024  # that a kernel can have without asking at its launch
 
 
@@ -34,7 +35,7 @@ def parts(whole: int, size: int) -> int:
 
 def launched(copier: Copier, blocks: int, threads: int, **settings: sass.Setting) -> FuncOp:
     """The new kernel, for a grid and a block of one dimension."""
-    kernel = copier.finished(blocks=blocks, **settings)
+    kernel = copier.finished(blocks=blocks, threads=threads, **settings)
     kernel.attributes.pop("required_threads", None)
     kernel.attributes["max_threads"] = DenseArrayBase.from_list(i32, [threads, 1, 1])
     return kernel

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import i1
@@ -37,6 +38,9 @@ class Variation:
         if any(has_effect(inner) or text(inner, "space") == "local" for inner in within(op)):
             return self.all_axes
         return self.of(*inputs_of(op))
+
+
+variation_of = lru_cache(maxsize=16)(Variation)
 
 
 class LockStep:

@@ -18,7 +18,7 @@ from pytest_gpuperf.sass.nest.memory import Access, accesses_in
 from pytest_gpuperf.sass.nest.ops import Loop, Nested, Repeat, When, parallel_of, within
 from pytest_gpuperf.sass.nest.ranges import known
 from pytest_gpuperf.sass.restructure.idling import may_run_idly
-from pytest_gpuperf.sass.restructure.lock_step import Axes, Variation
+from pytest_gpuperf.sass.restructure.lock_step import Axes, Variation, variation_of
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ def _loops_of_all(kernel: FuncOp, op: Nested, before: list[Operation]) -> Iterat
 
 
 @lru_cache(maxsize=64)
-def staged_loops(kernel: FuncOp, variation: Variation, axes: Axes, fewest_trips: int) -> dict[Repeat, StagedLoop]:
-    found = {}
+def staged_loops(kernel: FuncOp, axes: Axes, fewest_trips: int) -> dict[Repeat, StagedLoop]:
+    found, variation = {}, variation_of(kernel)
     for loop, before in _loops_of_all(kernel, parallel_of(kernel), []):
         if (known(loop.count) or 0) >= fewest_trips and (staged := _staged_loop(loop, before, variation, axes)):
             found[loop] = staged

@@ -17,10 +17,9 @@ from pytest_gpuperf.sass.nest.ops import Loop, Parallel, Repeat, parallel_of, wi
 from pytest_gpuperf.sass.nest.ranges import interval
 from pytest_gpuperf.sass.restructure.base import NestPass
 from pytest_gpuperf.sass.restructure.indices import MOST_AXES, TrimIndices, UnflattenIndices
+from pytest_gpuperf.sass.restructure.launching import MOST_THREADS
 from pytest_gpuperf.sass.restructure.phases import phases_of
 from pytest_gpuperf.sass.restructure.regrouping import volume
-
-_MOST_THREADS = (1 << 31) - 1
 
 
 def _prelude(parallel: Parallel, loop: Repeat) -> list[Operation]:
@@ -29,7 +28,7 @@ def _prelude(parallel: Parallel, loop: Repeat) -> list[Operation]:
 
 def _is_independent(parallel: Parallel, loop: Repeat) -> bool:
     trips = interval(loop.count).high
-    if loop.carried or not 1 < trips <= _MOST_THREADS // volume(parallel.box) or phases_of(loop) is None:
+    if loop.carried or not 1 < trips <= MOST_THREADS // volume(parallel.box) or phases_of(loop) is None:
         return False
     prelude = _prelude(parallel, loop)  # which every trip will repeat
     if any(isinstance(inner, Loop) for op in prelude for inner in within(op)):

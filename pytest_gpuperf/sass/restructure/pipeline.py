@@ -1,7 +1,6 @@
 """The passes over a nest, in their order."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 from xdsl.dialects.func import FuncOp
 
@@ -16,28 +15,23 @@ from pytest_gpuperf.sass.restructure.counting import CountLoops
 from pytest_gpuperf.sass.restructure.indices import TrimIndices, UnflattenIndices
 from pytest_gpuperf.sass.restructure.parallelizing import ParallelizeLoops
 from pytest_gpuperf.sass.restructure.prefetching import PrefetchLoads
-from pytest_gpuperf.sass.restructure.regrouping import volume
+from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads, volume
 from pytest_gpuperf.sass.restructure.rerolling import RerollLoops
 from pytest_gpuperf.sass.restructure.speculation import OpenBranches
+from pytest_gpuperf.sass.restructure.spreading import SpreadLoops
+from pytest_gpuperf.sass.restructure.staging import StageOperands
 from pytest_gpuperf.sass.restructure.sums import KeepSums
 from pytest_gpuperf.sass.restructure.unrolling import UnrollLongLoops, UnrollShortLoops
 from pytest_gpuperf.sass.restructure.vectors import JoinAccesses
 
+Layout = RegroupThreads | SpreadLoops | StageOperands
+LAYOUTS: dict[str, type[Layout]] = {kind.name: kind for kind in (RegroupThreads, SpreadLoops, StageOperands)}
+
+Form = tuple[str, ...]  # of these steps, in this order
+PARALLEL_LOOPS, UNROLLED, OPENED = "parallel loops", "unrolled", "branch-free"
+
 _INDICES = (TrimIndices(), UnflattenIndices(), TrimIndices())
-_LOOPS = (CountLoops(), KeepSums(), RerollLoops(), UnrollShortLoops(4, 64), KeepSums())
-_UNROLLING = (UnrollShortLoops(128, 640), KeepSums())
-_OPENING = (OpenBranches(), RerollLoops())
-
-
-@dataclass(frozen=True)
-class Variant:
-    """One form of a kernel's nest, for layouts to start from."""
-
-    words: tuple[str, ...]  # that tell it from the others
-    kernel: FuncOp
-    is_for_merging: bool = False
-    is_for_staging: bool = False
-    is_for_spreading: bool = False
+_LOOPS = (CountLoops(), KeepSums(), RerollLoops(), UnrollShortLoops(most_trips=4, most_instructions=64), KeepSums())
 
 
 def through(passes: Iterable[NestPass], kernel: FuncOp) -> FuncOp:
@@ -60,23 +54,36 @@ def _loop_count(kernel: FuncOp) -> int:
     return sum(isinstance(op, Loop) for op in kernel.walk())
 
 
-def _forms(words: tuple[str, ...], rolled: FuncOp) -> Iterator[Variant]:
-    unrolled = through(_UNROLLING, rolled)
-    forms = {words: rolled}
-    if _loop_count(unrolled) < _loop_count(rolled):
-        forms[*words, "unrolled"] = unrolled
-    for own, kernel in forms.items():
-        yield Variant(own, kernel, is_for_merging=True, is_for_staging=True)
-        if _loop_count(kernel):
-            yield Variant(own, through(_OPENING, kernel), is_for_spreading=True)
+class Forms:
+    """The forms that a kernel's loops can take before it is laid out. Each is made when it is first asked for."""
+
+    def __init__(self, nest: FuncOp) -> None:
+        self._made: dict[Form, FuncOp | None] = {(): nest}
+
+    def get(self, form: Form) -> FuncOp | None:
+        """None if its last step would change nothing."""
+        if form not in self._made:
+            before = self.get(form[:-1])
+            self._made[form] = None if before is None else _STEPS[form[-1]](before)
+        return self._made[form]
 
 
-def variants_of(kernel: FuncOp) -> list[Variant]:
-    variants = list(_forms((), kernel))
-    widened = ParallelizeLoops().apply(kernel)
-    if widened is not kernel:
-        variants += _forms(("parallel loops",), tidied(widened))
-    return variants
+def _with_parallel_loops(kernel: FuncOp) -> FuncOp | None:
+    after = ParallelizeLoops().apply(kernel)
+    return None if after is kernel else tidied(after)
+
+
+def _unrolled(kernel: FuncOp) -> FuncOp | None:
+    after = through([UnrollShortLoops(most_trips=128, most_instructions=640)], kernel)
+    return through([KeepSums()], after) if _loop_count(after) < _loop_count(kernel) else None
+
+
+def _opened(kernel: FuncOp) -> FuncOp | None:
+    after = OpenBranches().apply(kernel)
+    return None if after is kernel else through([RerollLoops()], after)
+
+
+_STEPS = {PARALLEL_LOOPS: _with_parallel_loops, UNROLLED: _unrolled, OPENED: _opened}
 
 
 def laid_out(kernel: FuncOp, layout: NestPass, words_in_flight: int) -> FuncOp:

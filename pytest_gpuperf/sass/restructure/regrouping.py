@@ -67,6 +67,10 @@ class RegroupThreads(NestPass):
             found.append(range(start, start + (indices.stop - start) // step * step))
         return tuple(found)
 
+    def cells(self, inner: Box) -> list[int]:
+        """The new threads along each axis."""
+        return [len(indices) // copies for indices, copies in zip(self.covered(inner), self.copies, strict=True)]
+
     def apply(self, kernel: FuncOp) -> FuncOp:
         return _Regrouper(kernel, self).run()
 
@@ -76,7 +80,7 @@ class _Regrouper(Copier):
         super().__init__(kernel)
         self._layout, self._inner = layout, interior(kernel)
         self._covered = layout.covered(parallel_of(self._inner).box)
-        self._cells = [len(indices) // copies for indices, copies in zip(self._covered, layout.copies, strict=True)]
+        self._cells = layout.cells(parallel_of(self._inner).box)
         self._frame_bytes = parts(number(kernel, "local_bytes"), WIDEST_BYTES) * WIDEST_BYTES
 
     def run(self) -> FuncOp:

@@ -21,7 +21,7 @@ from pytest_gpuperf.sass.nest.ops import Nested, Repeat, parallel_of
 from pytest_gpuperf.sass.nest.ranges import known
 from pytest_gpuperf.sass.restructure.base import NestPass
 from pytest_gpuperf.sass.restructure.launching import WORD_BYTES, SharedArray, coordinates, launched, parts, words_of
-from pytest_gpuperf.sass.restructure.lock_step import Axes, LockStep, Place, Variation
+from pytest_gpuperf.sass.restructure.lock_step import Axes, LockStep, Place, variation_of
 from pytest_gpuperf.sass.restructure.operands import Operand, StagedLoop, staged_loops
 
 _VECTOR_WORDS = WIDEST_BYTES // WORD_BYTES
@@ -120,9 +120,9 @@ class _Tiling:
 
 class _StagingLockStep(LockStep):
     def __init__(self, copier: Copier, tiling: _Tiling, copies: Mapping[Place, Copier]) -> None:
-        super().__init__(Variation(copier.kernel), copies)
+        super().__init__(variation_of(copier.kernel), copies)
         self._copier, self._tiling, self._layout = copier, tiling, tiling.layout
-        self.loops = staged_loops(copier.kernel, self.variation, self._layout.axes, self._layout.depth)
+        self.loops = staged_loops(copier.kernel, self._layout.axes, self._layout.depth)
         self._used_bytes = 0
 
     def anywhere(self, condition: Value) -> Value:

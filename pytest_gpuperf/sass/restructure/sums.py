@@ -16,7 +16,7 @@ from pytest_gpuperf.sass.dialect import Value
 from pytest_gpuperf.sass.nest.copier import Copier, own_attributes, tidied
 from pytest_gpuperf.sass.nest.emitter import Values
 from pytest_gpuperf.sass.nest.flow import cone
-from pytest_gpuperf.sass.nest.memory import Access, accesses_in, defined_in, is_access
+from pytest_gpuperf.sass.nest.memory import Access, accesses_in, defined_in, is_access, root_of
 from pytest_gpuperf.sass.nest.ops import Loop, Nested, Repeat, While
 from pytest_gpuperf.sass.nest.ranges import interval
 from pytest_gpuperf.sass.restructure.base import NestPass
@@ -163,7 +163,10 @@ class KeepSums(NestPass):
         while True:  # what leaves an inner loop may then leave the outer one
             kernel = _Forwarder(kernel).run()
             keeper = _Keeper(kernel)
-            if not any(_cells(op) for op in kernel.walk() if isinstance(op, Loop) and op in keeper.needed):
+            loops = [op for op in kernel.walk() if isinstance(op, Loop) and op in keeper.needed]
+            cells = [cell for loop in loops for cell in _cells(loop)]
+            if not cells:
                 return tidied(kernel)
+            root = root_of(kernel, cells[0][0].address)
             kernel = keeper.run()
-            kernel.attributes |= sass.attributes(kept_sums=True)
+            kernel.attributes |= sass.attributes(kept_sums=True, sums_parameter=root.index if root else None)

@@ -69,7 +69,7 @@ def _runs(steps: Sequence[Operation]) -> Iterator[list[Access]]:
 class _Joiner(Copier):
     def __init__(self, kernel: FuncOp) -> None:
         super().__init__(kernel)
-        self._vectors: dict[Operation, _Vector] = {}
+        self.vectors: dict[Operation, _Vector] = {}
 
     def _may_read_whole(self, vector: _Vector) -> bool:
         """Whether the bytes between and beside its parts are sure to lie in their buffer."""
@@ -98,8 +98,8 @@ class _Joiner(Copier):
             for start, parts in by_start.items():
                 vector = _Vector(parts, start, size_bytes)
                 if self._is_worthwhile(vector):
-                    self._vectors |= {part.op: vector for part in parts}
-            run = [access for access in run if access.op not in self._vectors]
+                    self.vectors |= {part.op: vector for part in parts}
+            run = [access for access in run if access.op not in self.vectors]
 
     def region(self, op: Nested) -> list[Value]:
         self.plan(op.steps)
@@ -110,7 +110,7 @@ class _Joiner(Copier):
             self._plan(run)
 
     def effect(self, op: Operation) -> Values:
-        vector = self._vectors.get(op)
+        vector = self.vectors.get(op)
         if vector is None:
             return super().effect(op)
         if isinstance(op, sass.Load):
@@ -146,4 +146,7 @@ class JoinAccesses(NestPass):
     def apply(self, kernel: FuncOp) -> FuncOp:
         joiner = _Joiner(kernel)
         joiner.plan(list(kernel.body.block.ops))
-        return joiner.run()
+        joined = joiner.run()
+        of_global = [vector.size_bytes for vector in joiner.vectors.values() if vector.parts[0].space == "global"]
+        joined.attributes |= sass.attributes(joined_bytes=max(of_global, default=None))
+        return joined

@@ -1,0 +1,112 @@
+"""Builds a kernel whose work is laid over threads in a new way, from the vendor's machine code alone."""
+
+from dataclasses import dataclass, replace
+
+from pytest_gpuperf.errors import InputError, LiftError
+from pytest_gpuperf.model.facts import common_facts, facts_of
+from pytest_gpuperf.pipelines.advice import advice_on_layout
+from pytest_gpuperf.pipelines.fitting import BuiltUnit, first_that_fit, product_of
+from pytest_gpuperf.pipelines.forms import Draft
+from pytest_gpuperf.pipelines.lift import Lift, depends_on_order, refuse_what_is_not_lifted
+from pytest_gpuperf.pipelines.protocol import Job, Product
+from pytest_gpuperf.pipelines.specialize import Specialize
+from pytest_gpuperf.pipelines.tweaks import Tweaks, family
+from pytest_gpuperf.sass.planning import plan_of, restructured
+from pytest_gpuperf.sass.plans import Offer, Original, Plan, Restructured
+from pytest_gpuperf.toolchain.cubin import read_cubin
+from pytest_gpuperf.toolchain.extraction import uses_module_variables
+from pytest_gpuperf.toolchain.flags import Flags
+from pytest_gpuperf.toolchain.ptx import PtxModule
+from pytest_gpuperf.toolchain.tools import in_parallel
+from pytest_gpuperf.toolchain.units import PtxUnit, TritonUnit
+
+PREDICTED = "predicted"  # the layout that the cost model chooses, which may be to leave the kernel as it is
+
+
+def original_of(job: Job, index: int, kernel: str) -> Original:
+    code = job.vendor_codes(index)[kernel]
+    calls = dict.fromkeys(site.call for site in job.sites_in(index) if site.kernel == kernel)
+    return Original(code.cubin, code.entry, common_facts([facts_of(call, job.buffers) for call in calls]), job.sm_count)
+
+
+def _refuse(job: Job, index: int, kernel: str) -> None:
+    unit = job.units[index]
+    if isinstance(unit, TritonUnit):
+        raise LiftError("Triton lays out its kernels itself")
+    refuse_what_is_not_lifted(job, index)
+    if any(site.call.attributes.cooperative for site in job.sites_in(index) if site.kernel == kernel):
+        raise LiftError("all its blocks must be resident at once")
+    if len(unit.kernels) > 1 and uses_module_variables(job.vendor_codes(index)[kernel]):
+        raise LiftError("it may share variables with other kernels")
+
+
+def plan_for(job: Job, index: int, kernel: str) -> Plan:
+    if (index, kernel) not in job.plans:
+        try:
+            _refuse(job, index, kernel)
+            job.plans[index, kernel] = plan_of(original_of(job, index, kernel), job.compiler.cache_dir)
+        except LiftError as error:
+            job.plans[index, kernel] = Plan(refusal=str(error))
+    return job.plans[index, kernel]
+
+
+def offer_named(layout: str, job: Job, index: int, kernel: str) -> Offer | None:
+    plan = plan_for(job, index, kernel)
+    if layout == PREDICTED:
+        return plan.choice
+    for offer in plan.offers:
+        if offer.name == layout:
+            return offer
+    raise InputError(f"{kernel} cannot be laid out as `{layout}`: {plan.refusal or 'that does not fit its launch'}")
+
+
+def draft_of(job: Job, entry: str, made: Restructured) -> Draft:
+    text = PtxModule(made.ptx).text(entry)
+    return Draft(text, (made.blocks, 1, 1), made.threads, made.registers, job.sm_count, may_merge=False)
+
+
+@dataclass(frozen=True)
+class Restructure:
+    """The kernels whose tweaks name a layout are restructured, each in a module of its own."""
+
+    rest: Specialize | Lift  # builds the other kernels, and holds the tweaks and the options for all
+
+    def build(self, job: Job) -> Product:
+        units = in_parallel(lambda index: self.build_unit(job, index), range(len(job.units)))
+        return product_of(job, units)
+
+    def _tweaks(self, kernel: str) -> Tweaks:
+        return dict(self.rest.tweaks).get(family(kernel), Tweaks())
+
+    def build_unit(self, job: Job, index: int) -> BuiltUnit:
+        kernels = list(job.units[index].kernels)
+        built = list(filter(None, in_parallel(lambda kernel: self._build_kernel(job, index, kernel), kernels)))
+        if len(built) < len(kernels):
+            rest = self.rest.build_unit(job, index)
+            if not built:
+                return rest
+            built.insert(0, replace(rest, fallback=None, is_exact=rest.is_exact or bool(rest.fallback)))
+        return BuiltUnit.joined(built)
+
+    def _build_kernel(self, job: Job, index: int, kernel: str) -> BuiltUnit | None:
+        layout = self._tweaks(kernel).layout
+        offer = offer_named(layout, job, index, kernel) if layout else None
+        if offer is None:
+            return None
+        made = restructured(original_of(job, index, kernel), offer, job.compiler.cache_dir)
+        return self.assembled(job, index, kernel, made)
+
+    def assembled(self, job: Job, index: int, kernel: str, made: Restructured) -> BuiltUnit:
+        given, vendor = job.units[index], job.vendor_codes(index)
+        signature = given.kernels[kernel]
+        flags = Flags(f"sm_{read_cubin(vendor[kernel].cubin).sm}", (), (), (), self.rest.ptxas_options, self.rest.controls)
+        unit = PtxUnit(given.path, {kernel: signature}, flags, PtxModule(made.ptx))
+        tweaks = replace(self._tweaks(kernel), merge_x=None, merge_y=None, merge_z=None)
+        built = first_that_fit(job, unit, {kernel: draft_of(job, signature.entry, made).forms(tweaks)}, vendor)
+        return replace(
+            built,
+            grids={kernel: (made.blocks, 1, 1)},
+            blocks={kernel: (made.threads, 1, 1)},
+            is_exact=not depends_on_order(made.ptx),
+            advice={kernel: advice_on_layout(signature, made.done)},
+        )

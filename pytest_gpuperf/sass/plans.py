@@ -1,0 +1,95 @@
+"""What the restructurer is asked, and what it answers. These are plain data, and need no xDSL."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from pytest_gpuperf.model.facts import LaunchFacts
+
+# A smaller one is within the cost model's error.
+_SMALLEST_PREDICTED_GAIN = 1.05
+# For each better offer of the same design, and for each from the same pass, an offer counts as so much slower.
+_DESIGN_HANDICAP, _KIND_HANDICAP = 1.2, 1.01
+
+
+@dataclass(frozen=True)
+class Original:
+    """A kernel as the vendor built it, and how it is launched."""
+
+    cubin: bytes = field(repr=False)
+    entry: str
+    launch: LaunchFacts
+    sm_count: int
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One legal way to lay a kernel's work over threads."""
+
+    name: str  # as recipes have it
+    cycles: float  # by the cost model
+    form: tuple[str, ...]  # what is done to the loops first
+    kind: str  # the name of the pass
+    settings: dict[str, Any]  # of the pass
+
+    @property
+    def design(self) -> object:
+        """Equal for layouts that differ only in their blocks, or in the length of a round."""
+        return self.form, self.kind, *(str(self.settings.get(name)) for name in ("copies", "interleaves", "lanes"))
+
+
+@dataclass(frozen=True)
+class Plan:
+    offers: tuple[Offer, ...] = ()  # the best first
+    cycles_as_launched: float = 0.0
+    refusal: str | None = None  # why there are no offers
+
+    @property
+    def choice(self) -> Offer | None:
+        """The best offer, if it is clearly better than the layout that the kernel has."""
+        if self.offers and self.offers[0].cycles * _SMALLEST_PREDICTED_GAIN < self.cycles_as_launched:
+            return self.offers[0]
+        return None
+
+    def varied(self, count: int) -> list[Offer]:
+        """The best, but each after those of other designs: the cost model errs alike on layouts that are alike."""
+        seen: Counter[object] = Counter()
+        ranked = []
+        for offer in self.offers:
+            handicap = _DESIGN_HANDICAP ** seen[offer.design] * _KIND_HANDICAP ** seen[offer.form, offer.kind]
+            ranked.append((offer.cycles * handicap, offer))
+            seen.update([offer.design, (offer.form, offer.kind)])
+        ranked.sort(key=lambda entry: entry[0])
+        return [offer for _, offer in ranked[:count]]
+
+
+class Change(StrEnum):
+    FOLDED_DIVISION = "folded division"
+    KEPT_SUMS = "kept sums"
+    PARALLEL_LOOPS = "parallel loops"
+    SPLIT = "split"
+    MERGED = "merged"
+    SPREAD = "spread"
+    STAGED = "staged"
+    JOINED = "joined"
+
+
+@dataclass(frozen=True)
+class Done:
+    """One thing that was done to a kernel."""
+
+    change: Change
+    sizes: tuple[int, ...] = ()
+    parameters: tuple[int, ...] = ()  # the positions of those that it concerns
+
+
+@dataclass(frozen=True)
+class Restructured:
+    """Its grid and its blocks have one dimension."""
+
+    ptx: str
+    blocks: int
+    threads: int
+    registers: int  # that the cost model expects it to need
+    done: tuple[Done, ...]

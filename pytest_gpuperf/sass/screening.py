@@ -1,0 +1,37 @@
+"""Tells from a kernel's instructions alone that restructuring cannot help it, which saves the seconds of a lift."""
+
+import math
+from pathlib import Path
+
+from pytest_gpuperf.sass.image import read_image
+from pytest_gpuperf.sass.instructions import INSTRUCTION_BYTES, Instruction
+from pytest_gpuperf.sass.plans import Original
+from pytest_gpuperf.toolchain.cubin import read_cubin
+
+_TOGETHER = {"BAR", "SHFL", "VOTE", "MATCH", "REDUX", "HMMA", "IMMA", "LDSM", "LDS", "STS", "ATOMS", "LDGSTS"}
+# The passes copy a kernel some twenty times, and a larger one would hold up a build by many seconds.
+MOST_INSTRUCTIONS = 3000
+# A launch takes about as long as a card needs for so many instructions of single threads, or one thread for so many.
+_LAUNCH_INSTRUCTIONS, _LAUNCH_INSTRUCTIONS_IN_THREAD = 2_000_000, 200
+
+
+def _goes_back(instruction: Instruction) -> bool:
+    return instruction.opcode == "BRA" and instruction.operands[-1].number < instruction.address
+
+
+def why_not_restructurable(original: Original, cache_dir: Path) -> str | None:
+    """Raises LiftError."""
+    launch = original.launch
+    if not (launch.grid and launch.block):
+        return "its launches differ in their grid or block"
+    count = len(read_cubin(original.cubin).section(f".text.{original.entry}")) // INSTRUCTION_BYTES
+    if count > MOST_INSTRUCTIONS:
+        return f"it has {count} instructions, and at most {MOST_INSTRUCTIONS} are restructured"
+    instructions = read_image(original.cubin, original.entry, cache_dir).instructions
+    if any(instruction.opcode in _TOGETHER for instruction in instructions):
+        return "its threads work together"
+    threads = math.prod(launch.grid) * math.prod(launch.block)
+    is_short = count < _LAUNCH_INSTRUCTIONS_IN_THREAD and not any(map(_goes_back, instructions))
+    if is_short and threads * count < _LAUNCH_INSTRUCTIONS:
+        return "it does too little for its layout to matter"
+    return None
