@@ -1,7 +1,7 @@
 """Times many layouts of the training and the textbook kernels, and stores the table that the cost model is fitted to.
 
-    python benchmarks/layouts.py table.json              # needs a GPU
-    python benchmarks/layouts.py table.json gemm fir     # only these
+python benchmarks/layouts.py table.json              # needs a GPU
+python benchmarks/layouts.py table.json gemm fir     # only these
 """
 
 import argparse

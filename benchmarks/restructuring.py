@@ -1,7 +1,7 @@
 """Restructures random loop nests in several layouts each, and compares their outputs with the vendor's, bit for bit.
 
-    python benchmarks/restructuring.py 0-999         # these seeds, on a GPU
-    python benchmarks/restructuring.py 0-9 --cpu     # no GPU: both builds are emulated
+python benchmarks/restructuring.py 0-999         # these seeds, on a GPU
+python benchmarks/restructuring.py 0-9 --cpu     # no GPU: both builds are emulated
 """
 
 import argparse
@@ -26,6 +26,7 @@ from pytest_gpuperf.pipelines.protocol import Job, Site
 from pytest_gpuperf.pipelines.restructure import Restructure, original_of
 from pytest_gpuperf.pipelines.specialize import Specialize
 from pytest_gpuperf.sass.restructurer import Restructurer
+from pytest_gpuperf.sass.routes import lifting
 from pytest_gpuperf.subjects.jobs import typed
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.units import CubinUnit
@@ -83,7 +84,8 @@ def prepare(seeds, arch, cache_dir):
         job = Job(compiler, [binary], [Site(0, name, *workload.launches[MAIN])], workload.buffers, sm_count)
         case = Case(seed, workload.contents, job.program([job.vendor_codes(0)]))
         try:
-            _restructure(case, job, name)
+            with lifting():
+                _restructure(case, job, name)
         except Exception as error:  # one kernel's failure must not hide the others' results
             case.problems.append(f"it does not build: {error!r}")
         cases.append(case)
@@ -103,7 +105,9 @@ def compare(bench, case):
                 continue
             for name, data in outputs.items():
                 if (differs := data != wanted[name]).any():
-                    case.problems.append(f"{layout}: `{name}` differs in {differs.sum()} bytes from {differs.argmax()} on")
+                    case.problems.append(
+                        f"{layout}: `{name}` differs in {differs.sum()} bytes from {differs.argmax()} on"
+                    )
 
 
 def emulated(seeds, arch, cache_dir):

@@ -135,6 +135,7 @@ class BuildReport:
     gated_on: str | None = None  # "binary", "ratio" or "samples"
     peak_bytes: int | None = None
     host_us: float | None = None
+    advice: tuple[str, ...] = ()  # how to get its gain in the source, or to ship the vendor's build
 
 
 @dataclass(frozen=True)

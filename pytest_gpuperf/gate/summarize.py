@@ -25,6 +25,7 @@ from pytest_gpuperf.gate.record import Recorded
 from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.gate.rules import Judgement
 from pytest_gpuperf.model.array_types import Floats
+from pytest_gpuperf.pipelines import OPTIMIZED
 from pytest_gpuperf.pipelines.protocol import Job
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.stats import DISPLAY_ALPHA
@@ -34,6 +35,8 @@ from pytest_gpuperf.workload.arrays import Array, Output
 
 # Enough to show a distribution.
 _REPORTED_SAMPLES = 200
+# Speed-ups between these are not worth an edit, or a second build.
+_GAIN_WORTH_ADVICE, _LOSS_WORTH_ADVICE = 1.05, 0.99
 _GATED_ON = {
     SameBinary: "binary",
     StoredBinary: "binary",
@@ -72,6 +75,7 @@ def summarize(
         row = _with_finding(row, plan, checked, device)
         row = _with_times(row, plan, measured, request)
         row = _with_kernel_times(row, plan, measured)
+        row = replace(row, advice=_advice(row, plan.build))
         rows.append(_with_changes(row, plan, device.hardware.arch, settings))
 
     notes = built.baseline.notes + checked.blind_spots
@@ -176,6 +180,14 @@ def _with_times(row: BuildReport, plan: BuildUnderTest, measured: Measured, requ
         speedup, low, high = race.ratio(plan.program.key, vendor.key, DISPLAY_ALPHA)
         row = replace(row, speedup=speedup, speedup_low=_bound(low), speedup_high=_bound(high))
     return _with_baseline_times(row, plan, race)
+
+
+def _advice(row: BuildReport, build: Build) -> tuple[str, ...]:
+    if row.speedup_low and row.speedup_low >= _GAIN_WORTH_ADVICE:
+        return build.advice
+    if build.pipeline == OPTIMIZED and row.speedup_high and row.speedup_high <= _LOSS_WORTH_ADVICE:
+        return ("it is slower than vendor: ship the vendor's build, or search with --gpuperf-tune",)
+    return ()
 
 
 def _with_baseline_times(row: BuildReport, plan: BuildUnderTest, race: Race) -> BuildReport:

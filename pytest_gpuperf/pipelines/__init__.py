@@ -23,6 +23,10 @@ def pipeline_named(name: str, own: Mapping[str, Any] | None = None) -> Pipeline:
         from pytest_gpuperf.pipelines.lift import Lift
 
         return Lift(optimizes=name == "lift")
+    if name == OPTIMIZED:
+        from pytest_gpuperf.pipelines.optimized import Optimized
+
+        return Optimized()
     from pytest_gpuperf.pipelines.specialize import Specialize
 
     return Specialize()

@@ -1,7 +1,7 @@
 """From the forms of each kernel's PTX to a product."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from pytest_gpuperf.model.steps import Code, Dim3
@@ -33,6 +33,19 @@ class BuiltUnit:
             whole.blocks.update(part.blocks)
             whole.advice.update(part.advice)
         return whole
+
+    def only(self, kernel: str) -> "BuiltUnit":
+        grids = {name: grid for name, grid in self.grids.items() if name == kernel}
+        return BuiltUnit({kernel: self.codes[kernel]}, grids, is_exact=self.is_exact)
+
+    def with_kernels(self, others: Iterable["BuiltUnit | None"]) -> "BuiltUnit":
+        """Their kernels take the place of its own. If it fell back, those that stay are the vendor's, and so exact."""
+        built = list(filter(None, others))
+        if not built:
+            return self
+        replaced = {kernel for unit in built for kernel in unit.codes}
+        grids = {kernel: grid for kernel, grid in self.grids.items() if kernel not in replaced}
+        return BuiltUnit.joined([replace(self, grids=grids, is_exact=self.is_exact or bool(self.fallback)), *built])
 
 
 def first_error(error: Exception | str) -> str:

@@ -46,6 +46,7 @@ class Draft:
     blocks_per_sm: int | None = None  # to keep to, where there are no `threads`
     may_merge: bool = True  # a cluster's blocks must stay as they are
     hides_dynamic_shared: bool = False  # whether it uses dynamic shared memory that its PTX may not declare
+    advice: tuple[str, ...] = ()  # on the facts
 
     @property
     def merger(self) -> Merger | None:

@@ -16,6 +16,7 @@ from pytest_gpuperf.pipelines.forms import MOST_RESIDENT_BLOCKS, Draft
 from pytest_gpuperf.pipelines.hints import SCHEDULING_WORD, has_plain_loads, has_plain_stores, prefixed_symbol
 from pytest_gpuperf.pipelines.lift import Lift
 from pytest_gpuperf.pipelines.protocol import Job
+from pytest_gpuperf.pipelines.restructure import PREDICTED, Restructure, plan_for
 from pytest_gpuperf.pipelines.specialize import Specialize, why_not_specializable
 from pytest_gpuperf.pipelines.spilling import can_spill_to_shared
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
@@ -28,12 +29,12 @@ from pytest_gpuperf.workload.kernel import MAX_BLOCK_THREADS
 from pytest_gpuperf.workload.triton_call import CONFIG, NUM_STAGES, NUM_WARPS, TRITON_SETTINGS
 from pytest_gpuperf.workload.tunable import Value
 
-AUTO = "auto"
+AUTO, AS_LAUNCHED = "auto", "as launched"
 CONTROLS = "ptxas --apply-controls"
 PIPELINE, LIFT = "gpuperf --pipeline", "lift"
 _CONTROLS_SINCE = (13, 3)  # older releases know the option too, but not today's files
 _NAME_PREFIX = f"{SCHEDULING_WORD}_"
-_FACTS = ("scalars", "geometry", "launch_bounds", "alignment", "no_alias")
+FACTS = ("scalars", "geometry", "launch_bounds", "alignment", "no_alias")
 _REGISTER_CAPS = (32, 40, 48, 64, 80, 96, 128, 168, 255)
 _BLOCKS = (1, 2, 3, 4, 6, 8, 12, MOST_RESIDENT_BLOCKS)
 _OPTIONS: dict[str, tuple[Value, ...]] = {
@@ -67,7 +68,7 @@ class Knob:
 
     @property
     def is_fact(self) -> bool:
-        return self.name.partition(".")[2] in _FACTS
+        return self.name.partition(".")[2] in FACTS
 
     @property
     def is_of_launches(self) -> bool:
@@ -79,7 +80,7 @@ class Knob:
 
 
 def _source_knobs(unit: SourceUnit, kernel: str) -> Iterator[tuple[str, Sequence[Value]]]:
-    yield from ((fact, (True, False)) for fact in _FACTS)
+    yield from ((fact, (True, False)) for fact in FACTS)
     reaches = [reach_of(unit.source.text, definition) for definition in unit.kernels[kernel].definitions]
     loops = [loop for reach in reaches for loop in reach.loops]
     if loops:
@@ -129,18 +130,30 @@ def _triton_knobs(unit: TritonUnit) -> Iterator[Knob]:
     return (Knob(f"{family(unit.code.kernel)}.{name}", choices) for name, choices in found.items())
 
 
-def _kernel_knobs(job: Job, index: int) -> Iterator[Knob]:
+def plain_drafts(job: Job, index: int) -> tuple[PtxUnit, dict[str, Draft]]:
     """A cubin has those of its lifted code."""
     unit = job.units[index]
+    return Specialize().drafts(job, index, unit) if isinstance(unit, PtxUnit) else Lift().drafts(job, index)
+
+
+def _layout_knobs(job: Job) -> Iterator[Knob]:
+    kernels = list(dict.fromkeys((site.unit, site.kernel) for site in job.sites))
+    plans = in_parallel(lambda each: plan_for(job, *each), kernels)
+    restructurable = {family(kernel) for (_, kernel), plan in zip(kernels, plans, strict=True) if plan.offers}
+    for (_, kernel), plan in zip(kernels, plans, strict=True):
+        if family(kernel) in restructurable:
+            yield Knob(f"{family(kernel)}.layout", (AS_LAUNCHED, PREDICTED, *(offer.name for offer in plan.offers)))
+
+
+def _kernel_knobs(job: Job, index: int) -> Iterator[Knob]:
+    unit = job.units[index]
     with suppress(CompileError, InputError):  # the plain build reports that
-        drafted, drafts = (
-            Specialize().drafts(job, index, unit) if isinstance(unit, PtxUnit) else Lift().drafts(job, index)
-        )
+        drafted, drafts = plain_drafts(job, index)
         for kernel, draft in drafts.items():
             threads = max(site.call.threads for site in job.sites_in(index) if site.kernel == kernel)
             found = [*_ptx_knobs(drafted, draft, threads), *_ptxas_knobs(job, index, drafted, kernel)]
             if not isinstance(unit, PtxUnit):
-                found[:0] = ((fact, (True, False)) for fact in _FACTS)
+                found[:0] = ((fact, (True, False)) for fact in FACTS)
             if isinstance(unit, SourceUnit) and not why_not_specializable(unit):
                 found[:0] = _source_knobs(unit, kernel)
             yield from (Knob(f"{family(kernel)}.{name}", tuple(choices)) for name, choices in found)
@@ -181,13 +194,14 @@ def _lifting_units(job: Job) -> list[int]:
     return list(indices) if all(_unit_lifts(job, index) for index in indices) else []
 
 
-def knobs_of(job: Job, *, fast_math: bool, lifting: bool = True) -> list[Knob]:
-    """Finding out whether `lift` is among the choices takes a second, which `lifting=False` saves."""
+def knobs_of(job: Job, *, fast_math: bool, lifting: bool = True, layouts: bool = True) -> list[Knob]:
+    """Finding out whether `lift` is among the choices takes a second, and so does finding the layouts."""
     lifted = _lifting_units(job) if lifting else []
     indices = [index for index, unit in enumerate(job.units) if index in lifted or isinstance(unit, PtxUnit)]
     by_name = defaultdict(list)
     of_triton = (knob for unit in job.units if isinstance(unit, TritonUnit) for knob in _triton_knobs(unit))
-    for knob in (*of_triton, *(knob for index in indices for knob in _kernel_knobs(job, index))):
+    of_kernels = (knob for index in indices for knob in _kernel_knobs(job, index))
+    for knob in (*of_triton, *(_layout_knobs(job) if layouts else ()), *of_kernels):
         by_name[knob.name].append([knob])
     units = [unit for unit in job.units if isinstance(unit, PtxUnit)]
     options = _option_knobs(job.compiler.nvcc, units, fast_math) if by_name and indices else ()
@@ -214,7 +228,7 @@ def tweaks_in(settings: Mapping[str, Value]) -> dict[str, Tweaks]:
     return {kernel: Tweaks(**chosen) for kernel, chosen in values.items()}
 
 
-def pipeline_for(settings: Mapping[str, Value], compiler: Compiler, root: Path) -> Specialize | Lift:
+def pipeline_for(settings: Mapping[str, Value], compiler: Compiler, root: Path) -> Specialize | Lift | Restructure:
     """`settings` are those that are not at their default. Those that make other launches are passed over."""
     options: dict[str, list[str]] = defaultdict(list)
     controls = None
@@ -226,6 +240,7 @@ def pipeline_for(settings: Mapping[str, Value], compiler: Compiler, root: Path) 
             options[tool].append(option if value is True else f"{option}={value}")
     tweaked = tuple(tweaks_in(settings).items())
     ptxas_options = tuple(f"-Xptxas={option}" for option in options["ptxas"])
+    pipeline: Specialize | Lift = Specialize(tweaked, tuple(options["nvcc"]), ptxas_options, controls)
     if settings.get(PIPELINE) == LIFT:
-        return Lift(tweaked, ptxas_options, controls, falls_back=False)
-    return Specialize(tweaked, tuple(options["nvcc"]), ptxas_options, controls)
+        pipeline = Lift(tweaked, ptxas_options, controls, falls_back=False)
+    return Restructure(pipeline) if any(tweaks.layout for _, tweaks in tweaked) else pipeline

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pytest_gpuperf.errors import CompileError, InputError, LiftError
 from pytest_gpuperf.model.facts import LaunchFacts, common_facts, facts_of
@@ -30,7 +31,7 @@ _UNORDERED = re.compile(r"\b(atom\.|activemask)|\.relaxed\.")
 # Nobody chose a captured program's kernels for lifting, and a library's can take minutes. The limit on size keeps
 # most of those out in the same way on every machine. That on time is for the lifter, and then for each run of ptxas.
 MOST_CAPTURED_INSTRUCTIONS = 8000
-CAPTURED_LIMIT_S = 60.0
+LIMIT_S = 60.0
 
 
 def depends_on_order(ptx: str) -> bool:
@@ -65,13 +66,13 @@ def _by_short_name(reason: str, code: Code) -> str:
     return f"{code.kernel}: {reason.replace(code.entry, code.kernel)}"
 
 
-def _captured_product(job: Job, built: Sequence[BuiltUnit]) -> Product:
-    program = product_of(job, built).program
+def captured_product(job: Job, built: Sequence[BuiltUnit]) -> Product:
+    product = product_of(job, built)
     reasons = tuple(unit.fallback for unit in built if unit.fallback)
     lifted = [unit for unit in built if not unit.fallback]
     if not lifted:
-        return Product(program, "; ".join(reasons) or "it launches no kernel", left_as_captured=reasons)
-    return Product(program, is_exact=all(unit.is_exact for unit in lifted), left_as_captured=reasons)
+        return Product(product.program, "; ".join(reasons) or "it launches no kernel", left_as_captured=reasons)
+    return replace(product, fallback=None, is_exact=all(unit.is_exact for unit in lifted), left_as_captured=reasons)
 
 
 def _vendor_blocks(code: Code, threads: int, arch: str) -> int:
@@ -92,16 +93,17 @@ class Lift:
     optimizes: bool = True  # else no pass runs, and it is told only how many threads a block has
 
     def build(self, job: Job) -> Product:
+        return self.product(job, partial(self.build_unit, job))
+
+    def product(self, job: Job, build_unit: Callable[[int], BuiltUnit]) -> Product:
+        indices = range(len(job.units))
         if not job.captured:
-            return product_of(job, self._build_units(job))
-        with leash_of_at_most(CAPTURED_LIMIT_S).held():
-            product = _captured_product(job, self._build_units(job))
+            return product_of(job, in_parallel(build_unit, indices))
+        with leash_of_at_most(LIMIT_S).held():
+            product = captured_product(job, in_parallel(build_unit, indices))
         if product.fallback and not self.falls_back:
             raise InputError(product.fallback)
         return product
-
-    def _build_units(self, job: Job) -> list[BuiltUnit]:
-        return in_parallel(lambda index: self.build_unit(job, index), range(len(job.units)))
 
     def _tweaks(self, kernel: str) -> Tweaks:
         return dict(self.tweaks).get(family(kernel), Tweaks())
@@ -150,7 +152,7 @@ class Lift:
     def _lifted_ptx(self, job: Job, cubin: bytes, launches: dict[str, LaunchFacts]) -> str:
         if not job.captured:
             return lifted_ptx(cubin, launches, job.compiler.cache_dir, self.optimizes)
-        leash = leash_of_at_most(CAPTURED_LIMIT_S)
+        leash = leash_of_at_most(LIMIT_S)
         try:
             with leash.held():
                 return lifted_ptx_in_child(cubin, launches, job.compiler.cache_dir, self.optimizes)

@@ -1,13 +1,14 @@
 """Builds a kernel whose work is laid over threads in a new way, from the vendor's machine code alone."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
-from pytest_gpuperf.errors import InputError, LiftError
+from pytest_gpuperf.errors import CompileError, InputError, LiftError
 from pytest_gpuperf.model.facts import common_facts, facts_of
 from pytest_gpuperf.pipelines.advice import advice_on_layout
-from pytest_gpuperf.pipelines.fitting import BuiltUnit, first_that_fit, product_of
+from pytest_gpuperf.pipelines.fitting import BuiltUnit, first_that_fit
 from pytest_gpuperf.pipelines.forms import Draft
-from pytest_gpuperf.pipelines.lift import Lift, depends_on_order, refuse_what_is_not_lifted
+from pytest_gpuperf.pipelines.lift import LIMIT_S, Lift, depends_on_order, refuse_what_is_not_lifted
 from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.specialize import Specialize
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
@@ -17,10 +18,11 @@ from pytest_gpuperf.toolchain.cubin import read_cubin
 from pytest_gpuperf.toolchain.extraction import uses_module_variables
 from pytest_gpuperf.toolchain.flags import Flags
 from pytest_gpuperf.toolchain.ptx import PtxModule
-from pytest_gpuperf.toolchain.tools import in_parallel
+from pytest_gpuperf.toolchain.tools import in_parallel, leash_of_at_most
 from pytest_gpuperf.toolchain.units import PtxUnit, TritonUnit
 
 PREDICTED = "predicted"  # the layout that the cost model chooses, which may be to leave the kernel as it is
+_REGISTER_STEPS = (80, 96, 128, 168)  # with each, an SM holds one block of 128 threads fewer, or more than one
 
 
 def original_of(job: Job, index: int, kernel: str) -> Original:
@@ -29,24 +31,26 @@ def original_of(job: Job, index: int, kernel: str) -> Original:
     return Original(code.cubin, code.entry, common_facts([facts_of(call, job.buffers) for call in calls]), job.sm_count)
 
 
-def _refuse(job: Job, index: int, kernel: str) -> None:
-    unit = job.units[index]
-    if isinstance(unit, TritonUnit):
+def refuse_own_module(job: Job, index: int, kernel: str) -> None:
+    """Raises LiftError if a lifted copy of the kernel cannot stand in for it, apart from the rest of its file."""
+    if isinstance(job.units[index], TritonUnit):
         raise LiftError("Triton lays out its kernels itself")
     refuse_what_is_not_lifted(job, index)
     if any(site.call.attributes.cooperative for site in job.sites_in(index) if site.kernel == kernel):
         raise LiftError("all its blocks must be resident at once")
-    if len(unit.kernels) > 1 and uses_module_variables(job.vendor_codes(index)[kernel]):
+    if len(job.units[index].kernels) > 1 and uses_module_variables(job.vendor_codes(index)[kernel]):
         raise LiftError("it may share variables with other kernels")
 
 
 def plan_for(job: Job, index: int, kernel: str) -> Plan:
     if (index, kernel) not in job.plans:
         try:
-            _refuse(job, index, kernel)
-            job.plans[index, kernel] = plan_of(original_of(job, index, kernel), job.compiler.cache_dir)
-        except LiftError as error:
-            job.plans[index, kernel] = Plan(refusal=str(error))
+            refuse_own_module(job, index, kernel)
+            with leash_of_at_most(LIMIT_S).held():
+                plan = plan_of(original_of(job, index, kernel), job.compiler.cache_dir)
+        except (LiftError, CompileError) as error:
+            plan = Plan(refusal=str(error))
+        job.plans[index, kernel] = plan
     return job.plans[index, kernel]
 
 
@@ -60,9 +64,11 @@ def offer_named(layout: str, job: Job, index: int, kernel: str) -> Offer | None:
     raise InputError(f"{kernel} cannot be laid out as `{layout}`: {plan.refusal or 'that does not fit its launch'}")
 
 
-def draft_of(job: Job, entry: str, made: Restructured) -> Draft:
-    text = PtxModule(made.ptx).text(entry)
-    return Draft(text, (made.blocks, 1, 1), made.threads, made.registers, job.sm_count, may_merge=False)
+def drafts_of(job: Job, entry: str, made: Restructured) -> list[Draft]:
+    """With ever more registers, in case it spills."""
+    text, grid = PtxModule(made.ptx).text(entry), (made.blocks, 1, 1)
+    budgets = [made.registers, *(registers for registers in _REGISTER_STEPS if registers > made.registers)]
+    return [Draft(text, grid, made.threads, registers, job.sm_count, may_merge=False) for registers in budgets]
 
 
 @dataclass(frozen=True)
@@ -72,23 +78,19 @@ class Restructure:
     rest: Specialize | Lift  # builds the other kernels, and holds the tweaks and the options for all
 
     def build(self, job: Job) -> Product:
-        units = in_parallel(lambda index: self.build_unit(job, index), range(len(job.units)))
-        return product_of(job, units)
+        return self.rest.product(job, partial(self._build_unit, job))
 
     def _tweaks(self, kernel: str) -> Tweaks:
         return dict(self.rest.tweaks).get(family(kernel), Tweaks())
 
-    def build_unit(self, job: Job, index: int) -> BuiltUnit:
-        kernels = list(job.units[index].kernels)
-        built = list(filter(None, in_parallel(lambda kernel: self._build_kernel(job, index, kernel), kernels)))
-        if len(built) < len(kernels):
-            rest = self.rest.build_unit(job, index)
-            if not built:
-                return rest
-            built.insert(0, replace(rest, fallback=None, is_exact=rest.is_exact or bool(rest.fallback)))
-        return BuiltUnit.joined(built)
+    def _build_unit(self, job: Job, index: int) -> BuiltUnit:
+        built = in_parallel(partial(self.build_kernel, job, index), job.units[index].kernels)
+        if all(built):
+            return BuiltUnit.joined(list(filter(None, built)))
+        return self.rest.build_unit(job, index).with_kernels(built)
 
-    def _build_kernel(self, job: Job, index: int, kernel: str) -> BuiltUnit | None:
+    def build_kernel(self, job: Job, index: int, kernel: str) -> BuiltUnit | None:
+        """None if it keeps its layout."""
         layout = self._tweaks(kernel).layout
         offer = offer_named(layout, job, index, kernel) if layout else None
         if offer is None:
@@ -99,10 +101,13 @@ class Restructure:
     def assembled(self, job: Job, index: int, kernel: str, made: Restructured) -> BuiltUnit:
         given, vendor = job.units[index], job.vendor_codes(index)
         signature = given.kernels[kernel]
-        flags = Flags(f"sm_{read_cubin(vendor[kernel].cubin).sm}", (), (), (), self.rest.ptxas_options, self.rest.controls)
+        arch = f"sm_{read_cubin(vendor[kernel].cubin).sm}"
+        flags = Flags(arch, (), (), (), self.rest.ptxas_options, self.rest.controls)
         unit = PtxUnit(given.path, {kernel: signature}, flags, PtxModule(made.ptx))
         tweaks = replace(self._tweaks(kernel), merge_x=None, merge_y=None, merge_z=None)
-        built = first_that_fit(job, unit, {kernel: draft_of(job, signature.entry, made).forms(tweaks)}, vendor)
+        ladders = [draft.forms(tweaks) for draft in drafts_of(job, signature.entry, made)]
+        forms = dict.fromkeys([*(ladder[0] for ladder in ladders), ladders[-1][-1]])
+        built = first_that_fit(job, unit, {kernel: list(forms)}, vendor)
         return replace(
             built,
             grids={kernel: (made.blocks, 1, 1)},

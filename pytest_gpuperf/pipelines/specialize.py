@@ -1,11 +1,13 @@
 """Builds a kernel for one launch: its scalars, its geometry, and buffers that are aligned and apart."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pytest_gpuperf.errors import CompileError, InputError
 from pytest_gpuperf.model.facts import LaunchFacts, common_facts, facts_of
+from pytest_gpuperf.pipelines.advice import advice_on_facts, advice_on_merge
 from pytest_gpuperf.pipelines.facts import allowed_by, as_promised_in_source, reachable_indirectly
 from pytest_gpuperf.pipelines.fitting import BuiltUnit, first_error, first_that_fit, product_of
 from pytest_gpuperf.pipelines.forms import Draft
@@ -41,7 +43,10 @@ class Specialize:
     controls: bytes | None = None
 
     def build(self, job: Job) -> Product:
-        return product_of(job, in_parallel(lambda index: self.build_unit(job, index), range(len(job.units))))
+        return self.product(job, partial(self.build_unit, job))
+
+    def product(self, job: Job, build_unit: Callable[[int], BuiltUnit]) -> Product:
+        return product_of(job, in_parallel(build_unit, range(len(job.units))))
 
     def _tweaks(self, kernel: str) -> Tweaks:
         return dict(self.tweaks).get(family(kernel), Tweaks())
@@ -55,7 +60,8 @@ class Specialize:
                 drafted, drafts = self.drafts(job, index, unit)
                 forms = {name: draft.forms(self._tweaks(name)) for name, draft in drafts.items()}
                 flags = replace(drafted.flags.with_options(self.ptxas_options), controls=self.controls)
-                return first_that_fit(job, replace(drafted, flags=flags), forms, vendor)
+                built = first_that_fit(job, replace(drafted, flags=flags), forms, vendor)
+                return replace(built, advice={name: _advice(name, draft, built) for name, draft in drafts.items()})
             except (CompileError, InputError) as error:
                 if is_tweaked:
                     raise
@@ -82,8 +88,16 @@ class Specialize:
             ptx = with_read_only_loads(rewritten.ptx.text(entry), entry, pointers, read_only)
             facts = known[definition]
             registers = vendor[name].registers
-            drafts[name] = Draft(ptx, facts.grid, facts.max_threads, registers, job.sm_count, may_merge=not in_clusters)
+            advice = tuple(advice_on_facts(signature, told[definition], unit.ptx.text(unit.kernels[name].entry), ptx))
+            sizes = facts.grid, facts.max_threads, registers, job.sm_count
+            drafts[name] = Draft(ptx, *sizes, may_merge=not in_clusters, advice=advice)
         return rewritten, drafts
+
+
+def _advice(kernel: str, draft: Draft, built: BuiltUnit) -> tuple[str, ...]:
+    if draft.grid and kernel in built.grids:
+        return advice_on_merge(draft.grid, built.grids[kernel]), *draft.advice
+    return draft.advice
 
 
 def _shared_parameters(definition: Definition, unit: SourceUnit) -> list[Parameter]:

@@ -96,7 +96,7 @@ def _build_notes(build: BuildReport) -> tuple[str, ...]:
     elif build.ulps_from_vendor:
         distance = distance_text(build.rtol_from_vendor)
         notes.append(f"within the tolerance, but not bit-identical to vendor: it differs {distance}")
-    return tuple(notes)
+    return (*notes, *build.advice)
 
 
 def notes(report: CallReport, *, failed_only: bool = False) -> list[str]:

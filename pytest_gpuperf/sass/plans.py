@@ -7,8 +7,7 @@ from typing import Any
 
 from pytest_gpuperf.model.facts import LaunchFacts
 
-# A smaller one is within the cost model's error.
-_SMALLEST_PREDICTED_GAIN = 1.05
+TOO_SHORT = "it does too little for its layout to matter"
 # For each better offer of the same design, and for each from the same pass, an offer counts as so much slower.
 _DESIGN_HANDICAP, _KIND_HANDICAP = 1.2, 1.01
 
@@ -42,15 +41,12 @@ class Offer:
 @dataclass(frozen=True)
 class Plan:
     offers: tuple[Offer, ...] = ()  # the best first
-    cycles_as_launched: float = 0.0
+    choice: Offer | None = None  # the one that `optimized` takes
     refusal: str | None = None  # why there are no offers
 
     @property
-    def choice(self) -> Offer | None:
-        """The best offer, if it is clearly better than the layout that the kernel has."""
-        if self.offers and self.offers[0].cycles * _SMALLEST_PREDICTED_GAIN < self.cycles_as_launched:
-            return self.offers[0]
-        return None
+    def why_no_choice(self) -> str:
+        return self.refusal or TOO_SHORT
 
     def varied(self, count: int) -> list[Offer]:
         """The best, but each after those of other designs: the cost model errs alike on layouts that are alike."""
@@ -68,6 +64,7 @@ class Change(StrEnum):
     FOLDED_DIVISION = "folded division"
     KEPT_SUMS = "kept sums"
     PARALLEL_LOOPS = "parallel loops"
+    UNROLLED = "unrolled"
     SPLIT = "split"
     MERGED = "merged"
     SPREAD = "spread"

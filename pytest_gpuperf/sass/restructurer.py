@@ -12,7 +12,7 @@ from xdsl.dialects.func import FuncOp
 from pytest_gpuperf.errors import LiftError
 from pytest_gpuperf.model.targets import target_of
 from pytest_gpuperf.sass import dialect as sass
-from pytest_gpuperf.sass.cost.options import Option, Pricer, cycles_as_launched, options_for
+from pytest_gpuperf.sass.cost.options import Option, Pricer, chosen, options_for
 from pytest_gpuperf.sass.cost.timing import Card
 from pytest_gpuperf.sass.dialect import flag, number
 from pytest_gpuperf.sass.graph import kernels
@@ -24,10 +24,12 @@ from pytest_gpuperf.sass.nest.memory import root_of
 from pytest_gpuperf.sass.passes.pipeline import RECOVERY, run_passes
 from pytest_gpuperf.sass.plans import Change, Done, Offer, Original, Plan, Restructured
 from pytest_gpuperf.sass.restructure.operands import staged_loops
-from pytest_gpuperf.sass.restructure.pipeline import LAYOUTS, PARALLEL_LOOPS, Forms, laid_out, nest_of
+from pytest_gpuperf.sass.restructure.pipeline import LAYOUTS, PARALLEL_LOOPS, UNROLLED, Forms, laid_out, nest_of
 from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads
 from pytest_gpuperf.sass.restructure.spreading import SpreadLoops
 from pytest_gpuperf.toolchain.cubin import read_cubin
+
+_FEWEST_BLOCKS_PER_SM = 2  # with fewer, many SMs have half as much to do as others, or nothing
 
 
 class Restructurer:
@@ -46,12 +48,10 @@ class Restructurer:
         self.forms = Forms(self.nest)
 
     def plan(self) -> Plan:
-        offers = []
-        for option in options_for(self.forms, self.card):
-            layout = option.layout
-            offers.append(Offer(option.name, option.cycles, option.form, layout.name, asdict(layout)))
         assert self._original.launch.block
-        return Plan(tuple(offers), cycles_as_launched(self.nest, self._original.launch.block, self.card))
+        options = options_for(self.forms, self.card)
+        choice = chosen(options, self.nest, self._original.launch.block, self.card)
+        return Plan(tuple(map(_offer, options)), _offer(choice) if choice else None)
 
     def option(self, offer: Offer) -> Option:
         layout = msgspec.convert(offer.settings, LAYOUTS[offer.kind])
@@ -75,6 +75,10 @@ class Restructurer:
         done = tuple(self._done(option, kernel))
         return Restructured(ptx, number(kernel, "blocks"), number(kernel, "threads"), option.registers, done)
 
+    @property
+    def _left_sms_idle(self) -> bool:
+        return math.prod(self._original.launch.grid or ()) < _FEWEST_BLOCKS_PER_SM * self.card.sm_count
+
     def _done(self, option: Option, kernel: FuncOp) -> Iterator[Done]:
         layout = option.layout
         if PARALLEL_LOOPS in option.form:
@@ -86,14 +90,20 @@ class Restructurer:
             yield Done(Change.STAGED, tile, _staged_parameters(option))
         elif math.prod(layout.copies) > 1:
             yield Done(Change.MERGED, tuple(copies for copies in layout.copies if copies > 1))
-        elif math.prod(layout.threads) < (self._original.launch.max_threads or 0):
+        elif self._left_sms_idle and math.prod(layout.threads) < (self._original.launch.max_threads or 0):
             yield Done(Change.SPLIT, (math.prod(layout.threads),))
+        if UNROLLED in option.form:
+            yield Done(Change.UNROLLED)
         if flag(kernel, "kept_sums"):
             yield Done(Change.KEPT_SUMS, parameters=_position(number(kernel, "sums_parameter", -1)))
         if flag(kernel, "joined_bytes"):
             yield Done(Change.JOINED, (number(kernel, "joined_bytes"),))
         if flag(kernel, "folded_division"):
             yield Done(Change.FOLDED_DIVISION)
+
+
+def _offer(option: Option) -> Offer:
+    return Offer(option.name, option.cycles, option.form, option.layout.name, asdict(option.layout))
 
 
 def _position(position: int) -> tuple[int, ...]:

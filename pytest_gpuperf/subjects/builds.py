@@ -43,6 +43,7 @@ class Build(BuildSpec):
     warnings: tuple[str, ...] = ()
     alternatives: tuple[Alternative, ...] = ()
     notes: tuple[str, ...] = ()
+    advice: tuple[str, ...] = ()  # for when it proves faster than the vendor's
     peak_bytes: int | None = None  # the most that its callable had allocated at once
     host_us: float | None = None  # how long its callable takes to return
     waits: bool | None = None  # whether its callable waits for the GPU
@@ -87,6 +88,7 @@ def build_all(specs: list[BuildSpec], jobs: Mapping[str, Job], settings: Setting
             product.fallback,
             toolkit=product.toolkit or toolkit_of(job, product.program),
             is_exact=product.is_exact,
+            advice=product.advice,
             warnings=tuple(unset_constants(job)) if spec.pipeline == VENDOR else (),
         )
         builds.append(build)

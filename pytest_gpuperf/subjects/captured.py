@@ -7,7 +7,7 @@ from pytest_gpuperf.capture.assembly import Assembler, Captured
 from pytest_gpuperf.capture.recording import Recording
 from pytest_gpuperf.equivalence.tolerance import FLOAT_TYPES
 from pytest_gpuperf.model.program import Program
-from pytest_gpuperf.pipelines import LIFTS, pipeline_named
+from pytest_gpuperf.pipelines import LIFTS, OPTIMIZED, pipeline_named
 from pytest_gpuperf.subjects.builds import Build
 from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.workload.binding import Workload
@@ -51,8 +51,8 @@ def builder_of(program: Program, workload: Workload, context: BuildContext) -> "
 
 
 def lifted_builds(vendor: Build, context: BuildContext) -> list[Build]:
-    """Under those of the run's pipelines that need no source."""
-    names = [name for name in context.settings.pipelines if name in LIFTS]
+    """Under those of the run's pipelines that need no source. Without a recipe, `optimized` only advises."""
+    names = [name for name in context.settings.pipelines if name in (*LIFTS, OPTIMIZED)]
     if not names:
         return []
     from pytest_gpuperf.pipelines.captured import job_of  # which imports the lifter
@@ -60,7 +60,8 @@ def lifted_builds(vendor: Build, context: BuildContext) -> list[Build]:
     job, builds = job_of(vendor.program, context.compiler, context.hardware.sm_count), []
     for name in names:
         product = pipeline_named(name).build(job)
-        build = Build(vendor.variant, name, True, product.program, product.fallback, context.compiler.nvcc.version)
+        gates = name in LIFTS
+        build = Build(vendor.variant, name, gates, product.program, product.fallback, context.compiler.nvcc.version)
         notes = () if product.fallback else product.left_as_captured
-        builds.append(replace(build, is_exact=product.is_exact, notes=notes))
+        builds.append(replace(build, is_exact=product.is_exact, notes=notes, advice=product.advice))
     return builds

@@ -11,7 +11,7 @@ from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.pipelines import OPTIMIZED
 from pytest_gpuperf.pipelines.fitting import first_error
 from pytest_gpuperf.pipelines.knobs import CONTROLS, LIFT, PIPELINE, Knob, is_of_launches, knobs_of, pipeline_for
-from pytest_gpuperf.pipelines.merge_forecast import MergeForecast
+from pytest_gpuperf.pipelines.proposals import Proposals
 from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.tweaks import family
 from pytest_gpuperf.subjects.builds import Build, toolkit_of
@@ -44,17 +44,17 @@ class Builder:
     def macros(self) -> dict[str, tuple[Value, ...]]:
         return self.tunable.macros if self.tunable else {}
 
-    def knobs(self, *, fast_math: bool, lifting: bool = True) -> list[Knob]:
+    def knobs(self, *, fast_math: bool, lifting: bool = True, layouts: bool = True) -> list[Knob]:
         macros = [Knob(name, values) for name, values in self.macros.items() if values[1:]]
-        return [*macros, *knobs_of(self.job, fast_math=fast_math, lifting=lifting)]
+        return [*macros, *knobs_of(self.job, fast_math=fast_math, lifting=lifting, layouts=layouts)]
 
     def allows(self, settings: Chosen) -> bool:
-        """Whether a search should try them. A recipe is not held to the forecast: its build decides."""
-        return self._is_permitted(settings) and self._merge_forecast.allows(settings)
+        """Whether a search should try them. A recipe is not held to that: its build decides."""
+        return self._is_permitted(settings) and self.proposals.allows(settings)
 
     @cached_property
-    def _merge_forecast(self) -> MergeForecast:
-        return MergeForecast(self.job)
+    def proposals(self) -> Proposals:
+        return Proposals(self.job)
 
     def _is_permitted(self, settings: Chosen) -> bool:
         if self.job.captured:  # it has no source to specialize
@@ -77,7 +77,8 @@ class Builder:
 
     def applicable(self, settings: Chosen) -> Chosen:
         """Those that are not at their default. Raises InputError if any has no meaning today."""
-        knobs = self.knobs(fast_math=True, lifting=PIPELINE in settings)
+        has_layout = any(name.endswith(".layout") for name in settings)
+        knobs = self.knobs(fast_math=True, lifting=has_layout or PIPELINE in settings, layouts=has_layout)
         offered = {knob.name: knob.choices for knob in knobs} | self.macros
         controls = {name: value for name, value in settings.items() if name == CONTROLS}  # a file, and no choice
         chosen = {}
@@ -98,6 +99,8 @@ def _choice(name: str, value: Value, offered: Mapping[str, tuple[Value, ...]]) -
         owner = "this toolkit or your own options" if " " in name else "today's code and launch"
         raise InputError(f"it sets {setting}, and there is no such setting with {owner}")
     choices = offered[name]
+    if value not in choices and name.endswith(".layout"):
+        raise InputError(f"it sets {setting}, and today's code and launch have no such layout")
     if value not in choices:
         raise InputError(f"it sets {setting}, and the choices are now {', '.join(map(str, choices))}")
     return choices[choices.index(value)]
@@ -129,6 +132,7 @@ def with_recipe(builds: list[Build], recipe: Recipe, path: str, test: str, build
     toolkit = toolkit_of(builder.job, product.program)
     notes = product.left_as_captured
     tuned = Build(MAIN, OPTIMIZED, True, product.program, product.fallback, toolkit, report, notes=notes)
+    tuned = replace(tuned, is_exact=product.is_exact and not any(map(is_of_launches, settings)), advice=product.advice)
     if all(build.name != tuned.name for build in builds):
         return [vendor, tuned, *builds[1:]]
     return [tuned if build.name == tuned.name else build for build in builds]

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 from pytest_gpuperf.baselines.recipes import Recipe
 from pytest_gpuperf.baselines.store import readable_part
@@ -30,6 +31,7 @@ _COMPILE_FACTOR, _SHORTEST_COMPILE_LIMIT_S = 20, 30.0
 _MOST_CONFIRMATIONS = 5
 # Trying more of them one by one would leave the model too little of a minute.
 _MOST_MACRO_VALUES = 32
+_FIRST_LAYOUTS = 24
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class TuningRun:
         notes: list[str] = []
         if study.results:
             notes.append(f"{len(study.results)} of the trials are from earlier runs, kept in {archive.shown}")
-        for suggested in (*self._favourites(), *self._each_macro_value(), *self._lifted()):
+        for suggested in (*self._favourites(), *self._each_macro_value(), *self._lifted(), *self._layouts()):
             study.suggest(suggested)
         contents = {name: data for subject in subjects for name, data in subject.contents({}).items()}
         limit_s = max(_SHORTEST_COMPILE_LIMIT_S, _COMPILE_FACTOR * (time.monotonic() - self.started))
@@ -100,14 +102,31 @@ class TuningRun:
         return Ending(winner if confirmation.is_faster else None, confirmation, tuple(notes))
 
     def _favourites(self) -> list[Chosen]:
-        """The recipes so far, if this search may try them; and plain `specialize`, or `lift` for captured code."""
+        """The recipes so far, if this search may try them; and the builds that need no search."""
         favourites = []
         for subject, recipe in zip(self.subjects, self.stored, strict=True):
             with suppress(InputError):
                 if recipe and (settings := subject.builder.applicable(recipe.settings)) in self.space:
                     favourites.append(settings)
-        favourites.append({PIPELINE: LIFT} if self.subjects[0].vendor.captured_from else {})
+        favourites += [self._plain(), self._predicted()]
         return list({self.space.point(settings): settings for settings in favourites}.values())
+
+    def _plain(self) -> Chosen:
+        """`specialize`, or `lift` for captured code."""
+        return {PIPELINE: LIFT} if self.subjects[0].vendor.captured_from else {}
+
+    def _predicted(self) -> Chosen:
+        """What `optimized` is with no search."""
+        settings = self._plain()
+        for subject in self.subjects:
+            settings = settings | subject.builder.proposals.predicted(by_name=len(self.subjects) == 1)
+        return settings if settings in self.space else self._plain()
+
+    def _layouts(self) -> list[Chosen]:
+        """They differ far more than other settings do, so they come before the model is asked."""
+        predicted = self._predicted()
+        varied = (predicted | other for other in self.subjects[0].builder.proposals.other_layouts())
+        return list(islice((settings for settings in varied if settings in self.space), _FIRST_LAYOUTS))
 
     def _lifted(self) -> list[Chosen]:
         """No result of `specialize` tells anything about it."""

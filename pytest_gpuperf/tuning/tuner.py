@@ -90,6 +90,7 @@ class Tuner:
     def _space(self, subjects: Sequence[Subject]) -> Space:
         settings = self.context.settings
         knobs = shared(subject.builder.knobs(fast_math=settings.tune_fast_math) for subject in subjects)
+        knobs = subjects[0].builder.proposals.narrowed(knobs)
         if settings.tune_controls:
             read_controls(settings.tune_controls, self.context.compiler.nvcc)
             knobs.append(Knob(CONTROLS, (AUTO, os.path.relpath(settings.tune_controls, settings.root))))

@@ -128,7 +128,7 @@ def test_lifted_atomics_need_not_give_the_same_bits(compiler, launch):
 
 @pytest.mark.parametrize(
     ("limit", "value", "reason"),
-    [("MOST_CAPTURED_INSTRUCTIONS", 8, "at most 8 are lifted"), ("CAPTURED_LIMIT_S", 0.01, "took over 0.01 s")],
+    [("MOST_CAPTURED_INSTRUCTIONS", 8, "at most 8 are lifted"), ("LIMIT_S", 0.01, "took over 0.01 s")],
 )
 def test_it_falls_back_if_every_kernel_is_past_a_limit(compiler, launch, tmp_path, monkeypatch, limit, value, reason):
     monkeypatch.setattr(lift, limit, value)

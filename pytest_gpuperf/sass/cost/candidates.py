@@ -12,7 +12,7 @@ from pytest_gpuperf.sass.nest.ops import parallel_of
 from pytest_gpuperf.sass.nest.size import size
 from pytest_gpuperf.sass.restructure.idling import is_steered_by_inputs
 from pytest_gpuperf.sass.restructure.indices import interior
-from pytest_gpuperf.sass.restructure.launching import MOST_THREADS
+from pytest_gpuperf.sass.restructure.launching import MOST_THREADS, parts
 from pytest_gpuperf.sass.restructure.operands import staged_loops
 from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads, volume
 from pytest_gpuperf.sass.restructure.spreading import SpreadLoops, spreadable_loops
@@ -21,10 +21,11 @@ from pytest_gpuperf.sass.restructure.staging import StageOperands
 # Past this, ptxas takes seconds, and the code outgrows the instruction cache.
 _MOST_INSTRUCTIONS = 2600
 _MOST_COPIES = 32
+_MOST_IDLE_SHARE = 1 / 16
 # The sizes of blocks, by the threads that the launch has for each SM. Small blocks share a small launch out evenly.
 _BLOCK_THREADS = ((2048, (128, 256)), (256, (64, 128)), (0, (32, 64)))
 
-_LANES, _TRIPS_IN_ROUND = (2, 4, 8, 16, 32), (2, 4, 8, 16)
+_LANES, _TRIPS_IN_ROUND = (2, 4, 8, 16, 32), (1, 2, 4, 8, 16)
 _ROUND_COPIES = 4  # whole rounds, a last one, and a prefetch for each
 
 _TILES = ((8, 8), (8, 4), (4, 8), (4, 4), (4, 2), (2, 4), (2, 2))
@@ -48,12 +49,18 @@ def _block_sizes(threads: int, sm_count: int) -> tuple[int, ...]:
     return next(sizes for fewest, sizes in _BLOCK_THREADS if threads > fewest * sm_count)
 
 
+def _padded(row: int) -> int:
+    """To whole warps, if that leaves few lanes idle."""
+    whole = parts(row, WARP) * WARP
+    return whole if whole - row <= _MOST_IDLE_SHARE * whole else row
+
+
 def _block_shape(cells: Sequence[int], order: Sequence[int], threads: int, row: int) -> tuple[int, ...]:
     """With about `row` threads along the lead, or all of a short row. The other axes share the rest."""
     lead, *others = order
     shape = [1] * len(cells)
     is_short = row >= WARP and cells[lead] <= 2 * row
-    shape[lead] = min(cells[lead], threads if is_short else row)
+    shape[lead] = min(_padded(cells[lead]), threads if is_short else row)
     for axis in others * threads.bit_length():
         if 2 * math.prod(shape) <= threads:
             shape[axis] = min(2 * shape[axis], cells[axis])

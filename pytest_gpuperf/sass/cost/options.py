@@ -1,15 +1,17 @@
 """The layouts that are legal for a kernel, best first by the cost model."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
 from pytest_gpuperf.model.steps import Dim3
-from pytest_gpuperf.sass.cost import layouts
 from pytest_gpuperf.sass.cost.candidates import leads_of, regroupings, spreadings, stagings
-from pytest_gpuperf.sass.cost.timing import Card
+from pytest_gpuperf.sass.cost.regrouped import as_launched, regrouped
+from pytest_gpuperf.sass.cost.spread import spread
+from pytest_gpuperf.sass.cost.staged import staged
+from pytest_gpuperf.sass.cost.timing import Card, Parts
 from pytest_gpuperf.sass.nest.ops import parallel_of
 from pytest_gpuperf.sass.restructure.launching import MOST_SHARED_BYTES
 from pytest_gpuperf.sass.restructure.pipeline import OPENED, PARALLEL_LOOPS, UNROLLED, Form, Forms, Layout
@@ -22,6 +24,8 @@ _BEAM = 2  # the merges that are made larger at each step
 _WORDS_IN_FLIGHT = 32
 # With fewer threads than this for each SM, each needs twice the loads in flight, and has the registers for them.
 _FEW_THREADS = 512
+_SMALLEST_PREDICTED_GAIN = 1.1
+_SHORTEST_IN_LAUNCHES = 1.5  # a kernel that takes less, in the time of an empty launch, has little to gain
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,12 @@ class Option:
     @property
     def name(self) -> str:
         return ", ".join([*self.form, str(self.layout)])
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each thread does what it did."""
+        is_unmerged = isinstance(self.layout, RegroupThreads) and math.prod(self.layout.copies) == 1
+        return is_unmerged and PARALLEL_LOOPS not in self.form
 
 
 class Pricer:
@@ -53,13 +63,13 @@ class Pricer:
                 return 2 * _WORDS_IN_FLIGHT
         return _WORDS_IN_FLIGHT
 
-    def parts(self, layout: Layout) -> layouts.Parts:
+    def parts(self, layout: Layout) -> Parts:
         in_flight = self._words_in_flight(layout)
         if isinstance(layout, RegroupThreads):
-            return layouts.regrouped(self.kernel, layout, in_flight)
+            return regrouped(self.kernel, layout, in_flight)
         if isinstance(layout, SpreadLoops):
-            return layouts.spread(self.kernel, layout, in_flight)
-        return layouts.staged(self.kernel, layout, in_flight)
+            return spread(self.kernel, layout, in_flight)
+        return staged(self.kernel, layout, in_flight)
 
     def priced(self, layout: Layout) -> Option | None:
         """None if it does not fit in an SM."""
@@ -106,5 +116,10 @@ def options_for(forms: Forms, card: Card) -> list[Option]:
     return sorted(found, key=lambda option: option.cycles)
 
 
-def cycles_as_launched(nest: FuncOp, block: Dim3, card: Card) -> float:
-    return card.cycles(*layouts.as_launched(nest, block, _WORDS_IN_FLIGHT // 2))
+def chosen(options: Sequence[Option], nest: FuncOp, block: Dim3, card: Card) -> Option | None:
+    """None if the launch is too short to gain. A bold layout must beat the plain ones by more than the model errs."""
+    before = card.cycles(*as_launched(nest, block, _WORDS_IN_FLIGHT))
+    if not options or before < _SHORTEST_IN_LAUNCHES * card.rates.launch_cycles:
+        return None
+    plain = next((option for option in options if option.is_plain), options[0])
+    return options[0] if options[0].cycles * _SMALLEST_PREDICTED_GAIN < plain.cycles else plain

@@ -6,17 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from xdsl.dialects import arith
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
 from pytest_gpuperf.sass import dialect as sass
+from pytest_gpuperf.sass.cost.spans import Span, Spans
 from pytest_gpuperf.sass.cost.timing import Work
-from pytest_gpuperf.sass.cost.traffic import Span, Spans, traffic_of
+from pytest_gpuperf.sass.cost.traffic import traffic_of
 from pytest_gpuperf.sass.dialect import Value, guard_of, text
 from pytest_gpuperf.sass.llvm.writer import integers
 from pytest_gpuperf.sass.nest.flow import controls, inputs_of
 from pytest_gpuperf.sass.nest.memory import Access, accesses_in, is_access, root_of
-from pytest_gpuperf.sass.nest.ops import Loop, Nested, Repeat, When, parallel_of, within
+from pytest_gpuperf.sass.nest.ops import Loop, Nested, Repeat, Sum, When, parallel_of, within
 from pytest_gpuperf.sass.nest.ranges import interval
 from pytest_gpuperf.sass.nest.size import instructions, is_double
 from pytest_gpuperf.sass.restructure.idling import may_run_idly
@@ -27,8 +29,10 @@ from pytest_gpuperf.sass.restructure.unrolling import unrolling_factor
 # Guesses at what only the data can tell. A branch around nothing but arithmetic is mostly a slow path.
 _UNCOUNTED_TRIPS, _ARITHMETIC_BRANCH_SHARE, _BRANCH_SHARE = 4, 0.15, 0.7
 _LINK_CYCLES = 4  # from one instruction to the next that needs its result
-_PLAIN_REGISTERS = 20  # for indices and addresses
-_TRIP_INSTRUCTIONS = 3
+PLAIN_REGISTERS = 20  # for indices and addresses
+_TRIP_INSTRUCTIONS = 3  # for its counter and its branch
+ROUND_INSTRUCTIONS = 12  # of a spread or a staged loop: for its counter, addresses and synchronisation
+BROADCAST_CYCLES = 2  # of the L1 cache, for 16 bytes of shared memory to all lanes
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,9 @@ def summary_of(kernel: FuncOp, steps: tuple[Operation, ...]) -> Summary:
             access = Access(op)
             groups[type(op), access.address.base, access.size_bytes, guard_of(op)].append(access)
         elif instructions(op):
-            axes = variation_of(kernel).of(*controls(op)) if isinstance(op, Nested) else variation_of(kernel).of_step(op)
+            axes = (
+                variation_of(kernel).of(*controls(op)) if isinstance(op, Nested) else variation_of(kernel).of_step(op)
+            )
             counts[axes].update(all=instructions(op), special=_is_special(op), double=is_double(op))
     arithmetic = {axes: (own["all"], own["special"], own["double"]) for axes, own in counts.items()}
     nested = [op for op in steps if isinstance(op, Nested)]
@@ -67,13 +73,20 @@ def summary_of(kernel: FuncOp, steps: tuple[Operation, ...]) -> Summary:
 
 
 @lru_cache(maxsize=256)
-def chain_length(loop: Loop) -> int:
-    """The most instructions of a trip that lie between a carried value and its next."""
+def chain_cycles(loop: Loop) -> int:
+    """The longest way in a trip from a carried value to its next."""
     lengths: dict[Value, int] = dict.fromkeys(loop.carried, 0)
     for op in loop.steps:
         if before := [lengths[value] for value in inputs_of(op) if value in lengths]:
             lengths.update(dict.fromkeys(op.results, max(before) + instructions(op) * (1 + is_double(op))))
-    return max((lengths.get(value, 0) for value in loop.yielded), default=0)
+    return _LINK_CYCLES * max((lengths.get(value, 0) for value in loop.yielded), default=0)
+
+
+@lru_cache(maxsize=256)
+def _held_by(loop: Loop) -> list[Value]:
+    """What stays in registers while it runs: its carried values, and the data that it is given."""
+    given = [value for value in inputs_of(loop) if value not in loop.operands]
+    return [*loop.results, *(value for value in given if not isinstance(value.owner, Sum | Block | arith.ConstantOp))]
 
 
 def trips_of(loop: Loop) -> float:
@@ -84,7 +97,7 @@ class Survey:
     def __init__(self, kernel: FuncOp, words_in_flight: int) -> None:
         self.kernel, self.words_in_flight = kernel, words_in_flight
         self.indices, self.variation = parallel_of(kernel).body.args, variation_of(kernel)
-        self.work = Work(registers=_PLAIN_REGISTERS)
+        self.work = Work(registers=PLAIN_REGISTERS)
 
     def of_kernel(self, spans: Sequence[Span]) -> Work:
         self.steps(parallel_of(self.kernel).steps, 1, dict(zip(self.indices, spans, strict=True)))
@@ -94,10 +107,10 @@ class Survey:
         return math.prod(len(spans[self.indices[axis]].copies) for axis in axes)
 
     def needs_registers(self, words: float) -> None:
-        self.work.registers = max(self.work.registers, _PLAIN_REGISTERS + words)
+        self.work.registers = max(self.work.registers, PLAIN_REGISTERS + words)
 
-    def carried_words(self, loop: Loop, spans: Spans) -> int:
-        return sum(words_of(value.type) * self.copies(self.variation.of(value), spans) for value in loop.results)
+    def held_words(self, loop: Loop, spans: Spans) -> int:
+        return sum(words_of(value.type) * self.copies(self.variation.of(value), spans) for value in _held_by(loop))
 
     def steps(self, steps: Sequence[Operation], runs: float, spans: Spans, batch: int = 1, held: int = 0) -> None:
         """`batch` of the runs are unrolled into one, and `held` words stay in registers meanwhile."""
@@ -105,6 +118,7 @@ class Survey:
         for axes, (plain, special, double) in summary.arithmetic.items():
             times = runs * self.copies(axes, spans)
             work.instructions += times * plain
+            work.code += batch * self.copies(axes, spans) * plain
             work.specials += times * special
             work.doubles += times * double
         words = sum(self.accesses(group, runs / batch, spans) for group in summary.groups)
@@ -118,11 +132,14 @@ class Survey:
         work, first = self.work, group[0]
         traffic = traffic_of(self.kernel, group, spans)
         work.instructions += runs * traffic.requests
+        work.code += traffic.requests
         work.wavefronts += runs * traffic.wavefronts
         if first.writes:
-            work.stored_sectors += runs * traffic.sectors
+            work.stored_lines += runs * traffic.lines
+            work.partial_sectors += runs * traffic.partial_sectors
         else:
             work.loaded_bytes += traffic.block_bytes
+            work.loaded_sectors += runs * traffic.sectors
         root = root_of(self.kernel, first.address)
         size = integers(self.kernel, "buffer_bytes")[root.index] if root else 0
         position = root.index if root else -1
@@ -158,5 +175,5 @@ class Survey:
             batch = min(self.batch(op, spans), max(1, int(trips)))
             spans = {**spans, op.index: Span(copies=tuple(range(batch)), step=batch, extent=trips)}
         self.work.instructions += runs * trips / batch * _TRIP_INSTRUCTIONS
-        self.work.chain_cycles += runs * trips * chain_length(op) * _LINK_CYCLES
-        self.steps(op.steps, runs * trips, spans, batch, held + self.carried_words(op, spans))
+        self.work.chain_cycles += runs * trips * chain_cycles(op)
+        self.steps(op.steps, runs * trips, spans, batch, held + self.held_words(op, spans))

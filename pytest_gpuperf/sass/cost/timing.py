@@ -18,10 +18,12 @@ class Rates:
     issue_share: float = 0.85  # of the schedulers' cycles that can be used
     lone_warp_cycles: float = 2.5  # for each instruction, with no other warp to hide behind
     l2_bytes_per_cycle: float = 24.0  # for each SM
-    store_cycles: float = 1.0  # for each sector that a store touches
+    store_cycles: float = 1.0  # for each line that a store touches
+    partial_store_cycles: float = 1.0  # more, for each sector that it does not fill
+    loaded_sector_cycles: float = 0.05  # for each that a load touches, as some are gone from the L1 cache by then
+    code_cost: float = 0.2  # the share by which a thousand instructions in its code slow a kernel down
     dram_bytes_per_cycle: float = 15.0  # for each SM
     l2_bytes: float = 30e6  # that stay from one pass over them to the next
-    l1_bytes: float = 200e3
     l1_wait: float = 40.0
     l2_wait: float = 250.0
     dram_wait: float = 500.0
@@ -30,7 +32,7 @@ class Rates:
     block_wait: float = 600.0
     setup_instructions: float = 16.0  # to find a thread's indices and addresses
     overlap: float = 3.0  # the power in the norm that joins the limits; the larger, the more the worst one alone counts
-    launch_cycles: float = 4000.0
+    launch_cycles: float = 8000.0
 
 
 @dataclass
@@ -41,7 +43,10 @@ class Work:
     specials: float = 0
     doubles: float = 0
     wavefronts: float = 0
-    stored_sectors: float = 0
+    stored_lines: float = 0
+    partial_sectors: float = 0  # that a store touches, and does not fill
+    loaded_sectors: float = 0
+    code: float = 0  # the instructions that are written out, however often each runs
     waits: float = 0  # for a batch of loads
     prefetched_waits: float = 0
     syncs: float = 0
@@ -57,6 +62,9 @@ class Launch:
     blocks: int
     threads: int
     shared_bytes: int = 0
+
+
+Parts = list[tuple[Work, Launch]]  # a launch's blocks, by their kind
 
 
 @dataclass(frozen=True)
@@ -77,8 +85,8 @@ class Card:
         missed = in_use**2 / (in_use**2 + self.rates.l2_bytes**2)
         total = 0.0
         for (size, _), walks in work.walks.items():
-            each = [min(size, walk * launch.blocks) for walk in walks]
-            total += max(each) + missed * (sum(each) - max(each))
+            touched = sum(min(size, walk * launch.blocks) for walk in walks)
+            total += min(size, touched) + missed * max(0, touched - size)
         return total
 
     def limits(self, work: Work, launch: Launch) -> list[float]:
@@ -94,11 +102,13 @@ class Card:
         wait = rates.l1_wait + rates.l2_wait * min(1, l2_lines / waits) + rates.dram_wait * min(1, dram_lines / waits)
         busy = max(instructions * rates.lone_warp_cycles, work.chain_cycles) + work.syncs * rates.sync_wait
         alone = work.waits * wait + self._joined([busy, work.prefetched_waits * wait]) + rates.block_wait
+        sector_cycles = work.stored_lines * rates.store_cycles + work.partial_sectors * rates.partial_store_cycles
+        sector_cycles += work.loaded_sectors * rates.loaded_sector_cycles
         return [
             math.ceil(blocks * warps / _SCHEDULERS) * instructions / rates.issue_share,
             blocks * warps * max(work.specials * rates.special_cycles, work.doubles * rates.double_cycles),
             blocks * warps * work.wavefronts,
-            blocks * (work.loaded_bytes / rates.l2_bytes_per_cycle + warps * work.stored_sectors * rates.store_cycles),
+            blocks * (work.loaded_bytes / rates.l2_bytes_per_cycle + warps * sector_cycles),
             dram_bytes / self.sm_count / rates.dram_bytes_per_cycle,
             blocks * rates.block_cycles,
             (blocks / resident + math.ceil(blocks / resident)) / 2 * alone,
@@ -110,4 +120,5 @@ class Card:
     def cycles(self, *parts: tuple[Work, Launch]) -> float:
         """Of a launch whose blocks are of several kinds."""
         *units, waiting = zip(*(self.limits(work, launch) for work, launch in parts), strict=True)
-        return self._joined([*map(sum, units), max(waiting)]) + self.rates.launch_cycles
+        slowdown = 1 + self.rates.code_cost * sum(work.code for work, _ in parts) / 1000
+        return slowdown * self._joined([*map(sum, units), max(waiting)]) + self.rates.launch_cycles

@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects import arith
@@ -13,12 +14,13 @@ from xdsl.ir import Operation
 
 from pytest_gpuperf.model.targets import WARP
 from pytest_gpuperf.sass import dialect as sass
+from pytest_gpuperf.sass.cost.spans import Spans
 from pytest_gpuperf.sass.dialect import Value
 from pytest_gpuperf.sass.nest.affine import Affine
 from pytest_gpuperf.sass.nest.flow import dependents
 from pytest_gpuperf.sass.nest.memory import Access, alignment_bytes
 from pytest_gpuperf.sass.nest.ops import Nested, Sum
-from pytest_gpuperf.sass.nest.ranges import form_of, known
+from pytest_gpuperf.sass.nest.ranges import Form, form_of, known
 from pytest_gpuperf.sass.restructure.launching import BANKS, WORD_BYTES
 
 SECTOR_BYTES, LINE_BYTES = 32, 128
@@ -29,25 +31,13 @@ _MOST_PIECES_LISTED = 512
 
 
 @dataclass(frozen=True)
-class Span:
-    """How a layout deals out the values of an index."""
-
-    lanes: tuple[int, ...] = (0,) * WARP  # what each lane of a warp adds to it
-    copies: tuple[int, ...] = (0,)  # likewise each copy in a thread
-    step: int = 1  # a thread's first value is `start` plus a multiple of this
-    start: int = 0
-    extent: float = 1  # how many values a block sees
-
-
-Spans = Mapping[Value, Span]
-
-
-@dataclass(frozen=True)
 class Traffic:
     requests: int  # of a warp, each time that it comes by
     words: int  # that those move for each thread
     wavefronts: float  # the cycles of the L1 cache that they take
-    sectors: float  # that they touch, counted for each request
+    lines: float  # that they touch, counted for each request
+    sectors: float  # likewise
+    partial_sectors: float  # those of them that a request does not fill
     block_bytes: float  # that a block touches in all, in whole sectors
 
 
@@ -72,13 +62,22 @@ def slope(value: Value, index: Value) -> float:
     return own * (known(op.rhs) or 1) if isinstance(op, arith.MuliOp) else own
 
 
+class _Request(NamedTuple):
+    """What one instruction of a warp touches."""
+
+    lines: int
+    sectors: int
+    partial_sectors: int
+    words_in_busiest_bank: int
+
+
 @lru_cache(maxsize=1 << 10)
-def _request(starts: tuple[int, ...], size_bytes: int) -> tuple[int, int, int]:
-    """The lines and the sectors that it touches, and how many of its words are in the busiest bank."""
+def _request(starts: tuple[int, ...], size_bytes: int) -> _Request:
     words = {(start + byte) // WORD_BYTES for start in starts for byte in range(0, size_bytes, WORD_BYTES)}
     lines = len({word * WORD_BYTES // LINE_BYTES for word in words})
-    sectors = len({word * WORD_BYTES // SECTOR_BYTES for word in words})
-    return lines, sectors, max(Counter(word % BANKS for word in words).values())
+    in_sectors = Counter(word * WORD_BYTES // SECTOR_BYTES for word in words).values()
+    partial_sectors = sum(count * WORD_BYTES < SECTOR_BYTES for count in in_sectors)
+    return _Request(lines, len(in_sectors), partial_sectors, max(Counter(word % BANKS for word in words).values()))
 
 
 def _is_plain_in(access: Access, index: Value) -> bool:
@@ -99,32 +98,46 @@ def _footprint(offsets: Sequence[int], size_bytes: int, walks: Sequence[tuple[fl
     return repeats * (piece + float(np.minimum(np.diff(np.sort(starts)), piece).sum()))
 
 
-def traffic_of(kernel: FuncOp, group: Sequence[Access], spans: Spans) -> Traffic:
-    """For accesses of one kind that lie a constant apart."""
-    first, address = group[0], group[0].op.operands[0]
-    moving = {index: span for index, span in spans.items() if address in _moved_by(index)}
+def _pieces(kernel: FuncOp, group: Sequence[Access], moving: Spans, address: Form) -> tuple[int, int]:
+    """How many requests a thread's copies make once neighbours are joined, and the bytes of each."""
+    first = group[0]
     offsets, unrelated = {access.address.constant for access in group}, 1
-    own_address = Affine(first.address.terms)
     for index, span in moving.items():
         factor = first.address.factor(index)
-        own_address += Affine.of(index) * (factor * (span.step - 1))
         if _is_plain_in(first, index):
             offsets = {offset + factor * (span.start + copy) for offset in offsets for copy in span.copies}
         else:
             unrelated *= len(span.copies)
-    alignment = max(alignment_bytes(kernel, own_address), first.size_bytes)
+    alignment = max(alignment_bytes(kernel, address), first.size_bytes)
     vectors = len({offset // alignment for offset in offsets})
     size_bytes = min(alignment, 1 << math.ceil(math.log2(first.size_bytes * len(offsets) / vectors)))
+    return vectors * unrelated, size_bytes
 
-    is_on_sectors = all(factor % SECTOR_BYTES == 0 or abs(factor) < SECTOR_BYTES for factor in own_address.terms.values())
+
+def traffic_of(kernel: FuncOp, group: Sequence[Access], spans: Spans) -> Traffic:
+    """For accesses of one kind that lie a constant apart."""
+    first, pointer = group[0], group[0].op.operands[0]
+    moving = {index: span for index, span in spans.items() if pointer in _moved_by(index)}
+    address: Form = Affine(first.address.terms)  # of a thread's first copy, by the number of the thread
+    for index, span in moving.items():
+        address += Affine.of(index) * (first.address.factor(index) * (span.step - 1))
+    requests, size_bytes = _pieces(kernel, group, moving, address)
+
+    strides = [factor for factor in address.terms.values() if abs(factor) > SECTOR_BYTES]
+    is_on_sectors = all(stride % SECTOR_BYTES == 0 for stride in strides)
     starts = [0.0 if is_on_sectors else float(size_bytes)] * WARP
     for index, span in moving.items():
-        starts = [start + slope(address, index) * lane for start, lane in zip(starts, span.lanes, strict=True)]
-    lines, sectors, busiest = _request(tuple(map(int, starts)), size_bytes)
+        starts = [start + slope(pointer, index) * lane for start, lane in zip(starts, span.lanes, strict=True)]
+    request = _request(tuple(map(int, starts)), size_bytes)
 
-    walks = [(abs(slope(address, index)), span.extent) for index, span in moving.items()]
+    walks = [(abs(slope(pointer, index)), span.extent) for index, span in moving.items()]
     slack = 0 if is_on_sectors else SECTOR_BYTES - first.size_bytes
-    block_bytes = _footprint([access.address.constant for access in group], first.size_bytes, walks, slack)
-    requests = vectors * unrelated
-    words = requests * math.ceil(size_bytes / WORD_BYTES)
-    return Traffic(requests, words, requests * max(lines / _LINES_PER_CYCLE, busiest), requests * sectors, block_bytes)
+    return Traffic(
+        requests,
+        words=requests * math.ceil(size_bytes / WORD_BYTES),
+        wavefronts=requests * max(request.lines / _LINES_PER_CYCLE, request.words_in_busiest_bank),
+        lines=requests * request.lines,
+        sectors=requests * request.sectors,
+        partial_sectors=requests * request.partial_sectors,
+        block_bytes=_footprint([access.address.constant for access in group], first.size_bytes, walks, slack),
+    )

@@ -17,6 +17,8 @@ _MOST_LINES_SCHEDULED = 30_000
 
 
 def _optimized(text: str, machine: Any, level: int) -> Any:
+    # LLVM's search for checksum loops takes exponential time on a chain of divisions.
+    llvm.set_option("gpuperf", "--disable-loop-idiom-hashrecognize")
     try:
         module = llvm.parse_assembly(text, llvm.create_context())
         module.triple, module.data_layout = machine.triple, str(machine.target_data)

@@ -13,7 +13,7 @@ from pytest_gpuperf.sass.dialect import Setting, Value, width
 from pytest_gpuperf.sass.folding import constant_of, made_by, signed
 from pytest_gpuperf.sass.nest.affine import Affine
 from pytest_gpuperf.sass.nest.algebra import Algebra
-from pytest_gpuperf.sass.nest.ops import Numbers, Parallel, Repeat, Sum, When, While, Yield, is_inside
+from pytest_gpuperf.sass.nest.ops import Numbers, Parallel, Repeat, Sum, When, While, Yield, block_of, is_inside
 from pytest_gpuperf.sass.nest.ranges import Form, as_signed, interval
 from pytest_gpuperf.sass.nest.spelling import respelled
 
@@ -133,7 +133,7 @@ class Emitter(Algebra):
         block = Block()
         with self.inside(block):
             values = write()
-        own = list(dict.fromkeys(value for value in values if _block_of(value) is block))
+        own = list(dict.fromkeys(value for value in values if block_of(value) is block))
         self._close(block, own)
         op = When.create(operands=[condition], result_types=[value.type for value in own], regions=[Region(block)])
         results = dict(zip(own, self.insert(op).results, strict=True))
@@ -205,11 +205,6 @@ def reads_fixed_memory(op: Operation) -> bool:
 
 def _wrapped(number: int, bits: int) -> int:
     return signed(number % (1 << bits), bits)
-
-
-def _block_of(value: Value) -> Block | None:
-    owner = value.owner
-    return owner if isinstance(owner, Block) else owner.parent
 
 
 def _without_renaming(value: Value) -> Value:

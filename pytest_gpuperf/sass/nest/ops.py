@@ -137,9 +137,13 @@ def within(op: Operation) -> Iterator[Operation]:
             yield from within(inner)
 
 
-def is_inside(value: Value, op: Nested) -> bool:
+def block_of(value: Value) -> Block | None:
     owner = value.owner
-    block = owner if isinstance(owner, Block) else owner.parent
+    return owner if isinstance(owner, Block) else owner.parent
+
+
+def is_inside(value: Value, op: Nested) -> bool:
+    block = block_of(value)
     while block is not None and block is not op.body:
         block = block.parent_block()
     return block is not None

@@ -11,7 +11,7 @@ from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import Value, number, width
 from pytest_gpuperf.sass.folding import constant_of, made_by, signed
 from pytest_gpuperf.sass.nest.affine import Affine, Interval
-from pytest_gpuperf.sass.nest.ops import Parallel, Repeat, Sum, numbers
+from pytest_gpuperf.sass.nest.ops import Parallel, Repeat, Sum, When, numbers
 
 Form = Affine[Value]
 
@@ -84,8 +84,10 @@ def _bounds_by_remainders(form: Form) -> Interval:
         for unknown, own in dividend.terms.items():
             factors[unknown] = factors.get(unknown, 0) + share * own
         constant += share * dividend.constant
-        low -= max(share, 0) * (divisor - 1)
-        high -= min(share, 0) * (divisor - 1)
+        if share > 0:
+            low -= share * (divisor - 1)
+        else:
+            high -= share * (divisor - 1)
     for value, share in factors.items():
         ends = [share * end for end in interval(value)]
         low += min(ends)
@@ -105,6 +107,8 @@ def interval(value: Value) -> Interval:
     elif isinstance(owner, Sum):
         form = _moved_into(whole, form_of(value))
         found = bounds(form) if form else None
+    elif isinstance(owner, When):  # where it is undefined, nothing depends on it
+        found = interval(owner.yielded[owner.results.index(value)])
     else:
         assert isinstance(owner, Operation)
         found = _of_result(owner)
@@ -138,6 +142,8 @@ def _of_result(op: Operation) -> Interval | None:
             return interval(op.lhs).joined(interval(op.rhs))
         case arith.AddiOp():
             return interval(op.lhs).plus(interval(op.rhs))
+        case arith.SubiOp():
+            return interval(op.lhs).plus(interval(op.rhs).times(Interval(-1, -1)))
         case arith.MuliOp():
             return interval(op.lhs).times(interval(op.rhs))
         case arith.MinSIOp() | arith.MaxSIOp():

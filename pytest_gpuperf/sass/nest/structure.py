@@ -123,7 +123,7 @@ class _Structurer(Copier):
             yield None, _Arrival(self._true, ())
 
     def _from(self, block: Block, values: Values, header: Block | None) -> _Arrivals:
-        """Writes the block and those that it dominates, within the loop at `header`. Gives the edges that leave them."""
+        """Writes the block and those that it dominates, within the loop at `header`. Gives the edges out of them."""
         if block in self._loops and block is not header:
             pending = self._loop(block, values)
         else:

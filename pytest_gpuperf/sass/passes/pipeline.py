@@ -16,7 +16,7 @@ from pytest_gpuperf.sass.passes.widen import WidenLoads
 
 # These leave each access as the vendor wrote it, which is where restructuring starts from.
 RECOVERY: tuple[type[KernelPass], ...] = (RecoverWide, FoldLaunch, FoldDivision, RecoverPointers, MarkAliasing)
-PASSES = (*RECOVERY, WidenLoads)
+PASSES: tuple[type[KernelPass], ...] = (*RECOVERY, WidenLoads)
 
 
 def run_passes(

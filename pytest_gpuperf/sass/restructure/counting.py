@@ -8,18 +8,19 @@ from dataclasses import dataclass
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import i1
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block
 
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import Value
 from pytest_gpuperf.sass.folding import constant_of, made_by, relation_of
 from pytest_gpuperf.sass.nest.affine import Affine, Interval
 from pytest_gpuperf.sass.nest.copier import Copier
-from pytest_gpuperf.sass.nest.emitter import Values, reads_fixed_memory
-from pytest_gpuperf.sass.nest.flow import cone, inputs_of
-from pytest_gpuperf.sass.nest.ops import Nested, While
+from pytest_gpuperf.sass.nest.emitter import Values
+from pytest_gpuperf.sass.nest.flow import cone
+from pytest_gpuperf.sass.nest.ops import While, block_of
 from pytest_gpuperf.sass.nest.ranges import Form, as_signed, as_unsigned, bounds, form_of
 from pytest_gpuperf.sass.restructure.base import NestPass
+from pytest_gpuperf.sass.restructure.hoisting import invariant_steps
 
 _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
 # Limits within this leave a 32-bit counter room for its last step, so that it cannot wrap.
@@ -45,18 +46,6 @@ def _test_of(goes_on: Value) -> _Test | None:
     relation = relation_of(op.properties)
     order = _OPPOSITES[relation[-2:]] if is_negated else relation[-2:]
     return _Test(order, relation[0] != "u", op.lhs, op.rhs)
-
-
-def _invariant_steps(loop: While) -> list[Operation]:
-    changing: set[Value] = set(loop.carried)
-    found = []
-    for op in loop.steps:
-        is_movable = reads_fixed_memory(op) or not isinstance(op, sass.Effect | Nested)
-        if is_movable and changing.isdisjoint(inputs_of(op)):
-            found.append(op)
-        else:
-            changing.update(op.results)
-    return found
 
 
 class _Probe:
@@ -90,7 +79,7 @@ class _Probe:
             if unknown in self.counters and sass.width(unknown.type) >= sass.width(value.type):
                 first += self.counters[unknown][0] * factor
                 step += self.counters[unknown][1] * factor
-            elif self._block in (unknown.owner, getattr(unknown.owner, "parent", None)):
+            elif block_of(unknown) is self._block:
                 return None
             else:
                 first += Affine.of(unknown) * factor
@@ -129,7 +118,7 @@ class _Probe:
 
 class _Counter(Copier):
     def repeat_while(self, op: While) -> Values:
-        self.steps(_invariant_steps(op))
+        self.steps(invariant_steps(op))
         probe = _Probe(self, op)
         count = probe.count()
         if count is None:

@@ -13,8 +13,10 @@ from pytest_gpuperf.sass.builder import integer_type
 from pytest_gpuperf.sass.dialect import Value, width
 from pytest_gpuperf.sass.nest.copier import Copier
 from pytest_gpuperf.sass.nest.emitter import Emitter
+from pytest_gpuperf.sass.nest.memory import WIDEST_BYTES
 
 WORD_BYTES = 4
+VECTOR_WORDS = WIDEST_BYTES // WORD_BYTES
 BANKS = 32  # of shared memory, each a word wide
 MOST_THREADS = (1 << 31) - 1  # that a 32-bit index can number
 MOST_SHARED_BYTES = 48 * 1024  # that a kernel can have without asking at its launch

@@ -15,10 +15,11 @@ from pytest_gpuperf.sass.dialect import Value
 from pytest_gpuperf.sass.nest.flow import cone, dependents, inputs_of
 from pytest_gpuperf.sass.nest.memory import accesses_in, defined_in
 from pytest_gpuperf.sass.nest.ops import Nested, Repeat, Sum
+from pytest_gpuperf.sass.nest.size import size
 from pytest_gpuperf.sass.restructure.launching import words_of
 
-# Each is stored and loaded again for every trip. With more, that costs what the lanes save.
-_MOST_WORDS_HANDED_OVER = 10
+# Each is stored and loaded again for every trip. With more, that costs what the lanes save, unless a trip is long.
+_MOST_WORDS_HANDED_OVER, _INSTRUCTIONS_FOR_ANOTHER_WORD = 10, 8
 _CHEAP = Sum | arith.CmpiOp | arith.XOrIOp
 
 
@@ -95,4 +96,5 @@ def phases_of(loop: Repeat) -> Phases | None:
     repeated = cone(repeatable, _used(chain, _results(repeatable), loop.yielded))
     phases = Phases(ahead, [*repeated, *chain], behind, into_chain, out_of_chain)
     has_pointer = any(value.type == sass.POINTER for value in (*into_chain, *out_of_chain))
-    return None if has_pointer or phases.words > _MOST_WORDS_HANDED_OVER else phases
+    most_words = _MOST_WORDS_HANDED_OVER + size(ahead) // _INSTRUCTIONS_FOR_ANOTHER_WORD
+    return None if has_pointer or phases.words > most_words else phases

@@ -12,6 +12,7 @@ from pytest_gpuperf.sass.nest.ops import Loop, parallel_of
 from pytest_gpuperf.sass.nest.structure import structured
 from pytest_gpuperf.sass.restructure.base import NestPass
 from pytest_gpuperf.sass.restructure.counting import CountLoops
+from pytest_gpuperf.sass.restructure.hoisting import HoistInvariants
 from pytest_gpuperf.sass.restructure.indices import TrimIndices, UnflattenIndices
 from pytest_gpuperf.sass.restructure.parallelizing import ParallelizeLoops
 from pytest_gpuperf.sass.restructure.prefetching import PrefetchLoads
@@ -75,7 +76,7 @@ def _with_parallel_loops(kernel: FuncOp) -> FuncOp | None:
 
 def _unrolled(kernel: FuncOp) -> FuncOp | None:
     after = through([UnrollShortLoops(most_trips=128, most_instructions=640)], kernel)
-    return through([KeepSums()], after) if _loop_count(after) < _loop_count(kernel) else None
+    return through([KeepSums(), HoistInvariants()], after) if _loop_count(after) < _loop_count(kernel) else None
 
 
 def _opened(kernel: FuncOp) -> FuncOp | None:

@@ -23,12 +23,14 @@ from pytest_gpuperf.sass.restructure.indices import Box, interior
 from pytest_gpuperf.sass.restructure.launching import coordinates, launched, parts
 from pytest_gpuperf.sass.restructure.lock_step import LockStep, Variation
 
+_ROW_PER_IDLE_INDEX = 16  # in a shorter row, an idle lane costs more than alignment gains
+
 
 def volume(box: Box) -> int:
     return math.prod(map(len, box))
 
 
-def _slabs(whole: Box, inner: Box) -> Iterator[Box]:
+def slabs_around(inner: Box, whole: Box) -> Iterator[Box]:
     """What the inner box leaves of the whole."""
     for axis, (own, kept) in enumerate(zip(whole, inner, strict=True)):
         for indices in (range(own.start, kept.start), range(kept.stop, own.stop)):
@@ -67,9 +69,17 @@ class RegroupThreads(NestPass):
             found.append(range(start, start + (indices.stop - start) // step * step))
         return tuple(found)
 
+    def idle_cells(self, inner: Box, axis: int) -> int:
+        """The new threads ahead of a long row's first, which keep each warp's accesses as aligned as the row is."""
+        indices, copies = self.covered(inner)[axis], self.copies[axis]
+        idle = indices.start // copies % WARP
+        is_affordable = idle * copies * _ROW_PER_IDLE_INDEX <= len(indices)
+        return idle if axis == self.lead and not self.interleaves and is_affordable else 0
+
     def cells(self, inner: Box) -> list[int]:
         """The new threads along each axis."""
-        return [len(indices) // copies for indices, copies in zip(self.covered(inner), self.copies, strict=True)]
+        covered = self.covered(inner)
+        return [self.idle_cells(inner, axis) + len(covered[axis]) // own for axis, own in enumerate(self.copies)]
 
     def apply(self, kernel: FuncOp) -> FuncOp:
         return _Regrouper(kernel, self).run()
@@ -85,7 +95,7 @@ class _Regrouper(Copier):
 
     def run(self) -> FuncOp:
         e, layout = self.e, self._layout
-        slabs = list(_slabs(parallel_of(self.kernel).box, self._covered))
+        slabs = list(slabs_around(self._covered, parallel_of(self.kernel).box))
         threads, tiles = math.prod(layout.threads), math.prod(map(parts, self._cells, layout.threads))
         rim_blocks = parts(sum(map(volume, slabs)), threads)
         block, thread = e.position("ctaid.x", rim_blocks + tiles), e.position("tid.x", threads)
@@ -125,10 +135,12 @@ class _Regrouper(Copier):
         is_inside, firsts = e.constant(1, i1), []
         for axis, cells in enumerate(self._cells):
             cell = e.linear((tiles[axis], layout.threads[axis]), (threads[axis], 1))
-            is_inside = e.and_(is_inside, e.compare("slt", cell, cells))
-            group, lane = e.divided(e.least(cell, cells - 1), layout.spacing(axis))  # clamped, to show its range
+            idle = layout.idle_cells(parallel_of(self._inner).box, axis)
+            is_inside = e.and_(is_inside, e.and_(e.compare("sge", cell, idle), e.compare("slt", cell, cells)))
+            clamped = e.most(e.least(cell, cells - 1), idle)  # which shows its range
+            group, lane = e.divided(clamped, layout.spacing(axis))
             step = layout.copies[axis] * layout.spacing(axis)
-            firsts.append(e.linear((group, step), (lane, 1), plus=self._covered[axis].start))
+            firsts.append(e.linear((group, step), (lane, 1), plus=self._covered[axis].start - idle * step))
         return e.when(is_inside, lambda: self._merged(firsts))
 
     def _merged(self, firsts: Values) -> Values:

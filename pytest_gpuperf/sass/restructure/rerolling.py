@@ -167,7 +167,9 @@ def _single_trip(loop: Repeat) -> _Trip | None:
 
 
 class _Reroller(Copier):
-    _factors: dict[Value, int]  # by a loop's index
+    def __init__(self, kernel: FuncOp) -> None:
+        super().__init__(kernel)
+        self._factors: dict[Value, int] = {}  # by a loop's index
 
     def form(self, old: Value) -> Form:
         form, before = super().form(old), form_of(old)
@@ -197,6 +199,4 @@ class RerollLoops(NestPass):
     name = "reroll-loops"
 
     def apply(self, kernel: FuncOp) -> FuncOp:
-        reroller = _Reroller(kernel)
-        reroller._factors = {}
-        return reroller.run()
+        return _Reroller(kernel).run()

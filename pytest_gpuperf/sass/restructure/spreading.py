@@ -18,12 +18,13 @@ from pytest_gpuperf.sass.folding import constant_of
 from pytest_gpuperf.sass.nest.copier import Copier
 from pytest_gpuperf.sass.nest.emitter import Values
 from pytest_gpuperf.sass.nest.flow import controls, has_effect
-from pytest_gpuperf.sass.nest.memory import WIDEST_BYTES, accesses_in, alignment_bytes
+from pytest_gpuperf.sass.nest.memory import accesses_in, alignment_bytes
 from pytest_gpuperf.sass.nest.ops import Nested, Repeat, parallel_of, within
 from pytest_gpuperf.sass.nest.ranges import interval
 from pytest_gpuperf.sass.restructure.base import NestPass
 from pytest_gpuperf.sass.restructure.launching import (
     BANKS,
+    VECTOR_WORDS,
     WORD_BYTES,
     SharedArray,
     coordinates,
@@ -36,7 +37,6 @@ from pytest_gpuperf.sass.restructure.phases import Phases, phases_of
 from pytest_gpuperf.sass.restructure.regrouping import volume
 
 _FEWEST_TRIPS = 8
-_VECTOR_WORDS = WIDEST_BYTES // WORD_BYTES
 
 
 def _spreadable(steps: Sequence[Operation]) -> Iterator[tuple[Repeat, Phases]]:
@@ -81,7 +81,7 @@ class SpreadLoops(NestPass):
     def team_words(self, words_per_trip: int) -> int:
         """The lanes of a warp's teams then store to different banks."""
         words = parts(words_per_trip * self.lanes * self.trips, BANKS) * BANKS
-        return words and words + max(self.lanes, _VECTOR_WORDS) % BANKS
+        return words and words + max(self.lanes, VECTOR_WORDS) % BANKS
 
     def shared_bytes(self, words_per_trip: int) -> int:
         return self.threads // self.lanes * self.team_words(words_per_trip) * WORD_BYTES

@@ -16,15 +16,22 @@ from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import Value
 from pytest_gpuperf.sass.nest.copier import Copier
 from pytest_gpuperf.sass.nest.emitter import Values
-from pytest_gpuperf.sass.nest.memory import WIDEST_BYTES, alignment_bytes
+from pytest_gpuperf.sass.nest.memory import alignment_bytes
 from pytest_gpuperf.sass.nest.ops import Nested, Repeat, parallel_of
 from pytest_gpuperf.sass.nest.ranges import known
 from pytest_gpuperf.sass.restructure.base import NestPass
-from pytest_gpuperf.sass.restructure.launching import WORD_BYTES, SharedArray, coordinates, launched, parts, words_of
+from pytest_gpuperf.sass.restructure.launching import (
+    VECTOR_WORDS,
+    WORD_BYTES,
+    SharedArray,
+    coordinates,
+    launched,
+    parts,
+    words_of,
+)
 from pytest_gpuperf.sass.restructure.lock_step import Axes, LockStep, Place, variation_of
 from pytest_gpuperf.sass.restructure.operands import Operand, StagedLoop, staged_loops
 
-_VECTOR_WORDS = WIDEST_BYTES // WORD_BYTES
 _SIDES = 2  # one is filled while the other is read, so a round needs one barrier
 
 
@@ -71,8 +78,8 @@ class StageOperands(NestPass):
         """What a thread reads together lies side by side. The padding keeps a transposing store off one bank."""
         length = self.tile[operand.axis]
         if self.copies[operand.axis] == 1:
-            return _Shelf(self.depth + _VECTOR_WORDS, 1, length * (self.depth + _VECTOR_WORDS))
-        return _Shelf(1, length + _VECTOR_WORDS, self.depth * (length + _VECTOR_WORDS))
+            return _Shelf(self.depth + VECTOR_WORDS, 1, length * (self.depth + VECTOR_WORDS))
+        return _Shelf(1, length + VECTOR_WORDS, self.depth * (length + VECTOR_WORDS))
 
     def operand_bytes(self, operand: Operand) -> int:
         return _SIDES * self.shelf(operand).size * words_of(operand.value.type) * WORD_BYTES
@@ -99,7 +106,7 @@ class _Tiling:
 
     def offset(self, axis: int, copy: int) -> Value:
         """In the tile. A thread's copies lie in runs of a vector each, and a warp's runs side by side."""
-        run = min(self.layout.copies[axis], _VECTOR_WORDS)
+        run = min(self.layout.copies[axis], VECTOR_WORDS)
         vector, part = divmod(copy, run)
         return self.e.linear((self._in_block[axis], run), plus=vector * run * self.layout.threads[axis] + part)
 
@@ -107,13 +114,13 @@ class _Tiling:
         return self.e.linear((self._tile[axis], self.layout.tile[axis]), (offset, 1))
 
     def is_real(self, axis: int, offset: Value) -> Value:
-        run = math.gcd(len(self.box[axis]), _VECTOR_WORDS)
+        run = math.gcd(len(self.box[axis]), VECTOR_WORDS)
         return self.e.compare("slt", self.e.divided(self._wanted(axis, offset), run)[0], len(self.box[axis]) // run)
 
     def index(self, axis: int, offset: Value) -> Value:
         """Whole runs are clamped where that will do, so that they can still be moved as vectors."""
         e, indices = self.e, self.box[axis]
-        run = math.gcd(len(indices), _VECTOR_WORDS)
+        run = math.gcd(len(indices), VECTOR_WORDS)
         vector, part = e.divided(self._wanted(axis, offset), run)
         return e.linear((e.least(vector, len(indices) // run - 1), run), (part, 1), plus=indices.start)
 
@@ -185,7 +192,10 @@ class _StagingLockStep(LockStep):
         indices = parallel_of(self._copier.kernel).body.args
         fetched = []
         for offset, trip in self._elements(loop, operand):
-            given = {indices[operand.axis]: self._tiling.index(operand.axis, offset), loop.index: e.add(first_trip, trip)}
+            given = {
+                indices[operand.axis]: self._tiling.index(operand.axis, offset),
+                loop.index: e.add(first_trip, trip),
+            }
             copy = self.first.fork(given)
             copy.steps(operand.steps)
             fetched.append((e.linear((offset, shelf.index_stride), (trip, shelf.trip_stride)), copy[operand.value]))

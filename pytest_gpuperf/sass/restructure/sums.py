@@ -109,7 +109,8 @@ class _Keeper(Copier):
 
 
 def _overwritten_stores(steps: Sequence[Operation], forwarded: Iterable[Operation]) -> set[Operation]:
-    found, gone = set(), set(forwarded)
+    found: set[Operation] = set()
+    gone = set(forwarded)
     later: dict[object, Access] = {}  # stores that no load comes before
     for op in reversed(steps):
         if is_access(op) and isinstance(op, sass.Store) and (store := Access(op)).is_plain:

@@ -9,7 +9,7 @@ from pytest_gpuperf.sass.dialect import Value, flag
 from pytest_gpuperf.sass.nest.copier import Copier
 from pytest_gpuperf.sass.nest.emitter import Values
 from pytest_gpuperf.sass.nest.memory import accesses_in
-from pytest_gpuperf.sass.nest.ops import Loop, Nested, Repeat, within
+from pytest_gpuperf.sass.nest.ops import Loop, Nested, Repeat, While, within
 from pytest_gpuperf.sass.nest.ranges import interval, known
 from pytest_gpuperf.sass.nest.size import instructions, size
 from pytest_gpuperf.sass.restructure.base import NestPass
@@ -23,7 +23,9 @@ def _unrolled_size(op: Operation, most_trips: int) -> int | None:
     """None if it has a loop that would stay."""
     if not isinstance(op, Nested):
         return instructions(op)
-    trips = known(op.count) if isinstance(op, Repeat) else None if isinstance(op, Loop) else 1
+    if isinstance(op, While):
+        return None
+    trips = known(op.count) if isinstance(op, Repeat) else 1
     sizes = [_unrolled_size(inner, most_trips) for inner in op.steps]
     if trips is None or trips > most_trips or None in sizes:
         return None
@@ -44,16 +46,19 @@ class UnrollShortLoops(NestPass):
     most_instructions: int
 
     def apply(self, kernel: FuncOp) -> FuncOp:
-        limits = self
+        return _Unroller(kernel, self).run()
 
-        class Unroller(Copier):
-            def repeat(self, op: Repeat) -> Values:
-                unrolled, trips = _unrolled_size(op, limits.most_trips), known(op.count)
-                if unrolled is None or trips is None or unrolled > limits.most_instructions:
-                    return super().repeat(op)
-                return write_trips(self, op, self.e.constant(0), trips, self.initial(op))
 
-        return Unroller(kernel).run()
+class _Unroller(Copier):
+    def __init__(self, kernel: FuncOp, limits: UnrollShortLoops) -> None:
+        super().__init__(kernel)
+        self._limits = limits
+
+    def repeat(self, op: Repeat) -> Values:
+        unrolled, trips = _unrolled_size(op, self._limits.most_trips), known(op.count)
+        if unrolled is None or trips is None or unrolled > self._limits.most_instructions:
+            return super().repeat(op)
+        return write_trips(self, op, self.e.constant(0), trips, self.initial(op))
 
 
 def unrolling_factor(loaded_words: float, trip_instructions: float, words_in_flight: int) -> int:
@@ -66,7 +71,9 @@ def unrolling_factor(loaded_words: float, trip_instructions: float, words_in_fli
 
 
 class _Batcher(Copier):
-    words_in_flight: int
+    def __init__(self, kernel: FuncOp, words_in_flight: int) -> None:
+        super().__init__(kernel)
+        self._words_in_flight = words_in_flight
 
     def repeat(self, op: Repeat) -> Values:
         is_innermost = not any(isinstance(inner, Loop) for step in op.steps for inner in within(step))
@@ -74,7 +81,7 @@ class _Batcher(Copier):
             return super().repeat(op)
         e, count = self.e, self[op.count]
         words = sum(-(-access.size_bytes // 4) for access in accesses_in(op.steps) if not access.writes)
-        factor = unrolling_factor(words, size(op.steps), self.words_in_flight)
+        factor = unrolling_factor(words, size(op.steps), self._words_in_flight)
         if factor == 1 or interval(count).low < 0:
             return super().repeat(op)
         batches, rest = e.divided(count, factor)
@@ -98,6 +105,4 @@ class UnrollLongLoops(NestPass):
     words_in_flight: int
 
     def apply(self, kernel: FuncOp) -> FuncOp:
-        batcher = _Batcher(kernel)
-        batcher.words_in_flight = self.words_in_flight
-        return batcher.run()
+        return _Batcher(kernel, self.words_in_flight).run()

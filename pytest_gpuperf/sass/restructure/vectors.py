@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import i16, i32
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Attribute, Operation
 
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import Value, guard_of, width
@@ -20,6 +20,7 @@ from pytest_gpuperf.sass.nest.memory import WIDEST_BYTES, Access, accesses_in, a
 from pytest_gpuperf.sass.nest.ops import Nested, within
 from pytest_gpuperf.sass.nest.ranges import form_of
 from pytest_gpuperf.sass.restructure.base import NestPass
+from pytest_gpuperf.sass.restructure.launching import WORD_BYTES
 
 _SIZES_BYTES = (WIDEST_BYTES, 8, 4, 2)
 
@@ -29,6 +30,10 @@ class _Vector:
     parts: Sequence[Access]  # in the order of the code
     start: int  # the constant of its address
     size_bytes: int
+
+    @property
+    def word_types(self) -> list[Attribute]:
+        return [i16] if self.size_bytes < WORD_BYTES else [i32] * (self.size_bytes // WORD_BYTES)
 
     def pieces(self) -> Iterator[tuple[Value, int]]:
         """Each value that is moved, and its first byte in the vector."""
@@ -126,13 +131,13 @@ class _Joiner(Copier):
         return self.e.sum(form_of(own) + (vector.start - Access(op).address.constant), own.type)
 
     def _load(self, op: Operation, vector: _Vector) -> None:
-        kinds = [i32] * (vector.size_bytes // 4) or [i16]
+        kinds = vector.word_types
         words = self.e.effect(sass.Load, [self._address(op, vector)], kinds, own_attributes(op), self.guard(op))
         for value, start in vector.pieces():
             self.values[value] = self.e.resize(self.e.shr(words[start // 4], start % 4 * 8), value.type)
 
     def _store(self, op: Operation, vector: _Vector) -> None:
-        e, kinds = self.e, [i32] * (vector.size_bytes // 4) or [i16]
+        e, kinds = self.e, vector.word_types
         words = [e.constant(0, kind) for kind in kinds]
         for value, start in vector.pieces():
             words[start // 4] = e.or_(words[start // 4], e.shl(e.resize(self[value], kinds[0]), start % 4 * 8))
