@@ -12,8 +12,8 @@ from pytest_gpuperf.errors import GpuperfError
 
 _PATTERN = "a part of a test's id, or a baseline's file"
 _LIFT = "print a kernel at any stage of the way from its machine code through MLIR to new machine code"
-_PASSES = ("recover-wide", "fold-launch", "recover-pointers", "mark-aliasing", "widen-loads")
-STAGES = ("sass", "mlir", *_PASSES, "optimized", "llvm", "ptx", "new-sass", "cpu")
+_PASSES = ("recover-wide", "fold-launch", "fold-division", "recover-pointers", "mark-aliasing", "widen-loads")
+STAGES = ("sass", "mlir", *_PASSES, "nest", "layouts", "optimized", "llvm", "ptx", "new-sass", "cpu")
 
 
 def _add_lift(lift: argparse.ArgumentParser) -> None:
@@ -26,6 +26,7 @@ def _add_lift(lift: argparse.ArgumentParser) -> None:
     lift.add_argument("--grid", metavar="X,Y,Z", help="the launch's grid, for the passes to use")
     lift.add_argument("--block", metavar="X,Y,Z", help="its block")
     lift.add_argument("--args", metavar="a,b,512", help="its arguments: a name for each array, numbers, and None")
+    lift.add_argument("--layout", metavar="NAME", help="restructure it: `predicted`, or one from --stage layouts")
     lift.add_argument("-D", dest="define", action="append", default=[], metavar="NAME=VALUE", help="a define")
     lift.add_argument(
         "-I", dest="include", action="append", default=[], type=Path, metavar="DIR", help="an include folder"

@@ -3,8 +3,10 @@
 import argparse
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+from tabulate import tabulate
 
 from pytest_gpuperf.cli.output import say
 from pytest_gpuperf.errors import InputError
@@ -14,6 +16,8 @@ from pytest_gpuperf.model.facts import LaunchFacts, facts_of
 from pytest_gpuperf.model.steps import Call
 from pytest_gpuperf.model.targets import DEFAULT_ARCH, target_of
 from pytest_gpuperf.sass import require_lifter
+from pytest_gpuperf.sass.planning import plan_of
+from pytest_gpuperf.sass.plans import PREDICTED, Original, Plan
 from pytest_gpuperf.settings import Settings, parse_archs
 from pytest_gpuperf.subjects.jobs import with_project
 from pytest_gpuperf.toolchain.compiler import Compiler
@@ -68,10 +72,43 @@ def _machine_code(listing: str) -> str:
     return "\n".join(line for line in listing.splitlines()[1:] if line.strip() and not re.match(r"\s+\.|//", line))
 
 
+def _plan(original: Original, cache_dir: Path) -> Plan:
+    plan = plan_of(original, cache_dir)
+    if plan.refusal:
+        raise InputError(f"the kernel is not restructured: {plan.refusal}")
+    return plan
+
+
+def _layouts(plan: Plan) -> str:
+    rows = []
+    for offer in plan.offers:
+        rows.append([offer.name, offer.cycles / plan.offers[0].cycles, PREDICTED if offer == plan.choice else ""])
+    return tabulate(rows, ["layout", "cost", ""], floatfmt=".2f")
+
+
+def _text_at(stage: str, layout: str | None, original: Original, cache_dir: Path) -> str:
+    from pytest_gpuperf.sass.stages import laid_out_text_at, nest_text, text_at
+
+    launch = original.launch
+    if (layout or stage in ("nest", "layouts")) and not (launch.grid and launch.block and launch.pointers is not None):
+        raise InputError("restructuring needs the whole launch: give --grid, --block and --args")
+    if stage == "nest":
+        return nest_text(original, cache_dir)
+    if stage == "layouts":
+        return _layouts(_plan(original, cache_dir))
+    if not layout or stage not in ("optimized", "llvm", "ptx"):
+        return text_at(stage, original.cubin, original.entry, launch, cache_dir)
+    plan = _plan(original, cache_dir)
+    offer = plan.named(layout)
+    if offer is None:
+        why = plan.why_no_choice if layout == PREDICTED else "--stage layouts lists those that it has"
+        raise InputError(f"the kernel has no layout `{layout}`: {why}")
+    return laid_out_text_at(stage, original, offer, cache_dir)
+
+
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
     require_lifter()
     from pytest_gpuperf.sass.image import listing_of
-    from pytest_gpuperf.sass.stages import text_at
 
     archs = parse_archs(arguments.arch) if arguments.arch else (*settings.arch, DEFAULT_ARCH)
     arch, cache_dir = next((arch for arch in archs if target_of(arch).has_cubins), None), settings.cache_dir
@@ -82,14 +119,15 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     compiler = Compiler(settings.nvcc, cache_dir)
     unit = compiler.read(with_project(kernel.source, settings), [kernel.name], arch)
     code, launch = compiler.assemble(unit)[kernel.name], _launch(arguments, kernel, unit.kernels[kernel.name])
+    original = Original(code.cubin, code.entry, launch, target_of(arch).usual_sm_count)
     if arguments.stage == "sass":
         shown = _machine_code(listing_of(code.cubin, code.entry, cache_dir))
     elif arguments.stage == "new-sass":
-        ptx = PtxModule(text_at("ptx", code.cubin, code.entry, launch, cache_dir))
+        ptx = PtxModule(_text_at("ptx", arguments.layout, original, cache_dir))
         flags = Flags(f"sm_{read_cubin(code.cubin).sm}", (), (), (), ())
         rebuilt = compiler.assemble(PtxUnit(unit.path, unit.kernels, flags, ptx))[kernel.name]
         shown = _machine_code(listing_of(rebuilt.cubin, rebuilt.entry, cache_dir))
     else:
-        shown = text_at(arguments.stage, code.cubin, code.entry, launch, cache_dir)
+        shown = _text_at(arguments.stage, arguments.layout, original, cache_dir)
     say(*shown.splitlines())
     return 0

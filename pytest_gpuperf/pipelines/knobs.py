@@ -16,10 +16,11 @@ from pytest_gpuperf.pipelines.forms import MOST_RESIDENT_BLOCKS, Draft
 from pytest_gpuperf.pipelines.hints import SCHEDULING_WORD, has_plain_loads, has_plain_stores, prefixed_symbol
 from pytest_gpuperf.pipelines.lift import Lift
 from pytest_gpuperf.pipelines.protocol import Job
-from pytest_gpuperf.pipelines.restructure import PREDICTED, Restructure, plan_for
+from pytest_gpuperf.pipelines.restructure import Restructure, plan_for
 from pytest_gpuperf.pipelines.specialize import Specialize, why_not_specializable
 from pytest_gpuperf.pipelines.spilling import can_spill_to_shared
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
+from pytest_gpuperf.sass.plans import PREDICTED
 from pytest_gpuperf.toolchain.bodies import reach_of
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.nvcc import Nvcc

@@ -9,9 +9,10 @@ from pytest_gpuperf.pipelines.advice import WIDENED
 from pytest_gpuperf.pipelines.fitting import BuiltUnit
 from pytest_gpuperf.pipelines.lift import LIMIT_S, Lift
 from pytest_gpuperf.pipelines.protocol import Job, Product
-from pytest_gpuperf.pipelines.restructure import PREDICTED, Restructure, plan_for, refuse_own_module
+from pytest_gpuperf.pipelines.restructure import Restructure, plan_for, refuse_own_module
 from pytest_gpuperf.pipelines.specialize import Specialize
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
+from pytest_gpuperf.sass.plans import PREDICTED
 from pytest_gpuperf.sass.screening import narrow_load_share
 from pytest_gpuperf.toolchain.tools import in_parallel, leash_of_at_most
 

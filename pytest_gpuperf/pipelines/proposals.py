@@ -13,9 +13,9 @@ from pytest_gpuperf.pipelines.forms import Draft, merge_factors
 from pytest_gpuperf.pipelines.knobs import FACTS, LIFT, PIPELINE, Knob, plain_drafts, tweaks_in
 from pytest_gpuperf.pipelines.merge import MOST_STATEMENTS
 from pytest_gpuperf.pipelines.protocol import Job
-from pytest_gpuperf.pipelines.restructure import PREDICTED, plan_for
+from pytest_gpuperf.pipelines.restructure import plan_for
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
-from pytest_gpuperf.sass.plans import Plan
+from pytest_gpuperf.sass.plans import PREDICTED, Plan
 from pytest_gpuperf.toolchain.units import PtxUnit
 from pytest_gpuperf.workload.tunable import Chosen
 

@@ -13,7 +13,7 @@ from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.specialize import Specialize
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
 from pytest_gpuperf.sass.planning import plan_of, restructured
-from pytest_gpuperf.sass.plans import Offer, Original, Plan, Restructured
+from pytest_gpuperf.sass.plans import PREDICTED, Offer, Original, Plan, Restructured
 from pytest_gpuperf.toolchain.cubin import read_cubin
 from pytest_gpuperf.toolchain.extraction import uses_module_variables
 from pytest_gpuperf.toolchain.flags import Flags
@@ -21,7 +21,6 @@ from pytest_gpuperf.toolchain.ptx import PtxModule
 from pytest_gpuperf.toolchain.tools import in_parallel, leash_of_at_most
 from pytest_gpuperf.toolchain.units import PtxUnit, TritonUnit
 
-PREDICTED = "predicted"  # the layout that the cost model chooses, which may be to leave the kernel as it is
 _REGISTER_STEPS = (80, 96, 128, 168)  # with each, an SM holds one block of 128 threads fewer, or more than one
 
 
@@ -54,17 +53,15 @@ def plan_for(job: Job, index: int, kernel: str) -> Plan:
     return job.plans[index, kernel]
 
 
-def offer_named(layout: str, job: Job, index: int, kernel: str) -> Offer | None:
+def _offer_named(layout: str, job: Job, index: int, kernel: str) -> Offer | None:
     plan = plan_for(job, index, kernel)
-    if layout == PREDICTED:
-        return plan.choice
-    for offer in plan.offers:
-        if offer.name == layout:
-            return offer
-    raise InputError(f"{kernel} cannot be laid out as `{layout}`: {plan.refusal or 'that does not fit its launch'}")
+    offer = plan.named(layout)
+    if offer is None and layout != PREDICTED:
+        raise InputError(f"{kernel} cannot be laid out as `{layout}`: {plan.refusal or 'that does not fit its launch'}")
+    return offer
 
 
-def drafts_of(job: Job, entry: str, made: Restructured) -> list[Draft]:
+def _drafts_of(job: Job, entry: str, made: Restructured) -> list[Draft]:
     """With ever more registers, in case it spills."""
     text, grid = PtxModule(made.ptx).text(entry), (made.blocks, 1, 1)
     budgets = [made.registers, *(registers for registers in _REGISTER_STEPS if registers > made.registers)]
@@ -92,7 +89,7 @@ class Restructure:
     def build_kernel(self, job: Job, index: int, kernel: str) -> BuiltUnit | None:
         """None if it keeps its layout."""
         layout = self._tweaks(kernel).layout
-        offer = offer_named(layout, job, index, kernel) if layout else None
+        offer = _offer_named(layout, job, index, kernel) if layout else None
         if offer is None:
             return None
         made = restructured(original_of(job, index, kernel), offer, job.compiler.cache_dir)
@@ -105,7 +102,7 @@ class Restructure:
         flags = Flags(arch, (), (), (), self.rest.ptxas_options, self.rest.controls)
         unit = PtxUnit(given.path, {kernel: signature}, flags, PtxModule(made.ptx))
         tweaks = replace(self._tweaks(kernel), merge_x=None, merge_y=None, merge_z=None)
-        ladders = [draft.forms(tweaks) for draft in drafts_of(job, signature.entry, made)]
+        ladders = [draft.forms(tweaks) for draft in _drafts_of(job, signature.entry, made)]
         forms = dict.fromkeys([*(ladder[0] for ladder in ladders), ladders[-1][-1]])
         built = first_that_fit(job, unit, {kernel: list(forms)}, vendor)
         return replace(

@@ -379,6 +379,11 @@ def number(op: Operation, name: str, default: int = 0) -> int:
     return found.value.data if isinstance(found, IntegerAttr) else default
 
 
+def integers(op: Operation, name: str) -> tuple[int, ...]:
+    found = op.attributes.get(name)
+    return tuple(found.get_values()) if isinstance(found, builtin.DenseArrayBase) else ()
+
+
 def flag(op: Operation, name: str) -> bool:
     return name in op.attributes
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from pytest_gpuperf.model.facts import LaunchFacts
 
+PREDICTED = "predicted"  # names the layout that the cost model chooses, which may be to leave the kernel as it is
 TOO_SHORT = "it does too little for its layout to matter"
 # For each better offer of the same design, and for each from the same pass, an offer counts as so much slower.
 _DESIGN_HANDICAP, _KIND_HANDICAP = 1.2, 1.01
@@ -47,6 +48,11 @@ class Plan:
     @property
     def why_no_choice(self) -> str:
         return self.refusal or TOO_SHORT
+
+    def named(self, layout: str) -> Offer | None:
+        if layout == PREDICTED:
+            return self.choice
+        return next((offer for offer in self.offers if offer.name == layout), None)
 
     def varied(self, count: int) -> list[Offer]:
         """The best, but each after those of other designs: the cost model errs alike on layouts that are alike."""

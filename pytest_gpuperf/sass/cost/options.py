@@ -25,7 +25,7 @@ _WORDS_IN_FLIGHT = 32
 # With fewer threads than this for each SM, each needs twice the loads in flight, and has the registers for them.
 _FEW_THREADS = 512
 _SMALLEST_PREDICTED_GAIN = 1.1
-_SHORTEST_IN_LAUNCHES = 1.5  # a kernel that takes less, in the time of an empty launch, has little to gain
+_FEWEST_CYCLES = 3000  # with less work, the launch itself takes most of the time
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def options_for(forms: Forms, card: Card) -> list[Option]:
 def chosen(options: Sequence[Option], nest: FuncOp, block: Dim3, card: Card) -> Option | None:
     """None if the launch is too short to gain. A bold layout must beat the plain ones by more than the model errs."""
     before = card.cycles(*as_launched(nest, block, _WORDS_IN_FLIGHT))
-    if not options or before < _SHORTEST_IN_LAUNCHES * card.rates.launch_cycles:
+    if not options or before - card.rates.launch_cycles < _FEWEST_CYCLES:
         return None
     plain = next((option for option in options if option.is_plain), options[0])
     return options[0] if options[0].cycles * _SMALLEST_PREDICTED_GAIN < plain.cycles else plain

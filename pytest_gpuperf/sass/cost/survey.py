@@ -14,8 +14,7 @@ from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.cost.spans import Span, Spans
 from pytest_gpuperf.sass.cost.timing import Work
 from pytest_gpuperf.sass.cost.traffic import traffic_of
-from pytest_gpuperf.sass.dialect import Value, guard_of, text
-from pytest_gpuperf.sass.llvm.writer import integers
+from pytest_gpuperf.sass.dialect import Value, guard_of, integers, text
 from pytest_gpuperf.sass.nest.flow import controls, inputs_of
 from pytest_gpuperf.sass.nest.memory import Access, accesses_in, is_access, root_of
 from pytest_gpuperf.sass.nest.ops import Loop, Nested, Repeat, Sum, When, parallel_of, within

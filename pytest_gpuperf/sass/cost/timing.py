@@ -13,26 +13,26 @@ _SCHEDULERS = 4
 class Rates:
     """Of Hopper. Those that its documents do not give were fitted to the times that benchmarks/layouts.py measures."""
 
-    special_cycles: float = 2.0  # of an SM, for a warp's special function or conversion
-    double_cycles: float = 0.5
-    issue_share: float = 0.85  # of the schedulers' cycles that can be used
-    lone_warp_cycles: float = 2.5  # for each instruction, with no other warp to hide behind
-    l2_bytes_per_cycle: float = 24.0  # for each SM
-    store_cycles: float = 1.0  # for each line that a store touches
-    partial_store_cycles: float = 1.0  # more, for each sector that it does not fill
-    loaded_sector_cycles: float = 0.05  # for each that a load touches, as some are gone from the L1 cache by then
-    code_cost: float = 0.2  # the share by which a thousand instructions in its code slow a kernel down
-    dram_bytes_per_cycle: float = 15.0  # for each SM
-    l2_bytes: float = 30e6  # that stay from one pass over them to the next
-    l1_wait: float = 40.0
-    l2_wait: float = 250.0
-    dram_wait: float = 500.0
-    sync_wait: float = 40.0
-    block_cycles: float = 100.0  # of an SM, to start one
-    block_wait: float = 600.0
-    setup_instructions: float = 16.0  # to find a thread's indices and addresses
-    overlap: float = 3.0  # the power in the norm that joins the limits; the larger, the more the worst one alone counts
-    launch_cycles: float = 8000.0
+    special_cycles: float = 1.71  # of an SM, for a warp's special function or conversion
+    double_cycles: float = 0.633
+    issue_share: float = 1.18  # of the schedulers' cycles that can be used
+    lone_warp_cycles: float = 0.759  # for each instruction, with no other warp to hide behind
+    l2_bytes_per_cycle: float = 124.0  # for each SM
+    store_cycles: float = 3.12  # for each line that a store touches
+    partial_store_cycles: float = 0.424  # more, for each sector that it does not fill
+    loaded_sector_cycles: float = 0.0404  # for each that a load touches, as some are gone from the L1 cache by then
+    code_cost: float = 0.326  # the share by which a thousand instructions in its code slow a kernel down
+    dram_bytes_per_cycle: float = 23.0  # for each SM
+    l2_bytes: float = 39.6e6  # that stay from one pass over them to the next
+    l1_wait: float = 48.6
+    l2_wait: float = 502.0
+    dram_wait: float = 411.0
+    sync_wait: float = 31.7
+    block_cycles: float = 125.0  # of an SM, to start one
+    block_wait: float = 309.0
+    setup_instructions: float = 16.1  # to find a thread's indices and addresses
+    overlap: float = 2.89  # the power of the norm that joins the limits: the larger, the more the worst counts
+    launch_cycles: float = 21100.0
 
 
 @dataclass

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from pytest_gpuperf.sass import dialect as sass
-from pytest_gpuperf.sass.dialect import flag, number, text
+from pytest_gpuperf.sass.dialect import flag, integers, number, text
 from pytest_gpuperf.sass.graph import kernels, operations
 from pytest_gpuperf.sass.llvm import layout
 from pytest_gpuperf.sass.llvm.backend import to_object
@@ -16,7 +16,7 @@ from pytest_gpuperf.sass.llvm.layout import Context, Fault, Frame, NativeKernel,
 from pytest_gpuperf.sass.llvm.numbers import Numbers
 from pytest_gpuperf.sass.llvm.suspension import add_yields
 from pytest_gpuperf.sass.llvm.thread import CONTEXT, FRAME, ThreadWriter
-from pytest_gpuperf.sass.llvm.writer import Typed, integers, result_type, result_types, size_of, word
+from pytest_gpuperf.sass.llvm.writer import Typed, result_type, result_types, size_of, word
 
 _UPDATES = {"exch": "xchg", "inc": "uinc_wrap", "dec": "udec_wrap"}
 _FALSE = Typed("i1", "false")

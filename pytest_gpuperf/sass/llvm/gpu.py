@@ -8,14 +8,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from pytest_gpuperf.sass import dialect as sass
-from pytest_gpuperf.sass.dialect import Value, flag, number, text
+from pytest_gpuperf.sass.dialect import Value, flag, integers, number, text
 from pytest_gpuperf.sass.graph import kernels, operations
 from pytest_gpuperf.sass.llvm.opacity import opaque_values
 from pytest_gpuperf.sass.llvm.writer import (
     Typed,
     Writer,
     initializer,
-    integers,
     llvm_type,
     result_type,
     result_types,

@@ -7,7 +7,7 @@ from xdsl.dialects import func
 from xdsl.ir import Operation
 
 from pytest_gpuperf.sass import dialect as sass
-from pytest_gpuperf.sass.dialect import Value, number, text
+from pytest_gpuperf.sass.dialect import Value, integers, number, text
 from pytest_gpuperf.sass.llvm.layout import (
     GLOBAL_BASE,
     LOCAL_BASE,
@@ -20,7 +20,7 @@ from pytest_gpuperf.sass.llvm.layout import (
     State,
 )
 from pytest_gpuperf.sass.llvm.suspension import kept_values
-from pytest_gpuperf.sass.llvm.writer import Typed, Writer, integers, llvm_type, word
+from pytest_gpuperf.sass.llvm.writer import Typed, Writer, llvm_type, word
 
 FRAME, CONTEXT = Typed("ptr", "%frame"), Typed("ptr", "%context")
 _SLOT_BYTES = 8

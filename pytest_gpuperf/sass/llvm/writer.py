@@ -6,7 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 from xdsl.dialects import arith, cf, func, math
-from xdsl.dialects.builtin import DenseArrayBase, Float32Type, Float64Type
+from xdsl.dialects.builtin import Float32Type, Float64Type
 from xdsl.ir import Attribute, Block, Operation
 
 from pytest_gpuperf.errors import LiftError
@@ -61,11 +61,6 @@ def llvm_type(kind: Attribute) -> str:
 
 def size_of(kinds: Sequence[str]) -> int:
     return len(kinds) * int(kinds[0][1:]) // 8
-
-
-def integers(op: Operation, name: str) -> tuple[int, ...]:
-    found = op.attributes.get(name)
-    return tuple(found.get_values()) if isinstance(found, DenseArrayBase) else ()
 
 
 def initializer(data: Operation) -> str:

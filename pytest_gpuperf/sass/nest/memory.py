@@ -9,8 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, Operation
 
 from pytest_gpuperf.sass import dialect as sass
-from pytest_gpuperf.sass.dialect import Value, flag, number, text, width
-from pytest_gpuperf.sass.llvm.writer import integers
+from pytest_gpuperf.sass.dialect import Value, flag, integers, number, text, width
 from pytest_gpuperf.sass.nest.affine import Affine, Interval
 from pytest_gpuperf.sass.nest.emitter import reads_fixed_memory
 from pytest_gpuperf.sass.nest.ops import within

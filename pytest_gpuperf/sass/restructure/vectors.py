@@ -12,8 +12,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation
 
 from pytest_gpuperf.sass import dialect as sass
-from pytest_gpuperf.sass.dialect import Value, guard_of, width
-from pytest_gpuperf.sass.llvm.writer import integers
+from pytest_gpuperf.sass.dialect import Value, guard_of, integers, width
 from pytest_gpuperf.sass.nest.copier import Copier, own_attributes
 from pytest_gpuperf.sass.nest.emitter import Values
 from pytest_gpuperf.sass.nest.memory import WIDEST_BYTES, Access, accesses_in, alignment_bytes, lies_in_buffer, root_of
@@ -82,7 +81,8 @@ class _Joiner(Copier):
         root = root_of(self.kernel, first.address)
         if not first.is_fixed or root is None:
             return False
-        is_of_vectors = integers(self.kernel, "buffer_bytes")[root.index] % vector.size_bytes == 0
+        buffer_bytes = integers(self.kernel, "buffer_bytes")[root.index]  # 0 if that is not known
+        is_of_vectors = buffer_bytes > 0 and buffer_bytes % vector.size_bytes == 0
         address = first.address + (vector.start - first.address.constant)
         return is_of_vectors or lies_in_buffer(self.kernel, address, vector.size_bytes)
 
