@@ -1,4 +1,4 @@
-// Graph algorithms. Each node pulls from its neighbours, so none needs atomics.
+// Graph algorithms.
 
 // One PageRank iteration over incoming edges in CSR form. One thread for each node.
 __global__ void pagerank(const int* offsets, const int* sources, const int* out_degree, const float* rank, float* next,
@@ -38,5 +38,28 @@ __global__ void relax_distances(const int* __restrict__ sources, const float* __
       best = fminf(best, distance[source] + lengths[slot * nodes + node]);
     }
     next[node] = best;
+  }
+}
+
+// One level of a breadth-first search. One thread for each node of the frontier.
+__global__ void expand_frontier(const int* offsets, const int* neighbours, const int* frontier, int frontier_size,
+                                int* depth, bool* reached, int level) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= frontier_size) return;
+  int node = frontier[i];
+  for (int edge = offsets[node]; edge < offsets[node + 1]; edge++) {
+    int neighbour = neighbours[edge];
+    // Only one thread wins each node, so the plain store does not race.
+    if (atomicCAS(&depth[neighbour], -1, level + 1) == -1) reached[neighbour] = true;
+  }
+}
+
+// Labels each node of a union-find forest with its root. One thread for each node.
+__global__ void find_roots(const unsigned* parent, unsigned* labels, unsigned nodes) {
+  unsigned node = blockIdx.x * blockDim.x + threadIdx.x;
+  if (node < nodes) {
+    unsigned root = node;
+    while (parent[root] != root) root = parent[root];
+    labels[node] = root;
   }
 }

@@ -98,3 +98,89 @@ __global__ void row_running_sum(const float* in, float* out, int height, int wid
     *target++ = sum;
   }
 }
+
+// Counts the pixels of each grey level into 256 bins. A grid-stride loop over the pixels.
+__global__ void grey_histogram(const unsigned char* image, unsigned* bins, size_t count) {
+  size_t stride = (size_t)gridDim.x * blockDim.x;
+  for (size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += stride) atomicAdd(&bins[image[i]], 1u);
+}
+
+// The median of the 5 x 5 square around each pixel, by insertion sort. The square is cut off at the edges.
+__global__ void median_filter(const unsigned short* in, unsigned short* out, int height, int width) {
+  int x = blockIdx.x * blockDim.x + threadIdx.x;
+  int y = blockIdx.y * blockDim.y + threadIdx.y;
+  if (x >= width || y >= height) return;
+  unsigned short sorted[25];
+  int count = 0;
+  for (int row = max(y - 2, 0); row <= min(y + 2, height - 1); row++) {
+    for (int col = max(x - 2, 0); col <= min(x + 2, width - 1); col++) {
+      unsigned short value = in[row * width + col];
+      int k = count++;
+      while (k > 0 && sorted[k - 1] > value) {
+        sorted[k] = sorted[k - 1];
+        k--;
+      }
+      sorted[k] = value;
+    }
+  }
+  out[y * width + x] = sorted[count / 2];
+}
+
+// Samples the image where a flow field points, and gives zero outside it. One thread for each pixel.
+__global__ void warp_by_flow(const float* __restrict__ in, const float2* __restrict__ flow, float* __restrict__ out,
+                             int height, int width) {
+  int index = blockIdx.x * blockDim.x + threadIdx.x;
+  if (index >= height * width) return;
+  float x = index % width + flow[index].x;
+  float y = index / width + flow[index].y;
+  if (x < 0.0f || y < 0.0f || x >= width - 1 || y >= height - 1) {
+    out[index] = 0.0f;
+    return;
+  }
+  int col = (int)x, row = (int)y;
+  float fx = x - col, fy = y - row;
+  float top = (1.0f - fx) * in[row * width + col] + fx * in[row * width + col + 1];
+  float bottom = (1.0f - fx) * in[(row + 1) * width + col] + fx * in[(row + 1) * width + col + 1];
+  out[index] = (1.0f - fy) * top + fy * bottom;
+}
+
+// The iterations that each point takes to escape. One thread for each pixel.
+__global__ void mandelbrot(int* iterations, int height, int width, double left, double top, double step, int limit) {
+  int px = blockIdx.x * blockDim.x + threadIdx.x;
+  int py = blockIdx.y * blockDim.y + threadIdx.y;
+  if (px < width && py < height) {
+    double cx = left + px * step, cy = top - py * step;
+    double x = 0.0, y = 0.0;
+    int count = 0;
+    while (count < limit && x * x + y * y <= 4.0) {
+      double next = x * x - y * y + cx;
+      y = 2.0 * x * y + cy;
+      x = next;
+      count++;
+    }
+    iterations[py * width + px] = count;
+  }
+}
+
+// Composites a cube of densities front to back, along rays that fan out from its near face. One thread for each ray.
+__global__ void march_volume(const unsigned char* __restrict__ volume, float* __restrict__ image, int side, int height,
+                             int width, float absorption) {
+  int px = blockIdx.x * blockDim.x + threadIdx.x;
+  int py = blockIdx.y * blockDim.y + threadIdx.y;
+  if (px >= width || py >= height) return;
+  float u = (px + 0.5f) / width - 0.5f, v = (py + 0.5f) / height - 0.5f;
+  float dz = rsqrtf(0.25f * (u * u + v * v) + 1.0f), dx = 0.5f * u * dz, dy = 0.5f * v * dz;
+  float x = side * (0.5f + 0.7f * u), y = side * (0.5f + 0.7f * v), z = 0.0f;
+  float light = 0.0f, transmittance = 1.0f;
+  while (x >= 0.0f && x < side && y >= 0.0f && y < side && z < side) {
+    float density = volume[((int)z * side + (int)y) * side + (int)x] * (1.0f / 255.0f);
+    float opacity = 1.0f - expf(-absorption * density);
+    light += transmittance * opacity * density;
+    transmittance *= 1.0f - opacity;
+    if (transmittance < 0.01f) break;
+    x += dx;
+    y += dy;
+    z += dz;
+  }
+  image[py * width + px] = light;
+}

@@ -1,4 +1,4 @@
-// Dense linear algebra. Matrices are row-major.
+// Dense linear algebra. Matrices are row-major, unless a kernel says otherwise.
 
 // y = A x. One thread for each row.
 __global__ void matvec_rows(const float* a, const float* x, float* y, int rows, int cols) {
@@ -80,5 +80,79 @@ __global__ void pairwise_distances(const float* p, const float* q, float* distan
       sum += difference * difference;
     }
     distances[i * m + j] = sqrtf(sum);
+  }
+}
+
+#define MAX_LEVELS 64
+
+// The Thomas algorithm on many tridiagonal systems, stored as [level][system]. The solution replaces d. One thread for
+// each system.
+__global__ void thomas_solve(const double* a, const double* b, const double* c, double* d, int levels, int systems) {
+  int s = blockIdx.x * blockDim.x + threadIdx.x;
+  if (s >= systems) return;
+  double upper[MAX_LEVELS];
+  upper[0] = c[s] / b[s];
+  d[s] /= b[s];
+  for (int k = 1; k < levels; k++) {
+    int at = k * systems + s;
+    double pivot = b[at] - a[at] * upper[k - 1];
+    upper[k] = c[at] / pivot;
+    d[at] = (d[at] - a[at] * d[at - systems]) / pivot;
+  }
+  for (int k = levels - 2; k >= 0; k--) d[k * systems + s] -= upper[k] * d[(k + 1) * systems + s];
+}
+
+#define UNKNOWNS 6
+
+// Gaussian elimination with partial pivoting on many small systems. One thread for each system.
+__global__ void solve_small_systems(const float* matrices, const float* rhs, float* solutions, size_t count) {
+  size_t s = (size_t)blockIdx.x * blockDim.x + threadIdx.x;
+  if (s >= count) return;
+  float m[UNKNOWNS][UNKNOWNS + 1];
+  for (int i = 0; i < UNKNOWNS; i++) {
+    for (int j = 0; j < UNKNOWNS; j++) m[i][j] = matrices[(s * UNKNOWNS + i) * UNKNOWNS + j];
+    m[i][UNKNOWNS] = rhs[s * UNKNOWNS + i];
+  }
+  for (int k = 0; k < UNKNOWNS; k++) {
+    int pivot = k;
+    for (int i = k + 1; i < UNKNOWNS; i++) {
+      if (fabsf(m[i][k]) > fabsf(m[pivot][k])) pivot = i;
+    }
+    for (int j = k; j <= UNKNOWNS; j++) {
+      float held = m[k][j];
+      m[k][j] = m[pivot][j];
+      m[pivot][j] = held;
+    }
+    for (int i = k + 1; i < UNKNOWNS; i++) {
+      float factor = m[i][k] / m[k][k];
+      for (int j = k + 1; j <= UNKNOWNS; j++) m[i][j] -= factor * m[k][j];
+    }
+  }
+  for (int i = UNKNOWNS - 1; i >= 0; i--) {
+    for (int j = i + 1; j < UNKNOWNS; j++) m[i][UNKNOWNS] -= m[i][j] * m[j][UNKNOWNS];
+    m[i][UNKNOWNS] /= m[i][i];
+    solutions[s * UNKNOWNS + i] = m[i][UNKNOWNS];
+  }
+}
+
+// Solves L X = B in place, with column-major matrices and a lower triangular L. One thread for each column of B.
+__global__ void forward_substitution(const double* l, int ldl, double* b, int ldb, int n, int columns) {
+  int col = blockIdx.x * blockDim.x + threadIdx.x;
+  if (col < columns) {
+    double* x = b + (size_t)col * ldb;
+    for (int i = 0; i < n; i++) {
+      double sum = x[i];
+      for (int j = 0; j < i; j++) sum -= l[i + j * ldl] * x[j];
+      x[i] = sum / l[i + i * ldl];
+    }
+  }
+}
+
+// y = a x + b y. One thread for each four elements.
+__global__ void axpby_float4(float a, const float4* __restrict__ x, float b, float4* __restrict__ y, size_t quads) {
+  size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < quads) {
+    float4 u = x[i], v = y[i];
+    y[i] = make_float4(a * u.x + b * v.x, a * u.y + b * v.y, a * u.z + b * v.z, a * u.w + b * v.w);
   }
 }

@@ -145,3 +145,60 @@ __global__ void bias_gradient(const half* __restrict__ d_out, float* __restrict_
   for (int row = 0; row < rows; row++, element += cols) sum += __half2float(*element);
   d_bias[col] = sum;
 }
+
+// Copies each token's row of the table, and adds its position's row. One thread for each output.
+__global__ void embed_tokens(const long* tokens, const __half* table, const __half* positions, __half* out, long count,
+                             int length, int dim) {
+  long index = (long)blockIdx.x * blockDim.x + threadIdx.x;
+  if (index >= count * dim) return;
+  long token = index / dim;
+  int d = index % dim;
+  out[index] = __hadd(table[tokens[token] * dim + d], positions[token % length * dim + d]);
+}
+
+// Adds each row of src to the row of out that its index names. One thread for each element of src.
+__global__ void scatter_add_rows(const float* __restrict__ src, const int* __restrict__ index, float* out, int rows,
+                                 int dim) {
+  int d = blockIdx.y * blockDim.x + threadIdx.x;
+  int row = blockIdx.x * blockDim.y + threadIdx.y;
+  if (row < rows && d < dim) atomicAdd(&out[(size_t)index[row] * dim + d], src[(size_t)row * dim + d]);
+}
+
+#define MAX_K 16
+
+// The k largest scores of each row in falling order, and their columns. One thread for each row.
+__global__ void top_k(const float* scores, float* values, int* indices, int rows, int cols, int k) {
+  int row = blockIdx.x * blockDim.x + threadIdx.x;
+  if (row >= rows) return;
+  float best[MAX_K];
+  int where[MAX_K];
+  for (int i = 0; i < k; i++) {
+    best[i] = -INFINITY;
+    where[i] = -1;
+  }
+  for (int col = 0; col < cols; col++) {
+    float score = scores[row * cols + col];
+    if (score <= best[k - 1]) continue;
+    int i = k - 1;
+    for (; i > 0 && best[i - 1] < score; i--) {
+      best[i] = best[i - 1];
+      where[i] = where[i - 1];
+    }
+    best[i] = score;
+    where[i] = col;
+  }
+  for (int i = 0; i < k; i++) {
+    values[row * k + i] = best[i];
+    indices[row * k + i] = where[i];
+  }
+}
+
+// Rounds NHWC activations to 8 bits, with a scale for each channel. One thread for each element.
+__global__ void quantize_channels(const __half* x, const float* scales, signed char* out, unsigned count,
+                                  unsigned channels) {
+  unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) {
+    float level = rintf(__half2float(x[i]) / scales[i % channels]);
+    out[i] = (signed char)fminf(fmaxf(level, -127.0f), 127.0f);
+  }
+}
