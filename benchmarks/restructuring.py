@@ -25,6 +25,7 @@ from pytest_gpuperf.pipelines.fitting import product_of
 from pytest_gpuperf.pipelines.protocol import Job, Site
 from pytest_gpuperf.pipelines.restructure import Restructure, original_of
 from pytest_gpuperf.pipelines.specialize import Specialize
+from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads
 from pytest_gpuperf.sass.restructurer import Restructurer
 from pytest_gpuperf.sass.routes import lifting
 from pytest_gpuperf.subjects.jobs import typed
@@ -36,6 +37,8 @@ _BATCH = 4  # kernels in a file, which shares out the time that the headers take
 _TIMEOUT_S = 20
 # The launches are small. With a small card to fill, the cost model offers them the layouts of large ones too.
 _SM_COUNTS = (1, 4, 132)
+_SEEDS_FOR_A_SPLIT = 6  # most layouts merge threads, so one seed in so many gets none that does
+_FORM_WEIGHT = 4
 
 
 @dataclass
@@ -50,11 +53,13 @@ class Case:
 
 
 def drawn(offers, seed):
-    """One of each kind. The kernel may have a legal layout that is no good, and that must be right too."""
+    """One of each kind, whatever it costs: a layout that is no good must be right too. Rare forms are preferred."""
     rng, by_kind = random.Random(seed), {}
+    is_split = seed % _SEEDS_FOR_A_SPLIT == _SM_COUNTS.index(max(_SM_COUNTS))
     for offer in offers:
-        by_kind.setdefault(offer.kind, []).append(offer)
-    return [rng.choice(own) for own in by_kind.values()]
+        if not (is_split and offer.kind == RegroupThreads.name and max(offer.settings["copies"]) > 1):
+            by_kind.setdefault(offer.kind, []).append(offer)
+    return [rng.choices(own, [_FORM_WEIGHT ** len(offer.form) for offer in own])[0] for own in by_kind.values()]
 
 
 def _restructure(case, job, kernel):

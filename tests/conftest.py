@@ -16,7 +16,7 @@ from support import library
 from support.caches import KEPT, in_the_same_cache, link_compiled_code, preprocessing_once
 from support.project import Project, twice_test
 from support.simulated_gpu import SimulatedGpu
-from support.trace_device import TraceDevice, fit_and_tag
+from support.trace_device import TraceDevice, fit_and_tag, no_plan
 from support.trace_worker import CONFTEST
 from support.turns import turn
 
@@ -25,7 +25,10 @@ from pytest_gpuperf.devices import gpu as gpu_module
 from pytest_gpuperf.devices import process
 from pytest_gpuperf.devices.cpu import device as cpu_module
 from pytest_gpuperf.errors import LiftError, NoGpuError
+from pytest_gpuperf.pipelines import optimized, restructure
 from pytest_gpuperf.sass import require_lifter
+from pytest_gpuperf.sass.planning import plan_of
+from pytest_gpuperf.sass.screening import narrow_load_share
 from pytest_gpuperf.toolchain import compiler as compiler_module
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.nvcc import Nvcc, find_nvcc
@@ -138,6 +141,9 @@ def project(pytester, monkeypatch, cache_home):
     monkeypatch.setattr(Nvcc, "run", RUN_NVCC_OR_RECALL)
     monkeypatch.setattr(compiler_module, "find_definitions", FIND_DEFINITIONS_OR_RECALL)
     monkeypatch.setattr(Compiler, "caching_in", in_the_same_cache)
+    # The kernel's delay loop and its tag must stay as they are.
+    monkeypatch.setattr(restructure, "plan_of", no_plan)
+    monkeypatch.setattr(optimized, "narrow_load_share", lambda code, cache_dir: 0)
     # No search may go on from the trials of whichever test ran before.
     shutil.rmtree(cache_home / "pytest-gpuperf" / "studies", ignore_errors=True)
     # Bytecode is found by size and second, which an edit in a test may not change.
@@ -149,6 +155,12 @@ def project(pytester, monkeypatch, cache_home):
     project.kernel()
     project.tests(twice_test())
     return project
+
+
+@pytest.fixture
+def restructuring(project, monkeypatch):
+    monkeypatch.setattr(restructure, "plan_of", plan_of)
+    monkeypatch.setattr(optimized, "narrow_load_share", narrow_load_share)
 
 
 @pytest.fixture

@@ -69,9 +69,12 @@ def test_the_search_needs_at_most_half_the_trials_of_a_random_one(path):
     "script",
     [
         "captured",
+        "cost_model",
         "fused",
+        "layouts",
         "mutants",
         "peers",
+        "restructuring",
         "scale",
         "search",
         "shipped",

@@ -16,6 +16,7 @@ from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.observation import Habits, Observation
 from pytest_gpuperf.model.poisons import POISONS
 from pytest_gpuperf.pipelines.fitting import first_that_fit
+from pytest_gpuperf.sass.plans import Plan
 from pytest_gpuperf.verdicts import Peaks
 from pytest_gpuperf.workload.arrays import raw_bytes
 from support import DATA
@@ -55,6 +56,10 @@ def fit_and_tag(job, unit, forms, vendor):
     tags = {name: code.cubin.partition(struct.pack("<i", TAG))[1:] for name, code in vendor.items()}
     codes = {name: replace(code, cubin=code.cubin + b"".join(tags[name])[:12]) for name, code in built.codes.items()}
     return replace(built, codes=codes)
+
+
+def no_plan(original, cache_dir):
+    return Plan(refusal="this test hides the restructurer")
 
 
 class TraceDevice:

@@ -12,10 +12,10 @@ import numpy as np
 
 from pytest_gpuperf.devices import process
 from pytest_gpuperf.devices.cuda import worker
-from pytest_gpuperf.pipelines import lift
+from pytest_gpuperf.pipelines import lift, restructure
 from pytest_gpuperf.toolchain.compiler import Compiler
 from support.caches import in_the_same_cache
-from support.trace_device import TraceDevice, fit_and_tag
+from support.trace_device import TraceDevice, fit_and_tag, no_plan
 
 CONFTEST = f"""
 import sys
@@ -28,6 +28,7 @@ install()
 def install():
     process.WORKER_MODULE, process.start_worker = __name__, process.Worker
     lift.first_that_fit = fit_and_tag
+    restructure.plan_of = no_plan
     Compiler.caching_in = in_the_same_cache
 
 

@@ -72,12 +72,13 @@ class Pricer:
         return staged(self.kernel, layout, in_flight)
 
     def priced(self, layout: Layout) -> Option | None:
-        """None if it does not fit in an SM."""
+        """None if it does not fit in an SM. A thread that does no more than it did will still fit."""
         parts = self.parts(layout)
         work, launch = parts[0]
-        if launch.shared_bytes > MOST_SHARED_BYTES or work.registers > _MOST_REGISTERS:
+        is_unmerged = isinstance(layout, RegroupThreads) and math.prod(layout.copies) == 1
+        if launch.shared_bytes > MOST_SHARED_BYTES or (work.registers > _MOST_REGISTERS and not is_unmerged):
             return None
-        cycles, registers = self._card.cycles(*parts), math.ceil(work.registers)
+        cycles, registers = self._card.cycles(*parts), math.ceil(min(work.registers, _MOST_REGISTERS))
         return Option(self._form, self.kernel, layout, cycles, registers, self._words_in_flight(layout))
 
     def fitting(self, candidates: Iterator[Layout]) -> list[Option]:

@@ -16,12 +16,21 @@ _ORDERED_OPPOSITES = {"ult": "oge", "ule": "ogt", "ugt": "ole", "uge": "olt", "u
 _HALVES = {0x10: (0, 0), 0x32: (0, 16), 0x54: (1, 0), 0x76: (1, 16)}
 
 
+def _chosen(condition: Value, value: Value, side: int) -> Value:
+    """What the value is on that side of the condition. The other side is often a register's stale contents."""
+    choice = made_by(value, arith.SelectOp)
+    return choice[side] if choice and choice[0] is condition else value
+
+
 def _select(b: Builder, condition: Value, first: Value, second: Value) -> Value | None:
     """Between truth values it stays as it is, since one of those may be undefined."""
+    if first.type == i1:
+        return None
     negated = made_by(condition, arith.XOrIOp)
-    if first.type != i1 and negated and constant_of(negated[1]):
+    if negated and constant_of(negated[1]):
         return b.select(negated[0], second, first)
-    return None
+    plain = _chosen(condition, first, 1), _chosen(condition, second, 2)
+    return None if plain == (first, second) else b.select(condition, *plain)
 
 
 def _comparison(b: Builder, predicate: int, operands: Sequence[Value]) -> Value | None:

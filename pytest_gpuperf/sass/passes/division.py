@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.dialects import arith
+from xdsl.dialects.builtin import i32
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
@@ -25,10 +26,12 @@ _SCALING = 0x0FFFFFFE
 
 
 def _product_words(value: Value) -> list[Value]:
-    """The two words, if it is the high word of their unsigned product."""
+    """The two words, if it is the high word of their unsigned product. A constant one has 64 bits."""
     products = made_by(value, sass.High)
-    factors = made_by(products[0], arith.MuliOp) if products else ()
-    words = [word for factor in factors for word in made_by(factor, arith.ExtUIOp)]
+    words: list[Value] = []
+    for factor in made_by(products[0], arith.MuliOp) if products else ():
+        constant = constant_of(factor)
+        words += [factor] if constant is not None and constant < _WORDS else made_by(factor, arith.ExtUIOp)
     return words if len(words) == 2 else []
 
 
@@ -74,6 +77,7 @@ def _multiples(value: Value, factor: int = 1) -> Iterator[tuple[Value, int]]:
 
 def _fold(builder: Builder, estimate: Operation, dividend: Value, divisor: int) -> None:
     b = builder.before(estimate)
+    dividend = b.resize(dividend, i32)
     quotient = b.binary(arith.DivUIOp, dividend, divisor)
     remainder = b.binary(arith.RemUIOp, dividend, divisor)
     for multiple, factor in list(_multiples(estimate.results[0])):

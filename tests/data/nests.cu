@@ -1,0 +1,110 @@
+// Small kernels with one trait each, for the passes that restructure them.
+#define INDEX int i = blockIdx.x * blockDim.x + threadIdx.x; if (i >= n) return
+
+extern "C" {
+
+__global__ void scale(const float* x, float* y, int n) {
+  INDEX;
+  y[i] = 3 * x[i];
+}
+
+__global__ void transpose(const float* x, float* y, int n, int cols) {
+  INDEX;
+  y[i % cols * (n / cols) + i / cols] = x[i];
+}
+
+__global__ void strided(const float* x, float* y, int n) {
+  for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) y[i] = 3 * x[i];
+}
+
+__global__ void smooth(const float* x, float* y, int n) {
+  INDEX;
+  y[i] = x[max(i - 1, 0)] + x[i] + x[min(i + 1, n - 1)];
+}
+
+__global__ void row_sums(const float* x, float* y, int n, int cols) {
+  INDEX;
+  float sum = 0;
+  for (int j = 0; j < cols; j++) sum += x[i * cols + j];
+  y[i] = sum;
+}
+
+__global__ void sums_in_memory(const float* x, float* y, int n, int cols) {
+  INDEX;
+  for (int j = 0; j < cols; j++) y[i] += x[i * cols + j];
+}
+
+__global__ void running_sums(const float* x, float* y, int n, int cols) {
+  INDEX;
+  float sum = 0;
+  for (int j = 0; j < cols; j++) y[i * cols + j] = sum += x[i * cols + j];
+}
+
+__global__ void recurrence(const float* x, float* y, int n, int cols) {
+  INDEX;
+  for (int j = 5; j < cols; j++) y[i * cols + j] = y[i * cols + j - 5] * 0.5f + x[i * cols + j];
+}
+
+__global__ void positive_roots(const float* x, float* y, int n, int cols) {
+  INDEX;
+  float sum = 0;
+  for (int j = 0; j < cols; j++) {
+    float value = x[i * cols + j];
+    if (value > 0) sum += sqrtf(value) / (value + 1);
+  }
+  y[i] = sum;
+}
+
+__global__ void until_negative(const float* x, float* y, int n, int cols) {
+  INDEX;
+  float sum = 0;
+  for (int j = 0; j < cols && x[i * cols + j] > -2; j++) sum += x[i * cols + j];
+  y[i] = sum;
+}
+
+__global__ void nearest(const float* x, const float* centres, float* y, int n, int count, int dim) {
+  INDEX;
+  float best = 1e30f;
+  for (int c = 0; c < count; c++) {
+    float distance = 0;
+    for (int d = 0; d < dim; d++) distance += fabsf(x[i * dim + d] - centres[c * dim + d]);
+    best = fminf(best, distance);
+  }
+  y[i] = best;
+}
+
+__global__ void product(const float* a, const float* b, float* c, int rows, int cols, int depth) {
+  int col = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y;
+  if (row >= rows || col >= cols) return;
+  float sum = 0;
+  for (int k = 0; k < depth; k++) sum += a[row * depth + k] * b[k * cols + col];
+  c[row * cols + col] = sum;
+}
+
+__global__ void quotients(const int* x, int* y, int n, int divisor) {
+  INDEX;
+  y[i] = x[i] / divisor + 3 * (x[i] % divisor);
+}
+
+__global__ void tickets(int* counter, int* y, int n) {
+  INDEX;
+  y[atomicAdd(counter + i % 2, 1)] = 1;
+}
+
+__global__ void polled(const volatile float* x, float* y, int n) {
+  INDEX;
+  y[i] = x[i];
+}
+
+__global__ void swapped(const float* x, float* y, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  y[i] = __shfl_xor_sync(~0u, x[i], 1);
+}
+
+// Each warp sums rows of bytes, a stretch of 16 for each lane.
+__global__ void byte_sums(const unsigned char* x, int* y, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x, sum = 0;
+  for (int j = 0; j < 16; j++) sum += x[i * 16 + j] * (j + 1);
+  y[i] = sum + __shfl_xor_sync(~0u, sum, 1);
+}
+}
