@@ -1,4 +1,4 @@
-"""Says how well the cost model chooses among the layouts that benchmarks/layouts.py timed. Needs no GPU.
+"""Says how well the cost model ranks the layouts that benchmarks/layouts.py timed. Needs no GPU.
 
 python benchmarks/cost_model.py table.json          # with the rates that the model has
 python benchmarks/cost_model.py table.json --fit    # prints better ones
@@ -94,7 +94,7 @@ def report(kernels, rates):
         speedups = kernel.vendor_us / kernel.times_us
         rows.append([kernel.name, speedups[chosen], speedups.max(), kernel.names[chosen]])
     rows.append(["geometric mean", *(geometric_mean(row[column] for row in rows) for column in (1, 2)), ""])
-    return tabulate(rows, ["kernel", "chosen", "best timed", "the choice"], "github", floatfmt=".2f")
+    return tabulate(rows, ["kernel", "ranked first", "best timed", "the first"], "github", floatfmt=".2f")
 
 
 def main():
@@ -103,6 +103,7 @@ def main():
     parser.add_argument("--fit", action="store_true")
     arguments = parser.parse_args()
     table = json.loads(arguments.table.read_text())["kernels"]
+    table = {name: rows for name, rows in table.items() if any("kind" in row for row in rows)}
     with tempfile.TemporaryDirectory() as cache_dir, ProcessPoolExecutor() as pool:
         kernels = list(pool.map(partial(surveyed, cache_dir=Path(cache_dir)), table, table.values()))
     rates = fitted(kernels) if arguments.fit else Rates()

@@ -19,13 +19,14 @@ from agreement import outputs_of
 
 from pytest_gpuperf.devices.gpu import open_gpu
 from pytest_gpuperf.devices.protocol import Method, Sampling
-from pytest_gpuperf.errors import GpuperfError
+from pytest_gpuperf.errors import GpuperfError, LiftError
 from pytest_gpuperf.pipelines.fitting import product_of
 from pytest_gpuperf.pipelines.restructure import Restructure, original_of
 from pytest_gpuperf.pipelines.specialize import Specialize
 from pytest_gpuperf.pipelines.vendor import Vendor
 from pytest_gpuperf.plugin.project import project_settings
 from pytest_gpuperf.sass.restructurer import Restructurer
+from pytest_gpuperf.sass.routes import lifting
 from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.workload.binding import MAIN
@@ -44,14 +45,21 @@ def job_of(name, hardware, cache_dir):
     return jobs[MAIN], workload.contents
 
 
+@lifting()
 def _built(name, share, count, hardware, cache_dir):
     """Rows of the table, each with its program. The first share has the plain pipelines and the contents too."""
     job, contents = job_of(name, hardware, cache_dir)
     kernel, rows = job.sites[0].kernel, []
     if not share:
         rows += [({"name": type(each).__name__.lower()}, each.build(job).program) for each in (Vendor(), Specialize())]
-    restructurer = Restructurer(original_of(job, 0, kernel), cache_dir)
-    for offer in restructurer.plan().varied(count)[share::_SHARES]:
+    try:
+        restructurer = Restructurer(original_of(job, 0, kernel), cache_dir)
+    except LiftError as error:
+        print(f"{name}: {error}", flush=True)
+        return name, rows, None if share else contents
+    plan = restructurer.plan()
+    offers = {offer.name: offer for offer in [plan.named(restructurer.launched().name), *plan.varied(count)]}
+    for offer in list(offers.values())[share::_SHARES]:
         try:
             built = Restructure(Specialize()).assembled(job, 0, kernel, restructurer.build(offer))
         except Exception as error:  # one layout's failure must not hide the others' times
@@ -85,7 +93,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("table", type=Path)
     parser.add_argument("names", nargs="*", default=NAMES)
-    parser.add_argument("--count", type=int, default=20, help="of layouts for each kernel")
+    parser.add_argument("--count", type=int, default=24, help="of layouts for each kernel")
     arguments = parser.parse_args()
     gpu, table, waiting = open_gpu(), {}, {}
     spawning = multiprocessing.get_context("spawn")

@@ -61,7 +61,7 @@ def table(kernels: dict[tuple[str, str], list[dict]]) -> str:
             rows.append([group, name, *times, speedup, rate(optimized), optimized["ulps_from_vendor"]])
         mean = geometric_mean(optimized["speedup"] for _, optimized in members.values())
         rows.append([f"**{group}**", "**geometric mean**", "", "", f"**{mean:.2f}**", "", ""])
-    headers = ["kind", "kernel", "vendor, us", "specialize, us", "speed-up", "specialize's rate", "ULPs apart"]
+    headers = ["kind", "kernel", "vendor, us", "optimized, us", "speed-up", "its rate", "ULPs apart"]
     return tabulate(rows, headers, "github", disable_numparse=True)
 
 

@@ -68,6 +68,7 @@ def test_the_search_needs_at_most_half_the_trials_of_a_random_one(path):
 @pytest.mark.parametrize(
     "script",
     [
+        "build_time",
         "captured",
         "cost_model",
         "fused",

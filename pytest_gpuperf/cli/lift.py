@@ -74,8 +74,8 @@ def _machine_code(listing: str) -> str:
 
 def _plan(original: Original, cache_dir: Path) -> Plan:
     plan = plan_of(original, cache_dir)
-    if plan.refusal:
-        raise InputError(f"the kernel is not restructured: {plan.refusal}")
+    if not plan.offers:
+        raise InputError(f"the kernel is not restructured: {plan.why_not}")
     return plan
 
 
@@ -101,7 +101,7 @@ def _text_at(stage: str, layout: str | None, original: Original, cache_dir: Path
     plan = _plan(original, cache_dir)
     offer = plan.named(layout)
     if offer is None:
-        why = plan.why_no_choice if layout == PREDICTED else "--stage layouts lists those that it has"
+        why = plan.why_not if layout == PREDICTED else "--stage layouts lists those that it has"
         raise InputError(f"the kernel has no layout `{layout}`: {why}")
     return laid_out_text_at(stage, original, offer, cache_dir)
 

@@ -25,8 +25,10 @@ class BuiltUnit:
 
     @classmethod
     def joined(cls, parts: Sequence["BuiltUnit"]) -> "BuiltUnit":
-        """Of several that have the same kernel, the last counts."""
-        whole = cls({}, {}, is_exact=all(part.is_exact for part in parts))
+        """Of several that have the same kernel, the last counts. It falls back only if all do."""
+        reasons = [part.fallback for part in parts if part.fallback]
+        fallback = "; ".join(reasons) if len(reasons) == len(parts) else None
+        whole = cls({}, {}, fallback, is_exact=all(part.is_exact for part in parts))
         for part in parts:
             whole.codes.update(part.codes)
             whole.grids.update(part.grids)

@@ -12,7 +12,7 @@ from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.restructure import Restructure, plan_for, refuse_own_module
 from pytest_gpuperf.pipelines.specialize import Specialize
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
-from pytest_gpuperf.sass.plans import PREDICTED
+from pytest_gpuperf.sass.plans import PREDICTED, Stay
 from pytest_gpuperf.sass.screening import narrow_load_share
 from pytest_gpuperf.toolchain.tools import in_parallel, leash_of_at_most
 
@@ -22,7 +22,7 @@ _NARROW_LOADS_LEFT = 0.5
 
 @dataclass(frozen=True)
 class Optimized:
-    """A kernel is restructured if it can be. Otherwise it is specialized, or lifted if only that widens its loads."""
+    """A kernel is restructured by its plan. With none it is specialized, or lifted if only that widens its loads."""
 
     def build(self, job: Job) -> Product:
         rest = Lift() if job.captured else Specialize()
@@ -52,14 +52,22 @@ def _widened(job: Job, index: int, kernel: str, otherwise: BuiltUnit) -> BuiltUn
     return None
 
 
+def _as_it_is(job: Job, index: int, kernel: str) -> BuiltUnit:
+    code, why = job.vendor_codes(index)[kernel], plan_for(job, index, kernel).why_not
+    return BuiltUnit({kernel: code}, {}, f"{kernel}: {why or 'its restructured code does not build'}", is_exact=True)
+
+
+def _by_plan(job: Job, index: int, kernel: str) -> BuiltUnit | None:
+    """None if the kernel is left to `specialize`."""
+    if plan_for(job, index, kernel).why_not == Stay.NO_GAIN:
+        return _as_it_is(job, index, kernel)
+    return _restructured(job, index, kernel)
+
+
 def _build_unit(job: Job, index: int) -> BuiltUnit:
     kernels = list(job.units[index].kernels)
-    built = dict(zip(kernels, in_parallel(lambda kernel: _restructured(job, index, kernel), kernels), strict=True))
+    built = dict(zip(kernels, in_parallel(partial(_by_plan, job, index), kernels), strict=True))
     if all(built.values()):
         return BuiltUnit.joined(list(filter(None, built.values())))
-    if job.captured:
-        (kernel,) = kernels
-        rest = BuiltUnit(job.vendor_codes(index), {}, f"{kernel}: {plan_for(job, index, kernel).why_no_choice}")
-    else:
-        rest = Specialize().build_unit(job, index)
+    rest = _as_it_is(job, index, *kernels) if job.captured else Specialize().build_unit(job, index)
     return rest.with_kernels([built[kernel] or _widened(job, index, kernel, rest) for kernel in kernels])

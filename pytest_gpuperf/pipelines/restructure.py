@@ -48,7 +48,7 @@ def plan_for(job: Job, index: int, kernel: str) -> Plan:
             with leash_of_at_most(LIMIT_S).held():
                 plan = plan_of(original_of(job, index, kernel), job.compiler.cache_dir)
         except (LiftError, CompileError) as error:
-            plan = Plan(refusal=str(error))
+            plan = Plan(why_not=str(error))
         job.plans[index, kernel] = plan
     return job.plans[index, kernel]
 
@@ -57,7 +57,8 @@ def _offer_named(layout: str, job: Job, index: int, kernel: str) -> Offer | None
     plan = plan_for(job, index, kernel)
     offer = plan.named(layout)
     if offer is None and layout != PREDICTED:
-        raise InputError(f"{kernel} cannot be laid out as `{layout}`: {plan.refusal or 'that does not fit its launch'}")
+        why = "that does not fit its launch" if plan.offers else plan.why_not
+        raise InputError(f"{kernel} cannot be laid out as `{layout}`: {why}")
     return offer
 
 

@@ -45,7 +45,7 @@ def plan_of(original: Original, cache_dir: Path) -> Plan:
                 raise LiftError(reason)
             return in_child(_planned, original, cache_dir.absolute())
         except LiftError as error:
-            return msgspec.json.encode(Plan(refusal=str(error)))
+            return msgspec.json.encode(Plan(why_not=str(error)))
 
     return msgspec.json.decode(cached(cache_dir, _key(original), make), type=Plan)
 

@@ -8,7 +8,6 @@ from typing import Any
 from pytest_gpuperf.model.facts import LaunchFacts
 
 PREDICTED = "predicted"  # names the layout that the cost model chooses, which may be to leave the kernel as it is
-TOO_SHORT = "it does too little for its layout to matter"
 # For each better offer of the same design, and for each from the same pass, an offer counts as so much slower.
 _DESIGN_HANDICAP, _KIND_HANDICAP = 1.2, 1.01
 
@@ -39,15 +38,18 @@ class Offer:
         return self.form, self.kind, *(str(self.settings.get(name)) for name in ("copies", "interleaves", "lanes"))
 
 
+class Stay(StrEnum):
+    """Why a kernel that could be restructured is not."""
+
+    TOO_SHORT = "it does too little for its layout to matter"
+    NO_GAIN = "its loops mostly compute, and the cost model expects no gain"
+
+
 @dataclass(frozen=True)
 class Plan:
     offers: tuple[Offer, ...] = ()  # the best first
     choice: Offer | None = None  # the one that `optimized` takes
-    refusal: str | None = None  # why there are no offers
-
-    @property
-    def why_no_choice(self) -> str:
-        return self.refusal or TOO_SHORT
+    why_not: str | None = None  # if there is no choice
 
     def named(self, layout: str) -> Offer | None:
         if layout == PREDICTED:

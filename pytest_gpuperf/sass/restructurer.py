@@ -12,7 +12,8 @@ from xdsl.dialects.func import FuncOp
 from pytest_gpuperf.errors import LiftError
 from pytest_gpuperf.model.targets import target_of
 from pytest_gpuperf.sass import dialect as sass
-from pytest_gpuperf.sass.cost.options import Option, Pricer, chosen, options_for
+from pytest_gpuperf.sass.cost.choice import chosen
+from pytest_gpuperf.sass.cost.options import Option, Pricer, launched_option, options_for
 from pytest_gpuperf.sass.cost.timing import Card
 from pytest_gpuperf.sass.dialect import flag, number
 from pytest_gpuperf.sass.graph import kernels
@@ -22,7 +23,7 @@ from pytest_gpuperf.sass.llvm.gpu import for_gpu
 from pytest_gpuperf.sass.nest.flatten import flattened
 from pytest_gpuperf.sass.nest.memory import root_of
 from pytest_gpuperf.sass.passes.pipeline import RECOVERY, run_passes
-from pytest_gpuperf.sass.plans import Change, Done, Offer, Original, Plan, Restructured
+from pytest_gpuperf.sass.plans import Change, Done, Offer, Original, Plan, Restructured, Stay
 from pytest_gpuperf.sass.restructure.operands import staged_loops
 from pytest_gpuperf.sass.restructure.pipeline import LAYOUTS, PARALLEL_LOOPS, UNROLLED, Forms, laid_out, nest_of
 from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads
@@ -48,10 +49,15 @@ class Restructurer:
         self.forms = Forms(self.nest)
 
     def plan(self) -> Plan:
+        launched = self.launched()
+        options = options_for(self.forms, launched, self.card)
+        offers = tuple(map(_offer, options))
+        choice = chosen(options, launched, self.card.rates)
+        return Plan(offers, why_not=choice) if isinstance(choice, Stay) else Plan(offers, _offer(choice))
+
+    def launched(self) -> Option:
         assert self._original.launch.block
-        options = options_for(self.forms, self.card)
-        choice = chosen(options, self.nest, self._original.launch.block, self.card)
-        return Plan(tuple(map(_offer, options)), _offer(choice) if choice else None)
+        return launched_option(self.forms, self._original.launch.block, self.card)
 
     def option(self, offer: Offer) -> Option:
         layout = msgspec.convert(offer.settings, LAYOUTS[offer.kind])

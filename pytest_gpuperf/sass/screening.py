@@ -7,7 +7,7 @@ from pytest_gpuperf.model.steps import Code
 from pytest_gpuperf.sass import require_lifter
 from pytest_gpuperf.sass.image import read_image
 from pytest_gpuperf.sass.instructions import INSTRUCTION_BYTES, Instruction
-from pytest_gpuperf.sass.plans import TOO_SHORT, Original
+from pytest_gpuperf.sass.plans import Original, Stay
 from pytest_gpuperf.toolchain.cubin import read_cubin
 
 _TOGETHER = {"BAR", "SHFL", "VOTE", "MATCH", "REDUX", "HMMA", "IMMA", "LDSM", "LDS", "STS", "ATOMS", "LDGSTS"}
@@ -50,5 +50,5 @@ def why_not_restructurable(original: Original, cache_dir: Path) -> str | None:
     threads = math.prod(launch.grid) * math.prod(launch.block)
     is_short = count < _LAUNCH_INSTRUCTIONS_IN_THREAD and not any(map(_goes_back, instructions))
     if is_short and threads * count < _LAUNCH_INSTRUCTIONS:
-        return TOO_SHORT
+        return Stay.TOO_SHORT
     return None

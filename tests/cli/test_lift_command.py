@@ -5,12 +5,14 @@ from xdsl.parser import Parser
 
 from pytest_gpuperf.cli import STAGES, main
 from pytest_gpuperf.sass.dialect import context
+from pytest_gpuperf.sass.nest.ops import NEST, Repeat
 from pytest_gpuperf.sass.passes.pipeline import PASSES
 
 SOURCE = (
     "template <int N> __global__ void sum(const float* x, float* y, int n) { y[threadIdx.x] = x[0] + x[1] * n + N; }"
 )
 LAUNCH = ["--grid", "1", "--block", "32", "--args", "x, y, 7"]
+LISTED = "--stage layouts lists those that it has\n"
 NOT_MLIR = {
     "sass": "LDG.E R",
     "llvm": "define ptx_kernel",
@@ -32,10 +34,10 @@ def run(project, capsys):
 
 
 def test_every_pass_is_a_stage():
-    assert STAGES[2:7] == tuple(kind.name for kind in PASSES)
+    assert STAGES[2 : 2 + len(PASSES)] == tuple(kind.name for kind in PASSES)
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", [stage for stage in STAGES if stage not in ("nest", "layouts")])
 def test_each_stage_is_printed_and_the_mlir_parses_again(run, stage):
     status, text = run("my kernels/sum.cu", "sum<2>", "--stage", stage, *LAUNCH)
     assert status == 0, text
@@ -44,6 +46,18 @@ def test_each_stage_is_printed_and_the_mlir_parses_again(run, stage):
     else:
         Parser(context(), text).parse_module().verify()
         assert text.count("sass.load") == (1 if stage in ("widen-loads", "optimized") else 2)
+
+
+def test_a_nest_and_its_layouts_are_printed(run):
+    rows = DATA / "nests.cu", "row_sums", "--grid", "8", "--block", "256", "--args", "x,y,2048,2048"
+    dialects = context()
+    dialects.load_dialect(NEST)
+    nest = Parser(dialects, run(*rows, "--stage", "nest")[1]).parse_module()
+    assert sum(isinstance(op, Repeat) for op in nest.walk()) == 1
+    (predicted,) = (line for line in run(*rows, "--stage", "layouts")[1].splitlines() if "predicted" in line)
+    assert predicted.startswith("spread over")
+    assert "bar.warp.sync" in run(*rows, "--layout", "predicted", "--stage", "ptx")[1]
+    assert run(*rows, "--layout", "tiles") == (2, "gpuperf lift: the kernel has no layout `tiles`: " + LISTED)
 
 
 def test_a_cubin_needs_no_launch_and_no_architecture(run, compiler, project):
@@ -57,6 +71,8 @@ def test_a_cubin_needs_no_launch_and_no_architecture(run, compiler, project):
     [
         (["absent.cubin", "k"], "cannot read the kernel file"),
         (["my kernels/sum.cu", "other"], "sum"),
+        (["my kernels/sum.cu", "sum<2>", "--stage", "layouts"], "give --grid, --block and --args"),
+        (["my kernels/sum.cu", "sum<2>", "--stage", "layouts", *LAUNCH], "not restructured: it does too little"),
         (["my kernels/sum.cu", "sum<2>", "--args", "x,y"], "--args gives 2, but sum<2> takes 3"),
         (["my kernels/sum.cu", "sum<2>", "--args", "x,y,z"], "is not a pointer, but was given the array z"),
         (["my kernels/sum.cu", "sum<2>", "--args", "x,y,1 2"], "'1 2' in --args is no array's name"),

@@ -86,6 +86,13 @@ __global__ void quotients(const int* x, int* y, int n, int divisor) {
   y[i] = x[i] / divisor + 3 * (x[i] % divisor);
 }
 
+__global__ void orbits(const float* x, float* y, int n) {
+  INDEX;
+  float z = 0, c = x[i];
+  for (int step = 0; step < 1000 && z < 4; step++) z = z * z + c;
+  y[i] = z;
+}
+
 __global__ void tickets(int* counter, int* y, int n) {
   INDEX;
   y[atomicAdd(counter + i % 2, 1)] = 1;

@@ -51,6 +51,13 @@ def test_any_other_kernel_is_specialized(compiler, launch):
     assert builds["optimized"].program == builds["specialize"].program
 
 
+def test_a_loop_that_only_computes_stays_the_vendors(compiler):
+    launch = flat("orbits", 1 << 20, floats(1 << 20), Out(1 << 20, "f4"), 1 << 20)
+    builds = builds_of(compiler, launch, pipelines=PIPELINES)
+    assert builds["optimized"].program == builds["vendor"].program
+    assert builds["optimized"].fallback == "orbits: its loops mostly compute, and the cost model expects no gain"
+
+
 def test_source_cubin_and_captured_code_get_the_same_build(compiler, tmp_path):
     (tmp_path / "nests.cu").write_bytes(SOURCE.read_bytes())
     cubin = nvcc_output(compiler, tmp_path / "nests.cu", "cubin")
@@ -73,7 +80,7 @@ def test_kernels_of_one_file_each_take_their_own_route(compiler):
 
 def test_a_kernel_that_is_launched_in_two_shapes_keeps_its_layout(compiler):
     job = builder_of(compiler, [ROWS, by_rows("row_sums", 1024, 2048)]).job
-    assert plan_for(job, 0, "row_sums").refusal == "its launches differ in their grid or block"
+    assert plan_for(job, 0, "row_sums").why_not == "its launches differ in their grid or block"
 
 
 def test_narrow_loads_that_only_lifting_widens_are_lifted(compiler, tmp_path):
@@ -148,6 +155,18 @@ def test_a_restructured_build_is_checked_and_gated(project, checked_on, restruct
     optimized = run.build("optimized")
     assert (optimized["fallback"], optimized["ulps_from_vendor"], optimized["checked_on"]) == (None, 0, checked_on)
     assert optimized["code_hash"] != run.build()["code_hash"]
+
+
+@pytest.mark.parametrize(
+    ("factor", "advice"),
+    [(0.5, "twice: built in `n`"), (1.0, None), (1.2, "it is slower than vendor: ship the vendor's")],
+)
+def test_the_race_decides_what_is_advised(project, traces, factor, advice):
+    vendor_hash = project.run().build()["code_hash"]
+    traces.slowed = lambda program, times_us: times_us * (1 if program.code_hash == vendor_hash else factor)
+    run = project.run("--gpuperf-update")
+    assert [line[: len(advice)] for line in run.build("optimized")["advice"][:1]] == ([advice] if advice else [])
+    assert (advice or "new") in run.output
 
 
 @pytest.mark.gpu

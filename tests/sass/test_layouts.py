@@ -49,8 +49,8 @@ CASES = {
     "staged": (product(45, 70, 43), (), StageOperands((4, 2), (8, 8), 8), (9, 64), "bar.sync"),
     "staged rows": (by_rows("row_sums", 70, 100), (), StageOperands((1,), (32,), 16), (3, 32), "bar.sync"),
 }
-# Between them, these have each change, and buffers that overlap.
-SEEDS = [0]
+# Between them, these have each change.
+SEEDS = [0, 9, 29, 38]
 
 
 @pytest.mark.parametrize("name", CASES)

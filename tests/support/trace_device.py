@@ -59,7 +59,7 @@ def fit_and_tag(job, unit, forms, vendor):
 
 
 def no_plan(original, cache_dir):
-    return Plan(refusal="this test hides the restructurer")
+    return Plan(why_not="this test hides the restructurer")
 
 
 class TraceDevice:

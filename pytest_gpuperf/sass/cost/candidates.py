@@ -6,12 +6,12 @@ from itertools import permutations, product
 
 from xdsl.dialects.func import FuncOp
 
+from pytest_gpuperf.model.steps import Dim3
 from pytest_gpuperf.model.targets import WARP
 from pytest_gpuperf.sass.nest.memory import WIDEST_BYTES, accesses_in
 from pytest_gpuperf.sass.nest.ops import parallel_of
 from pytest_gpuperf.sass.nest.size import size
 from pytest_gpuperf.sass.restructure.idling import is_steered_by_inputs
-from pytest_gpuperf.sass.restructure.indices import interior
 from pytest_gpuperf.sass.restructure.launching import MOST_THREADS, parts
 from pytest_gpuperf.sass.restructure.operands import staged_loops
 from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads, volume
@@ -69,7 +69,7 @@ def _block_shape(cells: Sequence[int], order: Sequence[int], threads: int, row: 
 
 def regroupings(kernel: FuncOp, copies: tuple[int, ...], lead: int, sm_count: int) -> Iterator[RegroupThreads]:
     """In blocks of long rows, of rows of a warp, and of narrow rows, which suit a kernel that transposes."""
-    inner, count = parallel_of(interior(kernel)), math.prod(copies)
+    inner, count = parallel_of(RegroupThreads(copies, copies, lead).interior(kernel)), math.prod(copies)
     if count > _MOST_COPIES or (count > 1 and count * size(inner.steps) > _MOST_INSTRUCTIONS):
         return
     for interleaves in (False, True) if copies[lead] == count > 1 else (False,):
@@ -82,6 +82,15 @@ def regroupings(kernel: FuncOp, copies: tuple[int, ...], lead: int, sm_count: in
             rows = (threads, WARP, WARP // 4) if cells[1:] else (threads,)
             shapes += [_block_shape(cells, sketch.order, threads, row) for row in rows]
         yield from (RegroupThreads(copies, shape, lead, interleaves) for shape in dict.fromkeys(shapes))
+
+
+def as_launched(kernel: FuncOp, block: Dim3) -> RegroupThreads:
+    """The nearest to the blocks that its author chose."""
+    unmerged = (1,) * len(parallel_of(kernel).box)
+    sketch = RegroupThreads(unmerged, unmerged)
+    cells = sketch.cells(parallel_of(sketch.interior(kernel)).box)
+    row = block[0] if cells[1:] else math.prod(block)
+    return RegroupThreads(unmerged, _block_shape(cells, sketch.order, math.prod(block), row))
 
 
 def spreadings(kernel: FuncOp, sm_count: int) -> Iterator[SpreadLoops]:

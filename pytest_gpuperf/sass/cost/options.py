@@ -1,14 +1,14 @@
 """The layouts that are legal for a kernel, best first by the cost model."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
 from pytest_gpuperf.model.steps import Dim3
-from pytest_gpuperf.sass.cost.candidates import leads_of, regroupings, spreadings, stagings
-from pytest_gpuperf.sass.cost.regrouped import as_launched, regrouped
+from pytest_gpuperf.sass.cost.candidates import as_launched, leads_of, regroupings, spreadings, stagings
+from pytest_gpuperf.sass.cost.regrouped import regrouped
 from pytest_gpuperf.sass.cost.spread import spread
 from pytest_gpuperf.sass.cost.staged import staged
 from pytest_gpuperf.sass.cost.timing import Card, Parts
@@ -24,8 +24,6 @@ _BEAM = 2  # the merges that are made larger at each step
 _WORDS_IN_FLIGHT = 32
 # With fewer threads than this for each SM, each needs twice the loads in flight, and has the registers for them.
 _FEW_THREADS = 512
-_SMALLEST_PREDICTED_GAIN = 1.1
-_FEWEST_CYCLES = 3000  # with less work, the launch itself takes most of the time
 
 
 @dataclass(frozen=True)
@@ -36,16 +34,11 @@ class Option:
     cycles: float
     registers: int
     words_in_flight: int
+    parted_share: float  # of its instructions, which a thread's copies run one after another
 
     @property
     def name(self) -> str:
         return ", ".join([*self.form, str(self.layout)])
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether each thread does what it did."""
-        is_unmerged = isinstance(self.layout, RegroupThreads) and math.prod(self.layout.copies) == 1
-        return is_unmerged and PARALLEL_LOOPS not in self.form
 
 
 class Pricer:
@@ -79,7 +72,8 @@ class Pricer:
         if launch.shared_bytes > MOST_SHARED_BYTES or (work.registers > _MOST_REGISTERS and not is_unmerged):
             return None
         cycles, registers = self._card.cycles(*parts), math.ceil(min(work.registers, _MOST_REGISTERS))
-        return Option(self._form, self.kernel, layout, cycles, registers, self._words_in_flight(layout))
+        in_flight, parted_share = self._words_in_flight(layout), work.parted_instructions / work.instructions
+        return Option(self._form, self.kernel, layout, cycles, registers, in_flight, parted_share)
 
     def fitting(self, candidates: Iterator[Layout]) -> list[Option]:
         return list(filter(None, map(self.priced, candidates)))
@@ -103,8 +97,15 @@ def _doubled(copies: tuple[int, ...], axis: int) -> tuple[int, ...]:
     return (*copies[:axis], 2 * copies[axis], *copies[axis + 1 :])
 
 
-def options_for(forms: Forms, card: Card) -> list[Option]:
-    found: list[Option] = []
+def launched_option(forms: Forms, block: Dim3, card: Card) -> Option:
+    """With each thread and each block as they are, and the loops in their better form."""
+    pricers = [Pricer(forms, form, card) for form in ((), (UNROLLED,)) if forms.get(form) is not None]
+    options = filter(None, (pricer.priced(as_launched(pricer.kernel, block)) for pricer in pricers))
+    return min(options, key=lambda option: option.cycles)
+
+
+def options_for(forms: Forms, launched: Option, card: Card) -> list[Option]:
+    found = [launched]
     for form in _FORMS:
         if forms.get(form) is None:
             continue
@@ -114,13 +115,5 @@ def options_for(forms: Forms, card: Card) -> list[Option]:
         if forms.get((*form, OPENED)) is not None:
             pricer = Pricer(forms, (*form, OPENED), card)
         found += pricer.fitting(spreadings(pricer.kernel, card.sm_count))
-    return sorted(found, key=lambda option: option.cycles)
-
-
-def chosen(options: Sequence[Option], nest: FuncOp, block: Dim3, card: Card) -> Option | None:
-    """None if the launch is too short to gain. A bold layout must beat the plain ones by more than the model errs."""
-    before = card.cycles(*as_launched(nest, block, _WORDS_IN_FLIGHT))
-    if not options or before - card.rates.launch_cycles < _FEWEST_CYCLES:
-        return None
-    plain = next((option for option in options if option.is_plain), options[0])
-    return options[0] if options[0].cycles * _SMALLEST_PREDICTED_GAIN < plain.cycles else plain
+    by_name = {option.name: option for option in found}
+    return sorted(by_name.values(), key=lambda option: option.cycles)

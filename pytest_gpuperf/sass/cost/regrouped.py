@@ -1,4 +1,4 @@
-"""The work of a kernel as it is launched, and with its threads regrouped."""
+"""The work of a kernel whose threads are regrouped."""
 
 import math
 from dataclasses import replace
@@ -6,27 +6,16 @@ from functools import lru_cache
 
 from xdsl.dialects.func import FuncOp
 
-from pytest_gpuperf.model.steps import Dim3
 from pytest_gpuperf.sass.cost.spans import Span, in_flat_order, lanes_in
 from pytest_gpuperf.sass.cost.survey import PLAIN_REGISTERS, Survey
 from pytest_gpuperf.sass.cost.timing import Launch, Parts, Work
 from pytest_gpuperf.sass.nest.ops import parallel_of
-from pytest_gpuperf.sass.restructure.indices import Box, interior
+from pytest_gpuperf.sass.restructure.indices import Box
 from pytest_gpuperf.sass.restructure.launching import parts
 from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads, slabs_around, volume
 
 _RIM_SETUP_INSTRUCTIONS = 30  # to find its slab
 _COPY_REGISTERS = 3  # for the values that each copy is working on
-
-
-def as_launched(kernel: FuncOp, block: Dim3, words_in_flight: int) -> Parts:
-    box, threads = parallel_of(kernel).box, math.prod(block)
-    spans = in_flat_order(box, threads)
-    if block[0] < threads and len(box) > 1:
-        shape = (block[0], threads // block[0], *[1] * (len(box) - 2))
-        lanes = lanes_in(shape, range(len(box)))
-        spans = [Span(lanes[axis], start=box[axis].start, extent=size) for axis, size in enumerate(shape)]
-    return [(Survey(kernel, words_in_flight).of_kernel(spans), Launch(parts(volume(box), threads), threads))]
 
 
 @lru_cache(maxsize=256)
@@ -38,7 +27,7 @@ def _rim_work(kernel: FuncOp, slab: Box, threads: int, lead: int, words_in_fligh
 
 def _rim(kernel: FuncOp, layout: RegroupThreads, registers: float, words_in_flight: int) -> Parts:
     """It is all taken to be like its largest slab."""
-    covered, threads = layout.covered(parallel_of(interior(kernel)).box), math.prod(layout.threads)
+    covered, threads = layout.covered(parallel_of(layout.interior(kernel)).box), math.prod(layout.threads)
     slabs = list(slabs_around(covered, parallel_of(kernel).box))
     if not slabs:
         return []
@@ -47,7 +36,7 @@ def _rim(kernel: FuncOp, layout: RegroupThreads, registers: float, words_in_flig
 
 
 def regrouped(kernel: FuncOp, layout: RegroupThreads, words_in_flight: int) -> Parts:
-    inner = interior(kernel)
+    inner = layout.interior(kernel)
     box, lanes = parallel_of(inner).box, lanes_in(layout.threads, layout.order)
     spans = []
     for axis, indices in enumerate(layout.covered(box)):

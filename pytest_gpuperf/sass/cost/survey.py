@@ -25,8 +25,8 @@ from pytest_gpuperf.sass.restructure.launching import words_of
 from pytest_gpuperf.sass.restructure.lock_step import Axes, variation_of
 from pytest_gpuperf.sass.restructure.unrolling import unrolling_factor
 
-# Guesses at what only the data can tell. A branch around nothing but arithmetic is mostly a slow path.
-_UNCOUNTED_TRIPS, _ARITHMETIC_BRANCH_SHARE, _BRANCH_SHARE = 4, 0.15, 0.7
+# Guesses at what only the data can tell. A branch that touches no array is mostly a slow path.
+_UNCOUNTED_TRIPS, _ARITHMETIC_BRANCH_SHARE, _BRANCH_SHARE = 8, 0.15, 0.7
 _LINK_CYCLES = 4  # from one instruction to the next that needs its result
 PLAIN_REGISTERS = 20  # for indices and addresses
 _TRIP_INSTRUCTIONS = 3  # for its counter and its branch
@@ -86,6 +86,12 @@ def _held_by(loop: Loop) -> list[Value]:
     """What stays in registers while it runs: its carried values, and the data that it is given."""
     given = [value for value in inputs_of(loop) if value not in loop.operands]
     return [*loop.results, *(value for value in given if not isinstance(value.owner, Sum | Block | arith.ConstantOp))]
+
+
+@lru_cache(maxsize=1024)
+def _share_taken(branch: Nested) -> float:
+    of_arrays = [access for access in accesses_in(branch.steps) if access.buffer is not None or access.writes]
+    return _BRANCH_SHARE if any(access.space == "global" for access in of_arrays) else _ARITHMETIC_BRANCH_SHARE
 
 
 def trips_of(loop: Loop) -> float:
@@ -149,14 +155,19 @@ class Survey:
         is_together = self.copies(self.variation.of(*controls(op)), spans) == 1
         if isinstance(op, When) and not is_together:
             is_together = may_run_idly(self.kernel, op)
-        if not is_together:  # each copy then runs it alone
-            runs *= self.copies(self.variation.of_step(op), spans)
-            spans = {index: replace(span, copies=(0,)) for index, span in spans.items()}
+        if is_together:
+            self._region(op, runs, spans, held)
+            return
+        before = self.work.instructions
+        alone = {index: replace(span, copies=(0,)) for index, span in spans.items()}
+        self._region(op, runs * self.copies(self.variation.of_step(op), spans), alone, held)
+        self.work.parted_instructions += self.work.instructions - before
+
+    def _region(self, op: Nested, runs: float, spans: Spans, held: int) -> None:
         if isinstance(op, Loop):
             self.loop(op, runs, spans, held)
         else:
-            share = _BRANCH_SHARE if accesses_in(op.steps) else _ARITHMETIC_BRANCH_SHARE
-            self.steps(op.steps, runs * share, spans, held=held)
+            self.steps(op.steps, runs * _share_taken(op), spans, held=held)
 
     def batch(self, loop: Repeat, spans: Spans) -> int:
         """The factor by which it will be unrolled."""

@@ -11,28 +11,28 @@ _SCHEDULERS = 4
 
 @dataclass(frozen=True)
 class Rates:
-    """Of Hopper. Those that its documents do not give were fitted to the times that benchmarks/layouts.py measures."""
+    """Fitted to times on an H200 by benchmarks/cost_model.py. They make up for each other, so none is a measurement."""
 
-    special_cycles: float = 1.71  # of an SM, for a warp's special function or conversion
-    double_cycles: float = 0.633
-    issue_share: float = 1.18  # of the schedulers' cycles that can be used
-    lone_warp_cycles: float = 0.759  # for each instruction, with no other warp to hide behind
-    l2_bytes_per_cycle: float = 124.0  # for each SM
-    store_cycles: float = 3.12  # for each line that a store touches
-    partial_store_cycles: float = 0.424  # more, for each sector that it does not fill
-    loaded_sector_cycles: float = 0.0404  # for each that a load touches, as some are gone from the L1 cache by then
-    code_cost: float = 0.326  # the share by which a thousand instructions in its code slow a kernel down
-    dram_bytes_per_cycle: float = 23.0  # for each SM
-    l2_bytes: float = 39.6e6  # that stay from one pass over them to the next
-    l1_wait: float = 48.6
-    l2_wait: float = 502.0
-    dram_wait: float = 411.0
-    sync_wait: float = 31.7
-    block_cycles: float = 125.0  # of an SM, to start one
-    block_wait: float = 309.0
-    setup_instructions: float = 16.1  # to find a thread's indices and addresses
-    overlap: float = 2.89  # the power of the norm that joins the limits: the larger, the more the worst counts
-    launch_cycles: float = 21100.0
+    special_cycles: float = 2.41  # of an SM, for a warp's special function or conversion
+    double_cycles: float = 0.784
+    issue_rate: float = 2.15  # of the instructions that are counted, in a scheduler's cycle
+    lone_warp_cycles: float = 0.908  # for each instruction, with no other warp to hide behind
+    l2_bytes_per_cycle: float = 164.0  # for each SM
+    store_cycles: float = 2.63  # for each line that a store touches
+    partial_store_cycles: float = 0.414  # more, for each sector that it does not fill
+    loaded_sector_cycles: float = 0.038  # for each that a load touches, as some are gone from the L1 cache by then
+    code_cost: float = 0.347  # the share by which a thousand instructions in its code slow a kernel down
+    dram_bytes_per_cycle: float = 24.4  # for each SM
+    l2_bytes: float = 54.3e6  # that stay from one pass over them to the next
+    l1_wait: float = 29.0
+    l2_wait: float = 351.0
+    dram_wait: float = 455.0
+    sync_wait: float = 29.1
+    block_cycles: float = 113.0  # of an SM, to start one
+    block_wait: float = 247.0
+    setup_instructions: float = 15.5  # to find a thread's indices and addresses
+    overlap: float = 2.32  # the power of the norm that joins the limits: the larger, the more the worst counts
+    launch_cycles: float = 22900.0
 
 
 @dataclass
@@ -40,6 +40,7 @@ class Work:
     """Of an average warp, from its start to its end."""
 
     instructions: float = 0
+    parted_instructions: float = 0  # those of them that a thread's copies run one after another
     specials: float = 0
     doubles: float = 0
     wavefronts: float = 0
@@ -105,7 +106,7 @@ class Card:
         sector_cycles = work.stored_lines * rates.store_cycles + work.partial_sectors * rates.partial_store_cycles
         sector_cycles += work.loaded_sectors * rates.loaded_sector_cycles
         return [
-            math.ceil(blocks * warps / _SCHEDULERS) * instructions / rates.issue_share,
+            math.ceil(blocks * warps / _SCHEDULERS) * instructions / rates.issue_rate,
             blocks * warps * max(work.specials * rates.special_cycles, work.doubles * rates.double_cycles),
             blocks * warps * work.wavefronts,
             blocks * (work.loaded_bytes / rates.l2_bytes_per_cycle + warps * sector_cycles),

@@ -155,12 +155,14 @@ def _away_from_edges(indices: range, zones: Sequence[range]) -> range:
     return range(start, stop) if 2 * (stop - start) > len(indices) else indices
 
 
-@lru_cache(maxsize=8)
-def interior(kernel: FuncOp) -> FuncOp:
+@lru_cache(maxsize=16)
+def interior(kernel: FuncOp, whole_axis: int | None = None) -> FuncOp:
     """The kernel for those of its indices where tests for the edges, such as a stencil's, all come out one way."""
     for _ in range(_EDGE_ROUNDS):
         box = parallel_of(kernel).box
         inner = tuple(_away_from_edges(own, list(_undecided_zones(kernel, axis))) for axis, own in enumerate(box))
+        if whole_axis is not None:
+            inner = _with_axis(inner, whole_axis, box[whole_axis])
         if inner == box:
             break
         kernel = restricted(restricted(kernel, inner), inner)  # the second copy drops what the first made idle

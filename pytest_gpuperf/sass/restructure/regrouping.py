@@ -60,6 +60,11 @@ class RegroupThreads(NestPass):
     def spacing(self, axis: int) -> int:
         return WARP if self.interleaves and axis == self.lead else 1
 
+    def interior(self, kernel: FuncOp) -> FuncOp:
+        """The ends of rows are costly to visit apart from the rest. That pays only where it lets a row be merged."""
+        keeps_rows = self.copies[self.lead] == 1 and len(self.copies) > 1
+        return interior(kernel, self.lead if keeps_rows else None)
+
     def covered(self, inner: Box) -> Box:
         """The part that whole boxes fill. Along the lead it starts where the first of a row's vectors would."""
         found = []
@@ -88,7 +93,7 @@ class RegroupThreads(NestPass):
 class _Regrouper(Copier):
     def __init__(self, kernel: FuncOp, layout: RegroupThreads) -> None:
         super().__init__(kernel)
-        self._layout, self._inner = layout, interior(kernel)
+        self._layout, self._inner = layout, layout.interior(kernel)
         self._covered = layout.covered(parallel_of(self._inner).box)
         self._cells = layout.cells(parallel_of(self._inner).box)
         self._frame_bytes = parts(number(kernel, "local_bytes"), WIDEST_BYTES) * WIDEST_BYTES
