@@ -1,5 +1,7 @@
 """Calls a route in a process of its own, which a `Leash` can end, and which need not wait for other kernels' turns."""
 
+import gc
+import os
 import pickle
 import sys
 import tempfile
@@ -34,12 +36,15 @@ def in_child(route: Callable[Arguments, Answer], *arguments: Arguments.args, **n
 
 
 def main() -> None:
+    """It has one job, so it neither collects garbage nor takes its modules apart at the end."""
+    gc.disable()
     route, arguments, named = pickle.loads(Path(_REQUEST).read_bytes())
     try:
         answer = route(*arguments, **named)
     except GpuperfError as error:
         answer = error
     Path(_ANSWER).write_bytes(pickle.dumps(answer))
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ def test_any_other_kernel_is_specialized(compiler, launch):
 
 
 def test_a_loop_that_only_computes_stays_the_vendors(compiler):
-    launch = flat("orbits", 1 << 20, floats(1 << 20), Out(1 << 20, "f4"), 1 << 20)
+    launch = flat("orbits", 1 << 20, floats(1 << 20), Out(1 << 20, "f4"), 1 << 20, block=256)
     builds = builds_of(compiler, launch, pipelines=PIPELINES)
     assert builds["optimized"].program == builds["vendor"].program
     assert builds["optimized"].fallback == "orbits: its loops mostly compute, and the cost model expects no gain"

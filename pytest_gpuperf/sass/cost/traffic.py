@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
 from xdsl.dialects import arith
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
@@ -84,18 +84,20 @@ def _is_plain_in(access: Access, index: Value) -> bool:
     return not any(slope(term, index) for term in access.address.terms if term is not index)
 
 
-def _footprint(offsets: Sequence[int], size_bytes: int, walks: Sequence[tuple[float, float]], slack: int) -> float:
+@lru_cache(maxsize=1 << 10)
+def _footprint(offsets: tuple[int, ...], size_bytes: int, walks: tuple[tuple[float, float], ...], slack: int) -> float:
     """`walks` are strides, each with a count. `slack` is what a run loses to its first and last sector."""
-    starts, run, repeats = np.array(offsets, float), float(size_bytes), 1.0
+    starts, run, repeats = list(map(float, offsets)), float(size_bytes), 1.0
     for stride, count in sorted(walks):
         if stride <= max(run, SECTOR_BYTES):
             run += stride * (count - 1)
         elif len(starts) * count <= _MOST_PIECES_LISTED:
-            starts = np.add.outer(starts, stride * np.arange(math.ceil(count))).ravel()
+            starts = [start + stride * step for start in starts for step in range(math.ceil(count))]
         else:
             repeats *= count
     piece = max(run + slack, SECTOR_BYTES)
-    return repeats * (piece + float(np.minimum(np.diff(np.sort(starts)), piece).sum()))
+    gaps = (later - earlier for earlier, later in pairwise(sorted(starts)))
+    return repeats * (piece + sum(min(gap, piece) for gap in gaps))
 
 
 def _pieces(kernel: FuncOp, group: Sequence[Access], moving: Spans, address: Form) -> tuple[int, int]:
@@ -130,7 +132,7 @@ def traffic_of(kernel: FuncOp, group: Sequence[Access], spans: Spans) -> Traffic
         starts = [start + slope(pointer, index) * lane for start, lane in zip(starts, span.lanes, strict=True)]
     request = _request(tuple(map(int, starts)), size_bytes)
 
-    walks = [(abs(slope(pointer, index)), span.extent) for index, span in moving.items()]
+    walks = tuple((abs(slope(pointer, index)), span.extent) for index, span in moving.items())
     slack = 0 if is_on_sectors else SECTOR_BYTES - first.size_bytes
     return Traffic(
         requests,
@@ -139,5 +141,5 @@ def traffic_of(kernel: FuncOp, group: Sequence[Access], spans: Spans) -> Traffic
         lines=requests * request.lines,
         sectors=requests * request.sectors,
         partial_sectors=requests * request.partial_sectors,
-        block_bytes=_footprint([access.address.constant for access in group], first.size_bytes, walks, slack),
+        block_bytes=_footprint(tuple(access.address.constant for access in group), first.size_bytes, walks, slack),
     )

@@ -44,16 +44,19 @@ def _moved_into(window: Interval, form: Form) -> Form | None:
     return form - shift if found.high - shift <= window.high else None
 
 
+@_remembered
 def as_signed(value: Value) -> Form:
     """Equal to the value."""
     return _moved_into(Interval.of_signed(width(value.type)), form_of(value)) or Affine.of(value)
 
 
+@_remembered
 def as_unsigned(value: Value) -> Form | None:
     """Equal to the value, taken as unsigned."""
     return _moved_into(Interval.of_unsigned(width(value.type)), form_of(value))
 
 
+@_remembered
 def division_of(value: Value) -> tuple[Form, int] | None:
     """The dividend and the divisor, if it is a quotient of a sum."""
     operands = made_by(value, arith.DivUIOp)
