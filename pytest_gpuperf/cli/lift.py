@@ -28,6 +28,9 @@ from pytest_gpuperf.toolchain.units import PtxUnit, Signature
 from pytest_gpuperf.workload.kernel import Kernel
 from pytest_gpuperf.workload.parameters import Parameter, pack_value
 
+_LAID_OUT_STAGES = ("optimized", "llvm", "ptx", "new-sass")
+_AMPLE_BYTES = 1 << 40  # the command is not told the arrays' sizes, and some layouts are legal only within them
+
 
 def _sizes(text: str, option: str) -> tuple[int, ...]:
     try:
@@ -62,7 +65,8 @@ def _launch(arguments: argparse.Namespace, kernel: Kernel, signature: Signature)
         listed = ", ".join(map(str, signature.parameters))
         raise InputError(f"--args gives {len(texts)}, but {kernel.name} takes {len(signature.parameters)}: {listed}")
     call = Call(shape.grid, shape.block, 0, tuple(map(_argument, signature.parameters, texts)))
-    buffers = {name: Buffer(name, Role.INOUT, (), "", 0) for name in call.buffer_names}
+    size_bytes = _AMPLE_BYTES if arguments.layout or arguments.stage in ("nest", "layouts") else 0
+    buffers = {name: Buffer(name, Role.INOUT, (), "", size_bytes) for name in call.buffer_names}
     facts = facts_of(call, buffers)
     facts = facts if arguments.block else replace(facts, block=None, max_threads=None)
     return replace(facts, grid=facts.grid if arguments.grid else None, pointers=facts.pointers if texts else None)
@@ -92,11 +96,13 @@ def _text_at(stage: str, layout: str | None, original: Original, cache_dir: Path
     launch = original.launch
     if (layout or stage in ("nest", "layouts")) and not (launch.grid and launch.block and launch.pointers is not None):
         raise InputError("restructuring needs the whole launch: give --grid, --block and --args")
+    if layout and stage not in _LAID_OUT_STAGES:
+        raise InputError(f"--layout goes with the stages {', '.join(_LAID_OUT_STAGES)}, not with {stage}")
     if stage == "nest":
         return nest_text(original, cache_dir)
     if stage == "layouts":
         return _layouts(_plan(original, cache_dir))
-    if not layout or stage not in ("optimized", "llvm", "ptx"):
+    if not layout:
         return text_at(stage, original.cubin, original.entry, launch, cache_dir)
     plan = _plan(original, cache_dir)
     offer = plan.named(layout)
@@ -120,7 +126,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     unit = compiler.read(with_project(kernel.source, settings), [kernel.name], arch)
     code, launch = compiler.assemble(unit)[kernel.name], _launch(arguments, kernel, unit.kernels[kernel.name])
     original = Original(code.cubin, code.entry, launch, target_of(arch).usual_sm_count)
-    if arguments.stage == "sass":
+    if arguments.stage == "sass" and not arguments.layout:
         shown = _machine_code(listing_of(code.cubin, code.entry, cache_dir))
     elif arguments.stage == "new-sass":
         ptx = PtxModule(_text_at("ptx", arguments.layout, original, cache_dir))

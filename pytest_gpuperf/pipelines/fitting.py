@@ -1,7 +1,7 @@
 """From the forms of each kernel's PTX to a product."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from pytest_gpuperf.model.steps import Code, Dim3
@@ -22,13 +22,18 @@ class BuiltUnit:
     is_exact: bool = False
     blocks: dict[str, Dim3] = field(default_factory=dict)  # of restructured kernels
     advice: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # on kernels that were left alone, though others were not
 
     @classmethod
     def joined(cls, parts: Sequence["BuiltUnit"]) -> "BuiltUnit":
-        """Of several that have the same kernel, the last counts. It falls back only if all do."""
+        """Each has other kernels of one unit. It falls back only if all do."""
         reasons = [part.fallback for part in parts if part.fallback]
-        fallback = "; ".join(reasons) if len(reasons) == len(parts) else None
-        whole = cls({}, {}, fallback, is_exact=all(part.is_exact for part in parts))
+        is_exact = all(part.is_exact or part.fallback for part in parts)
+        notes = [note for part in parts for note in part.notes]
+        if len(reasons) == len(parts):
+            whole = cls({}, {}, "; ".join(reasons), is_exact)
+        else:
+            whole = cls({}, {}, None, is_exact, notes=(*notes, *reasons))
         for part in parts:
             whole.codes.update(part.codes)
             whole.grids.update(part.grids)
@@ -36,18 +41,21 @@ class BuiltUnit:
             whole.advice.update(part.advice)
         return whole
 
-    def only(self, kernel: str) -> "BuiltUnit":
-        grids = {name: grid for name, grid in self.grids.items() if name == kernel}
-        return BuiltUnit({kernel: self.codes[kernel]}, grids, is_exact=self.is_exact)
+    def without(self, kernels: Collection[str]) -> "BuiltUnit":
+        return replace(
+            self,
+            codes={kernel: code for kernel, code in self.codes.items() if kernel not in kernels},
+            grids={kernel: grid for kernel, grid in self.grids.items() if kernel not in kernels},
+            advice={kernel: lines for kernel, lines in self.advice.items() if kernel not in kernels},
+        )
 
     def with_kernels(self, others: Iterable["BuiltUnit | None"]) -> "BuiltUnit":
-        """Their kernels take the place of its own. If it fell back, those that stay are the vendor's, and so exact."""
+        """Their kernels take the place of its own."""
         built = list(filter(None, others))
         if not built:
             return self
-        replaced = {kernel for unit in built for kernel in unit.codes}
-        grids = {kernel: grid for kernel, grid in self.grids.items() if kernel not in replaced}
-        return BuiltUnit.joined([replace(self, grids=grids, is_exact=self.is_exact or bool(self.fallback)), *built])
+        rest = self.without([kernel for unit in built for kernel in unit.codes])
+        return BuiltUnit.joined([rest, *built] if rest.codes else built)
 
 
 def first_error(error: Exception | str) -> str:
@@ -92,6 +100,16 @@ def product_of(job: Job, built: Sequence[BuiltUnit]) -> Product:
     reasons = "; ".join(unit.fallback for unit in built if unit.fallback)
     program = replace(job, sites=sites).program([unit.codes for unit in built])
     return Product(program, reasons or None, all(unit.is_exact for unit in built), advice=_advice(built))
+
+
+def partial_product(job: Job, built: Sequence[BuiltUnit]) -> Product:
+    """For a pipeline that takes what it can: it falls back only if it has changed nothing."""
+    product = product_of(job, built)
+    changed = [unit for unit in built if not unit.fallback]
+    if not changed:
+        return replace(product, fallback=product.fallback or "it launches no kernel", is_exact=False)
+    notes = tuple(note for unit in built for note in (unit.fallback, *unit.notes) if note)
+    return replace(product, fallback=None, is_exact=all(unit.is_exact for unit in changed), left_alone=notes)
 
 
 def _advice(built: Sequence[BuiltUnit]) -> tuple[str, ...]:

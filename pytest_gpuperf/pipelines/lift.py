@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Code
 from pytest_gpuperf.model.targets import SM_REGISTERS, block_registers, target_of
 from pytest_gpuperf.pipelines.facts import allowed_by
-from pytest_gpuperf.pipelines.fitting import BuiltUnit, first_error, first_that_fit, product_of
+from pytest_gpuperf.pipelines.fitting import BuiltUnit, first_error, first_that_fit, partial_product, product_of
 from pytest_gpuperf.pipelines.forms import MOST_RESIDENT_BLOCKS, Draft
 from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
@@ -66,15 +66,6 @@ def _by_short_name(reason: str, code: Code) -> str:
     return f"{code.kernel}: {reason.replace(code.entry, code.kernel)}"
 
 
-def captured_product(job: Job, built: Sequence[BuiltUnit]) -> Product:
-    product = product_of(job, built)
-    reasons = tuple(unit.fallback for unit in built if unit.fallback)
-    lifted = [unit for unit in built if not unit.fallback]
-    if not lifted:
-        return Product(product.program, "; ".join(reasons) or "it launches no kernel", left_as_captured=reasons)
-    return replace(product, fallback=None, is_exact=all(unit.is_exact for unit in lifted), left_as_captured=reasons)
-
-
 def _vendor_blocks(code: Code, threads: int, arch: str) -> int:
     """As many as its registers let an SM hold. A cubin does not keep the number that its author asked for."""
     sm = target_of(arch).sm
@@ -100,7 +91,7 @@ class Lift:
         if not job.captured:
             return product_of(job, in_parallel(build_unit, indices))
         with leash_of_at_most(LIMIT_S).held():
-            product = captured_product(job, in_parallel(build_unit, indices))
+            product = partial_product(job, in_parallel(build_unit, indices))
         if product.fallback and not self.falls_back:
             raise InputError(product.fallback)
         return product

@@ -1,15 +1,17 @@
 """The pipeline `optimized`: for each kernel, the route that its code and its launch speak for. Nothing is timed."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from pytest_gpuperf.errors import CompileError, LiftError
+from pytest_gpuperf.model.steps import Code
 from pytest_gpuperf.pipelines.advice import WIDENED
-from pytest_gpuperf.pipelines.fitting import BuiltUnit
+from pytest_gpuperf.pipelines.fitting import BuiltUnit, first_error, partial_product
 from pytest_gpuperf.pipelines.lift import LIMIT_S, Lift
 from pytest_gpuperf.pipelines.protocol import Job, Product
-from pytest_gpuperf.pipelines.restructure import Restructure, plan_for, refuse_own_module
+from pytest_gpuperf.pipelines.restructure import Restructure, completed, plan_for, refuse_own_module
 from pytest_gpuperf.pipelines.specialize import Specialize
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
 from pytest_gpuperf.sass.plans import PREDICTED, Stay
@@ -25,49 +27,56 @@ class Optimized:
     """A kernel is restructured by its plan. With none it is specialized, or lifted if only that widens its loads."""
 
     def build(self, job: Job) -> Product:
-        rest = Lift() if job.captured else Specialize()
-        return rest.product(job, partial(_build_unit, job))
-
-
-def _restructured(job: Job, index: int, kernel: str) -> BuiltUnit | None:
-    pipeline = Restructure(Specialize(((family(kernel), Tweaks(layout=PREDICTED)),)))
-    with suppress(LiftError, CompileError), leash_of_at_most(LIMIT_S).held():
-        return pipeline.build_kernel(job, index, kernel)
-    return None
-
-
-def _widened(job: Job, index: int, kernel: str, otherwise: BuiltUnit) -> BuiltUnit | None:
-    cache_dir = job.compiler.cache_dir
-    with suppress(LiftError, CompileError):
-        refuse_own_module(job, index, kernel)
-        is_narrow = narrow_load_share(job.vendor_codes(index)[kernel], cache_dir)  # which is disassembled already
-        before = is_narrow and narrow_load_share(otherwise.codes[kernel], cache_dir)
-        if before:
-            lifted = Lift().build_unit(job, index)
-            if (
-                not lifted.fallback
-                and narrow_load_share(lifted.codes[kernel], cache_dir) <= _NARROW_LOADS_LEFT * before
-            ):
-                return replace(lifted.only(kernel), advice={kernel: (WIDENED,)})
-    return None
-
-
-def _as_it_is(job: Job, index: int, kernel: str) -> BuiltUnit:
-    code, why = job.vendor_codes(index)[kernel], plan_for(job, index, kernel).why_not
-    return BuiltUnit({kernel: code}, {}, f"{kernel}: {why or 'its restructured code does not build'}", is_exact=True)
-
-
-def _by_plan(job: Job, index: int, kernel: str) -> BuiltUnit | None:
-    """None if the kernel is left to `specialize`."""
-    if plan_for(job, index, kernel).why_not == Stay.NO_GAIN:
-        return _as_it_is(job, index, kernel)
-    return _restructured(job, index, kernel)
+        return partial_product(job, in_parallel(partial(_build_unit, job), range(len(job.units))))
 
 
 def _build_unit(job: Job, index: int) -> BuiltUnit:
+    failures: dict[str, str] = {}
     kernels = list(job.units[index].kernels)
-    built = dict(zip(kernels, in_parallel(partial(_by_plan, job, index), kernels), strict=True))
-    if all(built.values()):
-        return BuiltUnit.joined(list(filter(None, built.values())))
-    rest = _as_it_is(job, index, *kernels) if job.captured else Specialize().build_unit(job, index)
-    return rest.with_kernels([built[kernel] or _widened(job, index, kernel, rest) for kernel in kernels])
+
+    def by_plan(kernel: str) -> BuiltUnit | None:
+        try:
+            return _by_plan(job, index, kernel)
+        except (LiftError, CompileError) as error:
+            failures[kernel] = f"{kernel}: it was not restructured, as that failed: {first_error(error)}"
+            return None
+
+    built = in_parallel(by_plan, kernels)
+    unplanned = [kernel for kernel, own in zip(kernels, built, strict=True) if own is None]
+    unit = completed(built, partial(_without_plan, job, index, unplanned))
+    return replace(unit, notes=(*unit.notes, *sorted(failures.values())))
+
+
+def _as_it_is(job: Job, index: int, kernel: str) -> BuiltUnit:
+    why = plan_for(job, index, kernel).why_not or "its restructured code does not build"
+    return BuiltUnit({kernel: job.vendor_codes(index)[kernel]}, {}, f"{kernel}: {why}")
+
+
+def _by_plan(job: Job, index: int, kernel: str) -> BuiltUnit | None:
+    plan = plan_for(job, index, kernel)
+    if plan.has_failed:
+        raise LiftError(plan.why_not)
+    if plan.why_not == Stay.NO_GAIN:
+        return _as_it_is(job, index, kernel)
+    pipeline = Restructure(Specialize(((family(kernel), Tweaks(layout=PREDICTED)),)))
+    with leash_of_at_most(LIMIT_S).held():
+        return pipeline.build_kernel(job, index, kernel)
+
+
+def _without_plan(job: Job, index: int, kernels: Sequence[str]) -> BuiltUnit:
+    plain = _as_it_is(job, index, *kernels) if job.captured else Specialize().build_unit(job, index)
+    return plain.with_kernels(_widened(job, index, kernel, plain.codes[kernel]) for kernel in kernels)
+
+
+def _widened(job: Job, index: int, kernel: str, otherwise: Code) -> BuiltUnit | None:
+    """The lifted kernel, if most of the narrow loads that it would otherwise have are gone from that."""
+    narrow_share = partial(narrow_load_share, cache_dir=job.compiler.cache_dir)
+    with suppress(LiftError, CompileError), leash_of_at_most(LIMIT_S).held():
+        refuse_own_module(job, index, kernel)
+        # The vendor's code is disassembled already, and mostly settles it.
+        if not (narrow_share(job.vendor_codes(index)[kernel]) and narrow_share(otherwise)):
+            return None
+        lifted = Lift().build_unit(job, index)
+        if not lifted.fallback and narrow_share(lifted.codes[kernel]) <= _NARROW_LOADS_LEFT * narrow_share(otherwise):
+            return replace(lifted.without(lifted.codes.keys() - {kernel}), advice={kernel: (WIDENED,)})
+    return None

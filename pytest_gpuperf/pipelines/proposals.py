@@ -19,8 +19,8 @@ from pytest_gpuperf.sass.plans import PREDICTED, Plan
 from pytest_gpuperf.toolchain.units import PtxUnit
 from pytest_gpuperf.workload.tunable import Chosen
 
-# On our training kernels, the fastest layout is nearly always among so many.
-_LAYOUTS_TRIED = 24
+# So many are built in a few seconds on 16 cores, and cover every design that the cost model finds promising.
+LAYOUTS_TRIED = 24
 _MERGES = ("merge_x", "merge_y", "merge_z")
 _OF_SOURCE = (*FACTS, "unroll", "unroll_outer", "inline")
 
@@ -41,7 +41,7 @@ class Proposals:
         return [plan_for(self._job, index, kernel) for index, kernel in self._kernels[name]]
 
     def _layouts(self, name: str) -> list[str]:
-        return [offer.name for offer in self._plans(name)[0].varied(_LAYOUTS_TRIED)]
+        return [offer.name for offer in self._plans(name)[0].varied(LAYOUTS_TRIED)]
 
     def narrowed(self, knobs: Sequence[Knob]) -> list[Knob]:
         """Layouts do all that merging blocks does, and more."""

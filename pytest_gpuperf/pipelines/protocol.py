@@ -105,7 +105,7 @@ class Product:
     fallback: str | None = None  # why the vendor's code was handed back
     is_exact: bool = False  # whether it must give the vendor build's very bits
     toolkit: str | None = None  # if it is not the vendor's
-    left_as_captured: tuple[str, ...] = ()  # why, for each such kernel of a captured program
+    left_alone: tuple[str, ...] = ()  # why, for each kernel that stays as it is while others do not
     advice: tuple[str, ...] = ()  # for each gain, what was done and how to get it in the source
 
 

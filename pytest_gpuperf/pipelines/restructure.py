@@ -1,14 +1,15 @@
 """Builds a kernel whose work is laid over threads in a new way, from the vendor's machine code alone."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from pytest_gpuperf.errors import CompileError, InputError, LiftError
+from pytest_gpuperf.errors import InputError, LiftError
 from pytest_gpuperf.model.facts import common_facts, facts_of
 from pytest_gpuperf.pipelines.advice import advice_on_layout
 from pytest_gpuperf.pipelines.fitting import BuiltUnit, first_that_fit
 from pytest_gpuperf.pipelines.forms import Draft
-from pytest_gpuperf.pipelines.lift import LIMIT_S, Lift, depends_on_order, refuse_what_is_not_lifted
+from pytest_gpuperf.pipelines.lift import Lift, depends_on_order, refuse_what_is_not_lifted
 from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.specialize import Specialize
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
@@ -18,7 +19,7 @@ from pytest_gpuperf.toolchain.cubin import read_cubin
 from pytest_gpuperf.toolchain.extraction import uses_module_variables
 from pytest_gpuperf.toolchain.flags import Flags
 from pytest_gpuperf.toolchain.ptx import PtxModule
-from pytest_gpuperf.toolchain.tools import in_parallel, leash_of_at_most
+from pytest_gpuperf.toolchain.tools import in_parallel
 from pytest_gpuperf.toolchain.units import PtxUnit, TritonUnit
 
 _REGISTER_STEPS = (80, 96, 128, 168)  # with each, an SM holds one block of 128 threads fewer, or more than one
@@ -45,9 +46,8 @@ def plan_for(job: Job, index: int, kernel: str) -> Plan:
     if (index, kernel) not in job.plans:
         try:
             refuse_own_module(job, index, kernel)
-            with leash_of_at_most(LIMIT_S).held():
-                plan = plan_of(original_of(job, index, kernel), job.compiler.cache_dir)
-        except (LiftError, CompileError) as error:
+            plan = plan_of(original_of(job, index, kernel), job.compiler.cache_dir)
+        except LiftError as error:
             plan = Plan(why_not=str(error))
         job.plans[index, kernel] = plan
     return job.plans[index, kernel]
@@ -69,6 +69,13 @@ def _drafts_of(job: Job, entry: str, made: Restructured) -> list[Draft]:
     return [Draft(text, grid, made.threads, registers, job.sm_count, may_merge=False) for registers in budgets]
 
 
+def completed(built: Sequence[BuiltUnit | None], build_rest: Callable[[], BuiltUnit]) -> BuiltUnit:
+    """`built` has an entry for each of a unit's kernels. The whole unit is built only if one is missing."""
+    if all(built):
+        return BuiltUnit.joined(list(filter(None, built)))
+    return build_rest().with_kernels(built)
+
+
 @dataclass(frozen=True)
 class Restructure:
     """The kernels whose tweaks name a layout are restructured, each in a module of its own."""
@@ -83,9 +90,7 @@ class Restructure:
 
     def _build_unit(self, job: Job, index: int) -> BuiltUnit:
         built = in_parallel(partial(self.build_kernel, job, index), job.units[index].kernels)
-        if all(built):
-            return BuiltUnit.joined(list(filter(None, built)))
-        return self.rest.build_unit(job, index).with_kernels(built)
+        return completed(built, partial(self.rest.build_unit, job, index))
 
     def build_kernel(self, job: Job, index: int, kernel: str) -> BuiltUnit | None:
         """None if it keeps its layout."""

@@ -50,6 +50,7 @@ class Plan:
     offers: tuple[Offer, ...] = ()  # the best first
     choice: Offer | None = None  # the one that `optimized` takes
     why_not: str | None = None  # if there is no choice
+    has_failed: bool = False  # for a reason of this machine's, such as its memory or its time, so it is not cached
 
     def named(self, layout: str) -> Offer | None:
         if layout == PREDICTED:

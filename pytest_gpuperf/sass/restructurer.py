@@ -25,7 +25,7 @@ from pytest_gpuperf.sass.nest.memory import root_of
 from pytest_gpuperf.sass.passes.pipeline import RECOVERY, run_passes
 from pytest_gpuperf.sass.plans import Change, Done, Offer, Original, Plan, Restructured, Stay
 from pytest_gpuperf.sass.restructure.operands import staged_loops
-from pytest_gpuperf.sass.restructure.pipeline import LAYOUTS, PARALLEL_LOOPS, UNROLLED, Forms, laid_out, nest_of
+from pytest_gpuperf.sass.restructure.pipeline import LAYOUTS, PARALLEL_LOOPS, UNROLLED, LoopForms, laid_out, nest_of
 from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads
 from pytest_gpuperf.sass.restructure.spreading import SpreadLoops
 from pytest_gpuperf.toolchain.cubin import read_cubin
@@ -46,7 +46,7 @@ class Restructurer:
         run_passes(self._lifted, {original.entry: original.launch}, RECOVERY)
         (function,) = kernels(self._lifted)
         self.nest = nest_of(function, original.launch)
-        self.forms = Forms(self.nest)
+        self.forms = LoopForms(self.nest)
 
     def plan(self) -> Plan:
         launched = self.launched()

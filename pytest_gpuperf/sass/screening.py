@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+from pytest_gpuperf.errors import LiftError
 from pytest_gpuperf.model.steps import Code
 from pytest_gpuperf.sass import require_lifter
 from pytest_gpuperf.sass.image import read_image
@@ -37,14 +38,16 @@ def narrow_load_share(code: Code, cache_dir: Path) -> float:
 
 
 def why_not_restructurable(original: Original, cache_dir: Path) -> str | None:
-    """Raises LiftError."""
     launch = original.launch
     if not (launch.grid and launch.block):
         return "its launches differ in their grid or block"
     count = _instruction_count(original.cubin, original.entry)
     if count > MOST_INSTRUCTIONS:
         return f"it has {count} instructions, and at most {MOST_INSTRUCTIONS} are restructured"
-    instructions = read_image(original.cubin, original.entry, cache_dir).instructions
+    try:
+        instructions = read_image(original.cubin, original.entry, cache_dir).instructions
+    except LiftError as error:
+        return str(error)
     if any(instruction.opcode in _TOGETHER for instruction in instructions):
         return "its threads work together"
     threads = math.prod(launch.grid) * math.prod(launch.block)

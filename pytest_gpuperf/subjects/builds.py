@@ -88,6 +88,7 @@ def build_all(specs: list[BuildSpec], jobs: Mapping[str, Job], settings: Setting
             product.fallback,
             toolkit=product.toolkit or toolkit_of(job, product.program),
             is_exact=product.is_exact,
+            notes=product.left_alone,
             advice=product.advice,
             warnings=tuple(unset_constants(job)) if spec.pipeline == VENDOR else (),
         )

@@ -62,6 +62,5 @@ def lifted_builds(vendor: Build, context: BuildContext) -> list[Build]:
         product = pipeline_named(name).build(job)
         gates = name in LIFTS
         build = Build(vendor.variant, name, gates, product.program, product.fallback, context.compiler.nvcc.version)
-        notes = () if product.fallback else product.left_as_captured
-        builds.append(replace(build, is_exact=product.is_exact, notes=notes, advice=product.advice))
+        builds.append(replace(build, is_exact=product.is_exact, notes=product.left_alone, advice=product.advice))
     return builds

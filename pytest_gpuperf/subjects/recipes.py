@@ -1,5 +1,6 @@
 """Builds a call's main launches with chosen settings: those of a trial, or of a stored recipe."""
 
+import difflib
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -95,12 +96,18 @@ def _choice(name: str, value: Value, offered: Mapping[str, tuple[Value, ...]]) -
     setting = spelled({name: value})
     if name == PIPELINE and name not in offered:
         raise InputError(f"it sets {setting}, and the kernels do not lift")
+    if name.endswith(".layout") and name not in offered:
+        raise InputError(
+            f"it sets {setting}, and no such kernel is restructured: `gpuperf lift --stage layouts` says why"
+        )
     if name not in offered:
         owner = "this toolkit or your own options" if " " in name else "today's code and launch"
         raise InputError(f"it sets {setting}, and there is no such setting with {owner}")
     choices = offered[name]
     if value not in choices and name.endswith(".layout"):
-        raise InputError(f"it sets {setting}, and today's code and launch have no such layout")
+        nearest = difflib.get_close_matches(str(value), list(map(str, choices)), cutoff=0)
+        shown = "; ".join(f"`{layout}`" for layout in nearest)
+        raise InputError(f"it sets {setting}, and today's code and launch have no such layout. The nearest: {shown}")
     if value not in choices:
         raise InputError(f"it sets {setting}, and the choices are now {', '.join(map(str, choices))}")
     return choices[choices.index(value)]
@@ -130,7 +137,7 @@ def with_recipe(builds: list[Build], recipe: Recipe, path: str, test: str, build
         note = outdated and f"the recipe {path} still applies, but was found {outdated}. {again}"
         report = RecipeReport(path, settings, is_applied=True, outdated=note)
     toolkit = toolkit_of(builder.job, product.program)
-    notes = product.left_as_captured
+    notes = product.left_alone
     tuned = Build(MAIN, OPTIMIZED, True, product.program, product.fallback, toolkit, report, notes=notes)
     tuned = replace(tuned, is_exact=product.is_exact and not any(map(is_of_launches, settings)), advice=product.advice)
     if all(build.name != tuned.name for build in builds):

@@ -13,6 +13,7 @@ from pytest_gpuperf.devices.protocol import GpuDevice
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.model.hashing import short_hash
 from pytest_gpuperf.pipelines.knobs import LIFT, PIPELINE, read_controls
+from pytest_gpuperf.pipelines.proposals import LAYOUTS_TRIED
 from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.tuning.compiling import Compilers, compilers_for
 from pytest_gpuperf.tuning.confirm import Confirmation, confirm
@@ -31,7 +32,6 @@ _COMPILE_FACTOR, _SHORTEST_COMPILE_LIMIT_S = 20, 30.0
 _MOST_CONFIRMATIONS = 5
 # Trying more of them one by one would leave the model too little of a minute.
 _MOST_MACRO_VALUES = 32
-_FIRST_LAYOUTS = 24
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class TuningRun:
         """They differ far more than other settings do, so they come before the model is asked."""
         predicted = self._predicted()
         varied = (predicted | other for other in self.subjects[0].builder.proposals.other_layouts())
-        return list(islice((settings for settings in varied if settings in self.space), _FIRST_LAYOUTS))
+        return list(islice((settings for settings in varied if settings in self.space), LAYOUTS_TRIED))
 
     def _lifted(self) -> list[Chosen]:
         """No result of `specialize` tells anything about it."""

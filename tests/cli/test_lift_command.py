@@ -71,6 +71,7 @@ def test_a_cubin_needs_no_launch_and_no_architecture(run, compiler, project):
     [
         (["absent.cubin", "k"], "cannot read the kernel file"),
         (["my kernels/sum.cu", "other"], "sum"),
+        (["my kernels/sum.cu", "sum<2>", "--layout", "predicted", "--stage", "mlir", *LAUNCH], "--layout goes with"),
         (["my kernels/sum.cu", "sum<2>", "--stage", "layouts"], "give --grid, --block and --args"),
         (["my kernels/sum.cu", "sum<2>", "--stage", "layouts", *LAUNCH], "not restructured: it does too little"),
         (["my kernels/sum.cu", "sum<2>", "--args", "x,y"], "--args gives 2, but sum<2> takes 3"),

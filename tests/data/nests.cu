@@ -34,6 +34,15 @@ __global__ void sums_in_memory(const float* x, float* y, int n, int cols) {
   for (int j = 0; j < cols; j++) y[i] += x[i * cols + j];
 }
 
+__global__ void some_row_sums(const float* x, float* y, int n, int cols) {
+  INDEX;
+  float sum = 0;
+  if (i % 3) {
+    for (int j = 0; j < cols; j++) sum += x[i * cols + j];
+  }
+  y[i] = sum;
+}
+
 __global__ void running_sums(const float* x, float* y, int n, int cols) {
   INDEX;
   float sum = 0;

@@ -86,7 +86,7 @@ def test_a_lifted_program_keeps_its_other_steps_and_its_bits(compiler, launch):
     )
     product = lift_captured(program, Lift(), compiler, SM_COUNT)
     lifted = product.program
-    assert (product.fallback, product.left_as_captured, product.is_exact) == (None, (), True)
+    assert (product.fallback, product.left_alone, product.is_exact) == (None, (), True)
     assert (lifted.captured_from, lifted.buffers) == ("forward", BUFFERS)
     assert (lifted.steps[0], lifted.steps[2]) == (program.steps[0], program.steps[2])
     assert [(code.kernel, code.is_closed) for code in lifted.codes] == [("add_to", True), ("carry", False)]
@@ -111,8 +111,8 @@ def test_kernels_that_cannot_be_lifted_stay_as_they_are(compiler, launch):
     product = lift_captured(captured(*steps), Lift(falls_back=False), compiler, SM_COUNT)
     assert (product.fallback, product.is_exact) == (None, True)
     assert [new == old for new, old in zip(product.program.steps, steps, strict=True)] == [True, True, False]
-    assert product.left_as_captured[0].startswith("stamp: `CS2R")
-    assert product.left_as_captured[1].startswith("amplify: it may use variables")
+    assert product.left_alone[0].startswith("stamp: `CS2R")
+    assert product.left_alone[1].startswith("amplify: it may use variables")
 
 
 def test_a_kernel_whose_module_the_host_writes_to_stays(compiler, launch):

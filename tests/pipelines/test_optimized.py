@@ -8,11 +8,13 @@ from support.building import builder_of, builds_of, nvcc_output
 from support.nests import SOURCE, by_rows, elementwise, flat, floats, product
 
 from pytest_gpuperf import Kernel, Out
-from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.errors import InputError, LiftError
 from pytest_gpuperf.pipelines.captured import job_of
 from pytest_gpuperf.pipelines.knobs import PIPELINE
 from pytest_gpuperf.pipelines.optimized import Optimized
 from pytest_gpuperf.pipelines.restructure import plan_for
+from pytest_gpuperf.sass import planning
+from pytest_gpuperf.toolchain.compiler import Compiler
 
 PIPELINES = ("vendor", "specialize", "optimized")
 ROWS = by_rows("row_sums", 2048, 2048, block=256)
@@ -56,6 +58,28 @@ def test_a_loop_that_only_computes_stays_the_vendors(compiler):
     builds = builds_of(compiler, launch, pipelines=PIPELINES)
     assert builds["optimized"].program == builds["vendor"].program
     assert builds["optimized"].fallback == "orbits: its loops mostly compute, and the cost model expects no gain"
+
+
+def test_a_kernel_that_is_left_alone_beside_others_gets_a_note_and_no_advice(compiler):
+    orbits = flat("orbits", 1 << 20, floats(1 << 20), Out(1 << 20, "f4"), 1 << 20, block=256)
+    build = builds_of(compiler, [orbits, ROWS, elementwise("swapped", 1024)], pipelines=PIPELINES)["optimized"]
+    assert (build.fallback, [note.partition(":")[0] for note in build.notes]) == (None, ["orbits"])
+    assert {line.partition(":")[0] for line in build.advice} == {"row_sums", "swapped"}
+
+
+def test_a_crash_of_the_restructurer_is_reported_and_not_cached(empty_cache, monkeypatch):
+    def killed(*arguments):
+        raise LiftError("the lifter ended with status -9")
+
+    compiler = Compiler(None, empty_cache)
+    with monkeypatch.context() as patch:
+        patch.setattr(planning, "in_child", killed)
+        builds = builds_of(compiler, ROWS, pipelines=PIPELINES)
+    assert builds["optimized"].program == builds["specialize"].program
+    assert builds["optimized"].notes == (
+        "row_sums: it was not restructured, as that failed: the lifter ended with status -9",
+    )
+    assert chosen(compiler, ROWS).startswith("spread")
 
 
 def test_source_cubin_and_captured_code_get_the_same_build(compiler, tmp_path):
@@ -112,8 +136,8 @@ def test_a_recipe_builds_the_layout_that_it_names_and_one_with_none_is_specializ
         assert builder.build(builder.applicable({"row_sums.layout": layout})).program == builds["optimized"].program
     (launch,) = builder.build({"row_sums.layout": "blocks of 32"}).program.launches
     assert (launch.call.grid, launch.call.block) == ((64, 1, 1), (32, 1, 1))
-    with pytest.raises(InputError, match="today's code and launch have no such layout"):
-        builder.applicable({"row_sums.layout": "merge 4x4 in blocks of 8x8"})
+    with pytest.raises(InputError, match="The nearest: `blocks of 32`"):
+        builder.applicable({"row_sums.layout": "block of 32"})
 
 
 def test_a_search_tries_different_designs_first_and_no_idle_settings(compiler):

@@ -13,6 +13,7 @@ from pytest_gpuperf import Out
 from pytest_gpuperf.pipelines.fitting import product_of
 from pytest_gpuperf.pipelines.restructure import Restructure
 from pytest_gpuperf.pipelines.specialize import Specialize
+from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.plans import Change, Offer
 from pytest_gpuperf.sass.restructure.pipeline import OPENED, PARALLEL_LOOPS
 from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads
@@ -47,6 +48,13 @@ CASES = {
     "kept sums": (by_rows("sums_in_memory", 37, 100), (), SpreadLoops(4, 4, 64), (3, 64), "ld.shared.v4"),
     "a branch": (by_rows("positive_roots", 37, 100), (OPENED,), SpreadLoops(16, 2, 64), (10, 64), "bar.warp.sync"),
     "staged": (product(45, 70, 43), (), StageOperands((4, 2), (8, 8), 8), (9, 64), "bar.sync"),
+    "staged under a branch": (
+        by_rows("some_row_sums", 70, 100),
+        (),
+        StageOperands((1,), (32,), 16),
+        (3, 32),
+        "bar.red",
+    ),
     "staged rows": (by_rows("row_sums", 70, 100), (), StageOperands((1,), (32,), 16), (3, 32), "bar.sync"),
 }
 # Between them, these have each change.
@@ -64,6 +72,14 @@ def test_a_layout_gives_its_launch_and_the_vendors_bits(compiler, name):
     rebuilt = product_of(job, [Restructure(Specialize()).assembled(job, 0, launch.kernel.name, made)]).program
     wanted, got = emulated(compiler, builder.workload.contents, [job.program([job.vendor_codes(0)]), rebuilt])
     assert got == wanted
+
+
+def test_lanes_wait_after_reading_a_chains_results(compiler):
+    """The next loop may fill the same shared memory. A comparison of bits would hardly ever show that race."""
+    made = restructurer(compiler, by_rows("running_sums", 32, 64, writes_rows=True))
+    kernel = made.kernel(made.option(Offer("", 0, (), SpreadLoops.name, asdict(SpreadLoops(8, 2, 64)))))
+    shared = [op for op in kernel.walk() if isinstance(op, sass.SyncWarp) or sass.text(op, "space") == "shared"]
+    assert [type(op) for op in shared[-2:]] == [sass.Load, sass.SyncWarp]
 
 
 def test_random_nests_give_the_vendors_bits_on_the_cpu(compiler):

@@ -132,6 +132,9 @@ def reduction(draft, space, most_trips):
     code = loop(draft, space, length, body, row)
     if repeats > 1:
         code = counted(draft, "plane", axes["plane"], code)
+    if draft.chance(0.2):  # some threads skip the loop
+        skips = draft.pick(("x % 3 == 0", f"{source(draft, 'float', space.axes).at()} < 0"))
+        code = f"if (!({skips})) {{\n{code}\n}}"
     return _around(draft, space, ctype, chains, f"{before}\n{code}\n{after}")
 
 

@@ -12,7 +12,7 @@ from pytest_gpuperf.sass.nest.memory import WIDEST_BYTES, accesses_in
 from pytest_gpuperf.sass.nest.ops import parallel_of
 from pytest_gpuperf.sass.nest.size import size
 from pytest_gpuperf.sass.restructure.idling import is_steered_by_inputs
-from pytest_gpuperf.sass.restructure.launching import MOST_THREADS, parts
+from pytest_gpuperf.sass.restructure.launching import MOST_THREADS, ceil_div
 from pytest_gpuperf.sass.restructure.operands import staged_loops
 from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads, volume
 from pytest_gpuperf.sass.restructure.spreading import SpreadLoops, spreadable_loops
@@ -51,7 +51,7 @@ def _block_sizes(threads: int, sm_count: int) -> tuple[int, ...]:
 
 def _padded(row: int) -> int:
     """To whole warps, if that leaves few lanes idle."""
-    whole = parts(row, WARP) * WARP
+    whole = ceil_div(row, WARP) * WARP
     return whole if whole - row <= _MOST_IDLE_SHARE * whole else row
 
 

@@ -14,11 +14,11 @@ from pytest_gpuperf.sass.cost.staged import staged
 from pytest_gpuperf.sass.cost.timing import Card, Parts
 from pytest_gpuperf.sass.nest.ops import parallel_of
 from pytest_gpuperf.sass.restructure.launching import MOST_SHARED_BYTES
-from pytest_gpuperf.sass.restructure.pipeline import OPENED, PARALLEL_LOOPS, UNROLLED, Form, Forms, Layout
+from pytest_gpuperf.sass.restructure.pipeline import OPENED, PARALLEL_LOOPS, UNROLLED, Layout, LoopForm, LoopForms
 from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads, volume
 from pytest_gpuperf.sass.restructure.spreading import SpreadLoops
 
-_FORMS: tuple[Form, ...] = ((), (UNROLLED,), (PARALLEL_LOOPS,), (PARALLEL_LOOPS, UNROLLED))
+_FORMS: tuple[LoopForm, ...] = ((), (UNROLLED,), (PARALLEL_LOOPS,), (PARALLEL_LOOPS, UNROLLED))
 _MOST_REGISTERS = 200  # of 255: ptxas needs more than the model counts
 _BEAM = 2  # the merges that are made larger at each step
 _WORDS_IN_FLIGHT = 32
@@ -28,7 +28,7 @@ _FEW_THREADS = 512
 
 @dataclass(frozen=True)
 class Option:
-    form: Form
+    form: LoopForm
     kernel: FuncOp  # in that form
     layout: Layout
     cycles: float
@@ -44,7 +44,7 @@ class Option:
 class Pricer:
     """For one form of a kernel."""
 
-    def __init__(self, forms: Forms, form: Form, card: Card) -> None:
+    def __init__(self, forms: LoopForms, form: LoopForm, card: Card) -> None:
         kernel = forms.get(form)
         assert kernel is not None
         self._form, self.kernel, self._card = form, kernel, card
@@ -97,14 +97,14 @@ def _doubled(copies: tuple[int, ...], axis: int) -> tuple[int, ...]:
     return (*copies[:axis], 2 * copies[axis], *copies[axis + 1 :])
 
 
-def launched_option(forms: Forms, block: Dim3, card: Card) -> Option:
+def launched_option(forms: LoopForms, block: Dim3, card: Card) -> Option:
     """With each thread and each block as they are, and the loops in their better form."""
     pricers = [Pricer(forms, form, card) for form in ((), (UNROLLED,)) if forms.get(form) is not None]
     options = filter(None, (pricer.priced(as_launched(pricer.kernel, block)) for pricer in pricers))
     return min(options, key=lambda option: option.cycles)
 
 
-def options_for(forms: Forms, launched: Option, card: Card) -> list[Option]:
+def options_for(forms: LoopForms, launched: Option, card: Card) -> list[Option]:
     found = [launched]
     for form in _FORMS:
         if forms.get(form) is None:

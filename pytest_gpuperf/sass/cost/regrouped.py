@@ -8,10 +8,10 @@ from xdsl.dialects.func import FuncOp
 
 from pytest_gpuperf.sass.cost.spans import Span, in_flat_order, lanes_in
 from pytest_gpuperf.sass.cost.survey import PLAIN_REGISTERS, Survey
-from pytest_gpuperf.sass.cost.timing import Launch, Parts, Work
+from pytest_gpuperf.sass.cost.timing import Blocks, Parts, Work
 from pytest_gpuperf.sass.nest.ops import parallel_of
 from pytest_gpuperf.sass.restructure.indices import Box
-from pytest_gpuperf.sass.restructure.launching import parts
+from pytest_gpuperf.sass.restructure.launching import ceil_div
 from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads, slabs_around, volume
 
 _RIM_SETUP_INSTRUCTIONS = 30  # to find its slab
@@ -32,7 +32,7 @@ def _rim(kernel: FuncOp, layout: RegroupThreads, registers: float, words_in_flig
     if not slabs:
         return []
     work = _rim_work(kernel, max(slabs, key=volume), threads, layout.lead, words_in_flight)
-    return [(replace(work, registers=registers), Launch(parts(sum(map(volume, slabs)), threads), threads))]
+    return [(replace(work, registers=registers), Blocks(ceil_div(sum(map(volume, slabs)), threads), threads))]
 
 
 def regrouped(kernel: FuncOp, layout: RegroupThreads, words_in_flight: int) -> Parts:
@@ -48,5 +48,5 @@ def regrouped(kernel: FuncOp, layout: RegroupThreads, words_in_flight: int) -> P
         spans.append(Span(own_lanes, own_copies, step, indices.start - layout.idle_cells(box, axis) * copies, extent))
     work = Survey(inner, words_in_flight).of_kernel(spans)
     work.registers = max(work.registers, PLAIN_REGISTERS + _COPY_REGISTERS * math.prod(layout.copies))
-    launch = Launch(math.prod(map(parts, layout.cells(box), layout.threads)), math.prod(layout.threads))
+    launch = Blocks(math.prod(map(ceil_div, layout.cells(box), layout.threads)), math.prod(layout.threads))
     return [(work, launch), *_rim(kernel, layout, work.registers, words_in_flight)]

@@ -7,10 +7,10 @@ from xdsl.dialects.func import FuncOp
 from pytest_gpuperf.model.targets import WARP
 from pytest_gpuperf.sass.cost.spans import Span, Spans, in_flat_order
 from pytest_gpuperf.sass.cost.survey import BROADCAST_CYCLES, ROUND_INSTRUCTIONS, Survey, chain_cycles, trips_of
-from pytest_gpuperf.sass.cost.timing import Launch, Parts
+from pytest_gpuperf.sass.cost.timing import Blocks, Parts
 from pytest_gpuperf.sass.nest.ops import Loop, Repeat, parallel_of
 from pytest_gpuperf.sass.nest.ranges import known
-from pytest_gpuperf.sass.restructure.launching import VECTOR_WORDS, parts
+from pytest_gpuperf.sass.restructure.launching import VECTOR_WORDS, ceil_div
 from pytest_gpuperf.sass.restructure.regrouping import volume
 from pytest_gpuperf.sass.restructure.spreading import SpreadLoops, adjacent_trips, spreadable_loops
 
@@ -64,6 +64,6 @@ def spread(kernel: FuncOp, layout: SpreadLoops, words_in_flight: int) -> Parts:
     survey, box = _SpreadSurvey(kernel, layout, words_in_flight), parallel_of(kernel).box
     work = survey.of_kernel(in_flat_order(box, layout.threads, layout.lanes))
     work.registers += _TEAM_REGISTERS
-    blocks = parts(volume(box), layout.threads // layout.lanes)
+    blocks = ceil_div(volume(box), layout.threads // layout.lanes)
     shared_bytes = layout.shared_bytes(max(phases.words for phases in survey.loops.values()))
-    return [(work, Launch(blocks, layout.threads, shared_bytes))]
+    return [(work, Blocks(blocks, layout.threads, shared_bytes))]

@@ -8,9 +8,9 @@ from xdsl.dialects.func import FuncOp
 from pytest_gpuperf.model.targets import WARP
 from pytest_gpuperf.sass.cost.spans import Span, Spans, lanes_in
 from pytest_gpuperf.sass.cost.survey import BROADCAST_CYCLES, ROUND_INSTRUCTIONS, Survey, chain_cycles, trips_of
-from pytest_gpuperf.sass.cost.timing import Launch, Parts
+from pytest_gpuperf.sass.cost.timing import Blocks, Parts
 from pytest_gpuperf.sass.nest.ops import Loop, Repeat, parallel_of
-from pytest_gpuperf.sass.restructure.launching import VECTOR_WORDS, parts, words_of
+from pytest_gpuperf.sass.restructure.launching import VECTOR_WORDS, ceil_div, words_of
 from pytest_gpuperf.sass.restructure.operands import Operand, staged_loops
 from pytest_gpuperf.sass.restructure.staging import StageOperands
 
@@ -33,7 +33,7 @@ class _StagingSurvey(Survey):
         """Gives the words that a thread holds for the next round."""
         layout, index, work = self.layout, self.indices[operand.axis], self.work
         length = layout.tile[operand.axis]
-        count = parts(length * layout.depth, math.prod(layout.threads))
+        count = ceil_div(length * layout.depth, math.prod(layout.threads))
         walks_row, run = layout.fetching(self.kernel, op, operand)
         near, far = (op.index, index) if walks_row else (index, op.index)
         across = (layout.depth if walks_row else length) // run
@@ -88,5 +88,5 @@ def staged(kernel: FuncOp, layout: StageOperands, words_in_flight: int) -> Parts
         own_copies = tuple(copy // run * run * layout.threads[axis] + copy % run for copy in range(copies))
         spans.append(Span(own_lanes, own_copies, math.gcd(run, len(indices)), indices.start, layout.tile[axis]))
     survey = _StagingSurvey(kernel, layout, words_in_flight)
-    blocks = math.prod(map(parts, map(len, box), layout.tile))
-    return [(survey.of_kernel(spans), Launch(blocks, math.prod(layout.threads), layout.shared_bytes(survey.loops)))]
+    blocks = math.prod(map(ceil_div, map(len, box), layout.tile))
+    return [(survey.of_kernel(spans), Blocks(blocks, math.prod(layout.threads), layout.shared_bytes(survey.loops)))]

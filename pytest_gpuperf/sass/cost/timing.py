@@ -59,13 +59,13 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Launch:
-    blocks: int
+class Blocks:
+    count: int
     threads: int
     shared_bytes: int = 0
 
 
-Parts = list[tuple[Work, Launch]]  # a launch's blocks, by their kind
+Parts = list[tuple[Work, Blocks]]  # a launch's blocks, by their kind
 
 
 @dataclass(frozen=True)
@@ -74,32 +74,32 @@ class Card:
     sm: SmLimits
     rates: Rates = Rates()
 
-    def resident_blocks(self, launch: Launch, registers: float) -> int:
+    def resident_blocks(self, launch: Blocks, registers: float) -> int:
         """That an SM can hold."""
         by_shared = self.sm.shared_kb * 1024 // (launch.shared_bytes + self.sm.reserved_bytes)
         by_registers = SM_REGISTERS // block_registers(math.ceil(registers), launch.threads)
         return max(1, min(self.sm.blocks, self.sm.threads // launch.threads, by_shared, by_registers))
 
-    def _dram_bytes(self, work: Work, launch: Launch, resident: float) -> float:
+    def _dram_bytes(self, work: Work, launch: Blocks, resident: float) -> float:
         """A later walk through the same bytes finds them in the L2 cache, if all that blocks have in use fits there."""
         in_use = sum(min(size, max(walks) * resident * self.sm_count) for (size, _), walks in work.walks.items())
         missed = in_use**2 / (in_use**2 + self.rates.l2_bytes**2)
         total = 0.0
         for (size, _), walks in work.walks.items():
-            touched = sum(min(size, walk * launch.blocks) for walk in walks)
+            touched = sum(min(size, walk * launch.count) for walk in walks)
             total += min(size, touched) + missed * max(0, touched - size)
         return total
 
-    def limits(self, work: Work, launch: Launch) -> list[float]:
+    def limits(self, work: Work, launch: Blocks) -> list[float]:
         """The cycles that each unit needs, and those that the warps take by waiting alone."""
         rates, warps = self.rates, math.ceil(launch.threads / WARP)
-        blocks = math.ceil(launch.blocks / self.sm_count)  # on the busiest SM
+        blocks = math.ceil(launch.count / self.sm_count)  # on the busiest SM
         resident = min(blocks, self.resident_blocks(launch, work.registers))
         dram_bytes = self._dram_bytes(work, launch, resident)
         instructions = work.instructions + rates.setup_instructions
 
         waits = max(work.waits + work.prefetched_waits, 1)
-        l2_lines, dram_lines = work.loaded_bytes / 128, dram_bytes / launch.blocks / 128
+        l2_lines, dram_lines = work.loaded_bytes / 128, dram_bytes / launch.count / 128
         wait = rates.l1_wait + rates.l2_wait * min(1, l2_lines / waits) + rates.dram_wait * min(1, dram_lines / waits)
         busy = max(instructions * rates.lone_warp_cycles, work.chain_cycles) + work.syncs * rates.sync_wait
         alone = work.waits * wait + self._joined([busy, work.prefetched_waits * wait]) + rates.block_wait
@@ -118,7 +118,7 @@ class Card:
     def _joined(self, limits: list[float]) -> float:
         return float(sum(limit**self.rates.overlap for limit in limits) ** (1 / self.rates.overlap))
 
-    def cycles(self, *parts: tuple[Work, Launch]) -> float:
+    def cycles(self, *parts: tuple[Work, Blocks]) -> float:
         """Of a launch whose blocks are of several kinds."""
         *units, waiting = zip(*(self.limits(work, launch) for work, launch in parts), strict=True)
         slowdown = 1 + self.rates.code_cost * sum(work.code for work, _ in parts) / 1000

@@ -31,7 +31,7 @@ def coordinates(e: Emitter, number: Value, sizes: Sequence[int]) -> list[Value]:
     return found
 
 
-def parts(whole: int, size: int) -> int:
+def ceil_div(whole: int, size: int) -> int:
     return -(-whole // size)
 
 

@@ -63,7 +63,7 @@ class LockStep:
         for op in ops:
             if isinstance(op, arith.ConstantOp):
                 continue
-            if isinstance(op, Nested) and len(self.teams(self.variation.of(*controls(op)))) == 1:
+            if isinstance(op, Nested) and self.goes_one_way(op):
                 self.give(op.results, self.nested(op))
                 continue
             if isinstance(op, When) and may_run_idly(self.first.kernel, op):
@@ -74,6 +74,10 @@ class LockStep:
                 made = leader.all(op.results)
                 for other in others:
                     other.define(op.results, made)
+
+    def goes_one_way(self, op: Nested) -> bool:
+        """Whether its region runs equally often for all that have to keep in step."""
+        return len(self.teams(self.variation.of(*controls(op)))) == 1
 
     def anywhere(self, condition: Value) -> Value:
         """Whether it holds in any of the threads that have to go the same way as this one."""

@@ -28,7 +28,7 @@ from pytest_gpuperf.sass.restructure.vectors import JoinAccesses
 Layout = RegroupThreads | SpreadLoops | StageOperands
 LAYOUTS: dict[str, type[Layout]] = {kind.name: kind for kind in (RegroupThreads, SpreadLoops, StageOperands)}
 
-Form = tuple[str, ...]  # of these steps, in this order
+LoopForm = tuple[str, ...]  # of these steps, in this order
 PARALLEL_LOOPS, UNROLLED, OPENED = "parallel loops", "unrolled", "branch-free"
 
 _INDICES = (TrimIndices(), UnflattenIndices(), TrimIndices())
@@ -55,13 +55,13 @@ def _loop_count(kernel: FuncOp) -> int:
     return sum(isinstance(op, Loop) for op in kernel.walk())
 
 
-class Forms:
+class LoopForms:
     """The forms that a kernel's loops can take before it is laid out. Each is made when it is first asked for."""
 
     def __init__(self, nest: FuncOp) -> None:
-        self._made: dict[Form, FuncOp | None] = {(): nest}
+        self._made: dict[LoopForm, FuncOp | None] = {(): nest}
 
-    def get(self, form: Form) -> FuncOp | None:
+    def get(self, form: LoopForm) -> FuncOp | None:
         """None if its last step would change nothing."""
         if form not in self._made:
             before = self.get(form[:-1])

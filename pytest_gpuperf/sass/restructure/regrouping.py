@@ -20,7 +20,7 @@ from pytest_gpuperf.sass.nest.memory import WIDEST_BYTES
 from pytest_gpuperf.sass.nest.ops import parallel_of
 from pytest_gpuperf.sass.restructure.base import NestPass
 from pytest_gpuperf.sass.restructure.indices import Box, interior
-from pytest_gpuperf.sass.restructure.launching import coordinates, launched, parts
+from pytest_gpuperf.sass.restructure.launching import ceil_div, coordinates, launched
 from pytest_gpuperf.sass.restructure.lock_step import LockStep, Variation
 
 _ROW_PER_IDLE_INDEX = 16  # in a shorter row, an idle lane costs more than alignment gains
@@ -70,7 +70,7 @@ class RegroupThreads(NestPass):
         found = []
         for axis, (indices, copies) in enumerate(zip(inner, self.copies, strict=True)):
             step = copies * self.spacing(axis)
-            start = parts(indices.start, copies) * copies if axis == self.lead else indices.start
+            start = ceil_div(indices.start, copies) * copies if axis == self.lead else indices.start
             found.append(range(start, start + (indices.stop - start) // step * step))
         return tuple(found)
 
@@ -96,13 +96,13 @@ class _Regrouper(Copier):
         self._layout, self._inner = layout, layout.interior(kernel)
         self._covered = layout.covered(parallel_of(self._inner).box)
         self._cells = layout.cells(parallel_of(self._inner).box)
-        self._frame_bytes = parts(number(kernel, "local_bytes"), WIDEST_BYTES) * WIDEST_BYTES
+        self._frame_bytes = ceil_div(number(kernel, "local_bytes"), WIDEST_BYTES) * WIDEST_BYTES
 
     def run(self) -> FuncOp:
         e, layout = self.e, self._layout
         slabs = list(slabs_around(self._covered, parallel_of(self.kernel).box))
-        threads, tiles = math.prod(layout.threads), math.prod(map(parts, self._cells, layout.threads))
-        rim_blocks = parts(sum(map(volume, slabs)), threads)
+        threads, tiles = math.prod(layout.threads), math.prod(map(ceil_div, self._cells, layout.threads))
+        rim_blocks = ceil_div(sum(map(volume, slabs)), threads)
         block, thread = e.position("ctaid.x", rim_blocks + tiles), e.position("tid.x", threads)
         # The rim's blocks are the slowest, so they start first.
         is_rim = e.compare("slt", block, rim_blocks)
@@ -135,7 +135,7 @@ class _Regrouper(Copier):
 
     def _tile(self, tile: Value, thread: Value) -> Values:
         e, layout = self.e, self._layout
-        tiles = self._in_order(tile, list(map(parts, self._cells, layout.threads)))
+        tiles = self._in_order(tile, list(map(ceil_div, self._cells, layout.threads)))
         threads = self._in_order(thread, layout.threads)
         is_inside, firsts = e.constant(1, i1), []
         for axis, cells in enumerate(self._cells):

@@ -27,9 +27,9 @@ from pytest_gpuperf.sass.restructure.launching import (
     VECTOR_WORDS,
     WORD_BYTES,
     SharedArray,
+    ceil_div,
     coordinates,
     launched,
-    parts,
     words_of,
 )
 from pytest_gpuperf.sass.restructure.lock_step import Variation
@@ -80,7 +80,7 @@ class SpreadLoops(NestPass):
 
     def team_words(self, words_per_trip: int) -> int:
         """The lanes of a warp's teams then store to different banks."""
-        words = parts(words_per_trip * self.lanes * self.trips, BANKS) * BANKS
+        words = ceil_div(words_per_trip * self.lanes * self.trips, BANKS) * BANKS
         return words and words + max(self.lanes, VECTOR_WORDS) % BANKS
 
     def shared_bytes(self, words_per_trip: int) -> int:
@@ -125,7 +125,7 @@ class _Spreader(Copier):
     def run(self) -> FuncOp:
         e, layout, parallel = self.e, self._layout, parallel_of(self.kernel)
         teams = layout.threads // layout.lanes
-        blocks = parts(volume(parallel.box), teams)
+        blocks = ceil_div(volume(parallel.box), teams)
         position = e.linear((e.position("ctaid.x", blocks), teams), (self._team, 1))
 
         def thread() -> Values:
@@ -173,6 +173,8 @@ class _Spreader(Copier):
         values = e.repeat(rounds, self.initial(op), whole_round, prefetches=True)
         if constant_of(rest) != 0:
             values = self._round(op, e.mul(rounds, length), rest, 1, values)
+        if self._loops[op].out_of_chain:  # which a slow lane may still be reading when the next loop fills the arrays
+            self._wait()
         self._wait_if_shared(op)
         return values
 

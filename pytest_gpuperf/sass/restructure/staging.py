@@ -16,17 +16,18 @@ from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import Value
 from pytest_gpuperf.sass.nest.copier import Copier
 from pytest_gpuperf.sass.nest.emitter import Values
+from pytest_gpuperf.sass.nest.flow import controls
 from pytest_gpuperf.sass.nest.memory import alignment_bytes
-from pytest_gpuperf.sass.nest.ops import Nested, Repeat, parallel_of
+from pytest_gpuperf.sass.nest.ops import Nested, Repeat, parallel_of, within
 from pytest_gpuperf.sass.nest.ranges import known
 from pytest_gpuperf.sass.restructure.base import NestPass
 from pytest_gpuperf.sass.restructure.launching import (
     VECTOR_WORDS,
     WORD_BYTES,
     SharedArray,
+    ceil_div,
     coordinates,
     launched,
-    parts,
     words_of,
 )
 from pytest_gpuperf.sass.restructure.lock_step import Axes, LockStep, Place, variation_of
@@ -71,7 +72,7 @@ class StageOperands(NestPass):
         walks_row = abs(load.address.factor(loop.index)) == load.size_bytes
         along = loop.index if walks_row else parallel_of(kernel).body.args[operand.axis]
         aligned = math.gcd(alignment_bytes(kernel, load.address.without(along)), load.address.constant)
-        count = parts(length * self.depth, math.prod(self.threads))
+        count = ceil_div(length * self.depth, math.prod(self.threads))
         return walks_row, math.gcd(count, max(1, aligned // load.size_bytes), self.depth if walks_row else length)
 
     def shelf(self, operand: Operand) -> _Shelf:
@@ -97,7 +98,7 @@ class _Tiling:
     def __init__(self, copier: Copier, layout: StageOperands) -> None:
         self.e = e = copier.e
         self.layout, self.box = layout, parallel_of(copier.kernel).box
-        tiles = [parts(len(indices), size) for indices, size in zip(self.box, layout.tile, strict=True)]
+        tiles = [ceil_div(len(indices), size) for indices, size in zip(self.box, layout.tile, strict=True)]
         self.blocks, self.threads = math.prod(tiles), math.prod(layout.threads)
         self.thread = e.position("tid.x", self.threads)
         self._tile = coordinates(e, e.position("ctaid.x", self.blocks), tiles)
@@ -131,6 +132,12 @@ class _StagingLockStep(LockStep):
         self._copier, self._tiling, self._layout = copier, tiling, tiling.layout
         self.loops = staged_loops(copier.kernel, self._layout.axes, self._layout.depth)
         self._used_bytes = 0
+
+    def goes_one_way(self, op: Nested) -> bool:
+        """Around a staged loop, that is the whole block."""
+        if any(inner in self.loops for inner in within(op)):
+            return self.variation.of(*controls(op)).isdisjoint(self._layout.axes)
+        return super().goes_one_way(op)
 
     def anywhere(self, condition: Value) -> Value:
         e = self.e
@@ -180,7 +187,7 @@ class _StagingLockStep(LockStep):
         e, tiling, depth = self.e, self._tiling, self._layout.depth
         length = self._layout.tile[operand.axis]
         walks_row, run = self._layout.fetching(self._copier.kernel, loop, operand)
-        for number in range(parts(length * depth, tiling.threads)):
+        for number in range(ceil_div(length * depth, tiling.threads)):
             vector, part = divmod(number, run)
             position = e.linear((tiling.thread, run), plus=vector * run * tiling.threads + part)
             # With more threads than elements, several fetch the same.

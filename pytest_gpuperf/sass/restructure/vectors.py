@@ -1,6 +1,6 @@
 """Joins neighbouring loads, and neighbouring stores, into accesses of up to 16 bytes.
 
-Legal where the whole is aligned, and no access that may touch the same bytes lies between its parts.
+Legal where the whole is aligned, and no access that may touch the same bytes lies between its members.
 """
 
 from collections import defaultdict
@@ -26,7 +26,7 @@ _SIZES_BYTES = (WIDEST_BYTES, 8, 4, 2)
 
 @dataclass(frozen=True)
 class _Vector:
-    parts: Sequence[Access]  # in the order of the code
+    members: Sequence[Access]  # in the order of the code
     start: int  # the constant of its address
     size_bytes: int
 
@@ -36,9 +36,9 @@ class _Vector:
 
     def pieces(self) -> Iterator[tuple[Value, int]]:
         """Each value that is moved, and its first byte in the vector."""
-        for part in self.parts:
-            for position, value in enumerate(part.moved):
-                yield value, part.address.constant - self.start + position * width(value.type) // 8
+        for member in self.members:
+            for position, value in enumerate(member.moved):
+                yield value, member.address.constant - self.start + position * width(value.type) // 8
 
 
 def _runs(steps: Sequence[Operation]) -> Iterator[list[Access]]:
@@ -76,8 +76,8 @@ class _Joiner(Copier):
         self.vectors: dict[Operation, _Vector] = {}
 
     def _may_read_whole(self, vector: _Vector) -> bool:
-        """Whether the bytes between and beside its parts are sure to lie in their buffer."""
-        first = vector.parts[0]
+        """Whether the bytes between and beside its members are sure to lie in their buffer."""
+        first = vector.members[0]
         root = root_of(self.kernel, first.address)
         if not first.is_fixed or root is None:
             return False
@@ -88,7 +88,7 @@ class _Joiner(Copier):
 
     def _is_worthwhile(self, vector: _Vector) -> bool:
         covered = {start + byte for value, start in vector.pieces() for byte in range(width(value.type) // 8)}
-        if len(vector.parts) < 2 or max(covered) >= vector.size_bytes:
+        if len(vector.members) < 2 or max(covered) >= vector.size_bytes:
             return False
         is_spanned = min(covered) < vector.size_bytes // 2 <= max(covered)  # else a smaller one serves
         return len(covered) == vector.size_bytes or (is_spanned and self._may_read_whole(vector))
@@ -100,10 +100,10 @@ class _Joiner(Copier):
             by_start: dict[int, list[Access]] = defaultdict(list)
             for access in run:
                 by_start[access.address.constant // size_bytes * size_bytes].append(access)
-            for start, parts in by_start.items():
-                vector = _Vector(parts, start, size_bytes)
+            for start, members in by_start.items():
+                vector = _Vector(members, start, size_bytes)
                 if self._is_worthwhile(vector):
-                    self.vectors |= {part.op: vector for part in parts}
+                    self.vectors |= {member.op: vector for member in members}
             run = [access for access in run if access.op not in self.vectors]
 
     def region(self, op: Nested) -> list[Value]:
@@ -119,10 +119,10 @@ class _Joiner(Copier):
         if vector is None:
             return super().effect(op)
         if isinstance(op, sass.Load):
-            if op is vector.parts[0].op:
+            if op is vector.members[0].op:
                 self._load(op, vector)
             return self.all(op.results)
-        if op is vector.parts[-1].op:
+        if op is vector.members[-1].op:
             self._store(op, vector)
         return ()
 
@@ -152,6 +152,6 @@ class JoinAccesses(NestPass):
         joiner = _Joiner(kernel)
         joiner.plan(list(kernel.body.block.ops))
         joined = joiner.run()
-        of_global = [vector.size_bytes for vector in joiner.vectors.values() if vector.parts[0].space == "global"]
+        of_global = [vector.size_bytes for vector in joiner.vectors.values() if vector.members[0].space == "global"]
         joined.attributes |= sass.attributes(joined_bytes=max(of_global, default=None))
         return joined
