@@ -173,6 +173,19 @@ def test_an_address_becomes_a_parameter_and_an_offset():
     check(RecoverPointers, "%wa %wi %b", before, after, LaunchFacts(pointers=(PointerFacts(0, 0),)), "%pa %wi %b")
 
 
+def test_a_difference_of_two_pointers_is_a_number_that_a_pointer_can_move_by():
+    before = """
+        %wend = arith.addi %wa, %wi : i64
+        %wlength = arith.subi %wend, %wa : i64
+        %wat = arith.addi %wend, %wlength : i64
+        store %wat %c0"""
+    module = parsed("%wa %wi", before)
+    run_passes(module, {"k": LaunchFacts(pointers=(PointerFacts(0, 0),))}, [RecoverPointers])
+    *_, offset, store, _ = next(iter(module.ops)).body.block.ops
+    assert store.operands[0] is offset.results[0]
+    assert [str(operand.type) for operand in offset.operands] == [P, "i64"]
+
+
 def test_a_choice_between_a_pointer_and_a_number_stays_an_integer():
     before = """
         %wat = arith.select %b, %wa, %wi : i64

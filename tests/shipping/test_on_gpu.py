@@ -136,7 +136,7 @@ int main() {
 
 
 @pytest.fixture
-def exported(project, gpu):
+def exported(project, gpu, restructuring):
     project.write("kernels.cu", KERNELS)
     project.tests(TESTS)
     assert main(["export", "fast"]) == 0

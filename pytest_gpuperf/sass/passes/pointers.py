@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import DenseArrayBase, FunctionType, i64
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument, Operation
+from xdsl.ir import Block, BlockArgument, Operation
 from xdsl.rewriter import Rewriter
 
 from pytest_gpuperf.model.facts import LaunchFacts, PointerFacts
@@ -28,7 +28,11 @@ def address_position(op: Operation) -> int | None:
     )
 
 
-def _derived(roots: set[Value]) -> set[Value]:
+def _values_of(block: Block) -> list[Value]:
+    return [*block.args, *(result for op in block.ops for result in op.results)]
+
+
+def _derived(function: FuncOp, roots: set[Value]) -> set[Value]:
     """The roots, one of them plus or minus an integer, and choices among those."""
 
     def steps(value: Value) -> list[Value]:
@@ -42,11 +46,13 @@ def _derived(roots: set[Value]) -> set[Value]:
         return all(pattern[isinstance(value.owner, arith.SelectOp) :])
 
     found = closure(roots, steps)
-    pending = list(found - roots)
-    while pending:
-        if (value := pending.pop()) in found and not holds(value):
-            found.remove(value)
-            pending += steps(value)
+    # In the order of the code, so that a difference of two pointers is known for an integer before it is added to one.
+    in_order = [value for block in blocks_of(function) for value in _values_of(block) if value not in roots]
+    size = 0
+    while size != (size := len(found)):
+        for value in in_order:
+            if value in found and not holds(value):
+                found.remove(value)
     return found
 
 
@@ -78,7 +84,7 @@ class RecoverPointers(KernelPass):
         if pointers is None:
             pointers = tuple(_likely_pointers(function, [op.operands[at] for op, at in accesses]))
         twins = self._retyped_parameters(function, builder, pointers)
-        derived, joins = _derived(set(twins)), []
+        derived, joins = _derived(function, set(twins)), []
         for block in blocks_of(function):
             for argument in [argument for argument in block.args if argument in derived]:
                 twins[argument] = block.insert_arg(sass.POINTER, len(block.args))
