@@ -10,7 +10,7 @@ from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.pipelines import LIFTS, OPTIMIZED, pipeline_named
 from pytest_gpuperf.subjects.builds import Build
 from pytest_gpuperf.subjects.jobs import BuildContext
-from pytest_gpuperf.workload.binding import Workload
+from pytest_gpuperf.workload.binding import MAIN, Workload
 from pytest_gpuperf.workload.function import LiveCall
 
 if TYPE_CHECKING:
@@ -51,8 +51,9 @@ def builder_of(program: Program, workload: Workload, context: BuildContext) -> "
 
 
 def lifted_builds(vendor: Build, context: BuildContext) -> list[Build]:
-    """Under those of the run's pipelines that need no source. Without a recipe, `optimized` only advises."""
-    names = [name for name in context.settings.pipelines if name in (*LIFTS, OPTIMIZED)]
+    """Under those of the run's pipelines that need no source. `optimized` only advises, and not on variants."""
+    without_source = (*LIFTS, OPTIMIZED) if vendor.variant == MAIN else LIFTS
+    names = [name for name in context.settings.pipelines if name in without_source]
     if not names:
         return []
     from pytest_gpuperf.pipelines.captured import job_of  # which imports the lifter
