@@ -25,6 +25,7 @@ from pytest_gpuperf.model.targets import target_of
 from pytest_gpuperf.pipelines.restructure import original_of
 from pytest_gpuperf.sass.cost.options import Pricer
 from pytest_gpuperf.sass.cost.timing import Card, Rates
+from pytest_gpuperf.sass.nest.ops import parallel_of
 from pytest_gpuperf.sass.restructure.pipeline import LAYOUTS
 from pytest_gpuperf.sass.restructurer import Restructurer
 from pytest_gpuperf.sass.routes import lifting
@@ -46,13 +47,19 @@ class Timed:
     times_us: np.ndarray
 
 
+def _still_fits(row, restructurer):
+    """The table may be from before a pass was changed."""
+    kernel, copies = restructurer.forms.get(tuple(row["form"])), row["settings"].get("copies")
+    return kernel is not None and (copies is None or len(copies) == len(parallel_of(kernel).box))
+
+
 def surveyed(name, rows, cache_dir):
     job, _ = job_of(name, HOPPER, cache_dir)
     kept, parts = [], []
     with lifting():
         restructurer = Restructurer(original_of(job, 0, job.sites[0].kernel), cache_dir)
         for row in rows:
-            if "kind" in row and "us" in row and restructurer.forms.get(tuple(row["form"])) is not None:
+            if "kind" in row and "us" in row and _still_fits(row, restructurer):
                 pricer = Pricer(restructurer.forms, tuple(row["form"]), restructurer.card)
                 parts.append(pricer.parts(msgspec.convert(row["settings"], LAYOUTS[row["kind"]])))
                 kept.append(row)
@@ -106,6 +113,7 @@ def main():
     table = {name: rows for name, rows in table.items() if any("kind" in row for row in rows)}
     with tempfile.TemporaryDirectory() as cache_dir, ProcessPoolExecutor() as pool:
         kernels = list(pool.map(partial(surveyed, cache_dir=Path(cache_dir)), table, table.values()))
+    kernels = [kernel for kernel in kernels if kernel.parts]
     rates = fitted(kernels) if arguments.fit else Rates()
     print(f"{report(kernels, rates)}\n\n{rates}")
 
