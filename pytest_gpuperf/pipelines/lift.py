@@ -16,8 +16,8 @@ from pytest_gpuperf.pipelines.fitting import BuiltUnit, first_error, first_that_
 from pytest_gpuperf.pipelines.forms import MOST_RESIDENT_BLOCKS, Draft
 from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
-from pytest_gpuperf.sass.instructions import INSTRUCTION_BYTES
 from pytest_gpuperf.sass.routes import lifted_ptx, lifted_ptx_in_child
+from pytest_gpuperf.sass.screening import instruction_count
 from pytest_gpuperf.toolchain.cubin import MAX_THREADS, REQNTID, read_cubin
 from pytest_gpuperf.toolchain.extraction import uses_module_variables
 from pytest_gpuperf.toolchain.flags import Flags
@@ -52,7 +52,7 @@ def refuse_what_is_not_lifted(job: Job, index: int) -> None:
 
 def _refuse_captured(job: Job, captured: Program, index: int) -> None:
     (code,) = job.vendor_codes(index).values()
-    instructions = len(read_cubin(code.cubin).section(f".text.{code.entry}")) // INSTRUCTION_BYTES
+    instructions = instruction_count(code.cubin, code.entry)
     if instructions > MOST_CAPTURED_INSTRUCTIONS:
         raise LiftError(f"it has {instructions} instructions, and at most {MOST_CAPTURED_INSTRUCTIONS} are lifted")
     is_set_by_host = any(job.sites[variable.launch].unit == index for variable in captured.variables)
@@ -96,14 +96,14 @@ class Lift:
             raise InputError(product.fallback)
         return product
 
-    def _tweaks(self, kernel: str) -> Tweaks:
+    def tweaks_of(self, kernel: str) -> Tweaks:
         return dict(self.tweaks).get(family(kernel), Tweaks())
 
     def build_unit(self, job: Job, index: int) -> BuiltUnit:
         vendor = job.vendor_codes(index)
         try:
             unit, drafts = self.drafts(job, index)
-            forms = {name: draft.forms(self._tweaks(name)) for name, draft in drafts.items()}
+            forms = {name: draft.forms(self.tweaks_of(name)) for name, draft in drafts.items()}
             is_exact = not any(depends_on_order(draft.ptx) for draft in drafts.values())
             return replace(first_that_fit(job, unit, forms, vendor), is_exact=is_exact)
         except LiftError as error:
@@ -124,7 +124,7 @@ class Lift:
         launches = {}
         for name, code in vendor.items():
             calls = dict.fromkeys(site.call for site in sites if vendor[site.kernel].entry == code.entry)
-            facts = allowed_by(self._tweaks(name), common_facts([facts_of(call, job.buffers) for call in calls]))
+            facts = allowed_by(self.tweaks_of(name), common_facts([facts_of(call, job.buffers) for call in calls]))
             launches[code.entry] = facts if self.optimizes else LaunchFacts(max_threads=facts.max_threads)
         data = next(iter(vendor.values())).cubin
         cubin, ptx = read_cubin(data), PtxModule(self._lifted_ptx(job, data, launches))

@@ -12,7 +12,6 @@ from pytest_gpuperf.pipelines.forms import Draft
 from pytest_gpuperf.pipelines.lift import Lift, depends_on_order, refuse_what_is_not_lifted
 from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.specialize import Specialize
-from pytest_gpuperf.pipelines.tweaks import Tweaks, family
 from pytest_gpuperf.sass.planning import plan_of, restructured
 from pytest_gpuperf.sass.plans import PREDICTED, Offer, Original, Plan, Restructured
 from pytest_gpuperf.toolchain.cubin import read_cubin
@@ -85,16 +84,13 @@ class Restructure:
     def build(self, job: Job) -> Product:
         return self.rest.product(job, partial(self._build_unit, job))
 
-    def _tweaks(self, kernel: str) -> Tweaks:
-        return dict(self.rest.tweaks).get(family(kernel), Tweaks())
-
     def _build_unit(self, job: Job, index: int) -> BuiltUnit:
         built = in_parallel(partial(self.build_kernel, job, index), job.units[index].kernels)
         return completed(built, partial(self.rest.build_unit, job, index))
 
     def build_kernel(self, job: Job, index: int, kernel: str) -> BuiltUnit | None:
         """None if it keeps its layout."""
-        layout = self._tweaks(kernel).layout
+        layout = self.rest.tweaks_of(kernel).layout
         offer = _offer_named(layout, job, index, kernel) if layout else None
         if offer is None:
             return None
@@ -107,7 +103,7 @@ class Restructure:
         arch = f"sm_{read_cubin(vendor[kernel].cubin).sm}"
         flags = Flags(arch, (), (), (), self.rest.ptxas_options, self.rest.controls)
         unit = PtxUnit(given.path, {kernel: signature}, flags, PtxModule(made.ptx))
-        tweaks = replace(self._tweaks(kernel), merge_x=None, merge_y=None, merge_z=None)
+        tweaks = replace(self.rest.tweaks_of(kernel), merge_x=None, merge_y=None, merge_z=None)
         ladders = [draft.forms(tweaks) for draft in _drafts_of(job, signature.entry, made)]
         forms = dict.fromkeys([*(ladder[0] for ladder in ladders), ladders[-1][-1]])
         built = first_that_fit(job, unit, {kernel: list(forms)}, vendor)

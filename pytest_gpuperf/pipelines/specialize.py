@@ -48,17 +48,18 @@ class Specialize:
     def product(self, job: Job, build_unit: Callable[[int], BuiltUnit]) -> Product:
         return product_of(job, in_parallel(build_unit, range(len(job.units))))
 
-    def _tweaks(self, kernel: str) -> Tweaks:
+    def tweaks_of(self, kernel: str) -> Tweaks:
         return dict(self.tweaks).get(family(kernel), Tweaks())
 
     def build_unit(self, job: Job, index: int) -> BuiltUnit:
         unit = job.units[index]
         vendor, reason = job.vendor_codes(index), why_not_specializable(unit)
-        is_tweaked = replace(self, tweaks=()) != Specialize() or any(self._tweaks(k) != Tweaks() for k in unit.kernels)
+        has_options = replace(self, tweaks=()) != Specialize()
+        is_tweaked = has_options or any(self.tweaks_of(kernel) != Tweaks() for kernel in unit.kernels)
         if isinstance(unit, PtxUnit) and (is_tweaked or not reason):
             try:
                 drafted, drafts = self.drafts(job, index, unit)
-                forms = {name: draft.forms(self._tweaks(name)) for name, draft in drafts.items()}
+                forms = {name: draft.forms(self.tweaks_of(name)) for name, draft in drafts.items()}
                 flags = replace(drafted.flags.with_options(self.ptxas_options), controls=self.controls)
                 built = first_that_fit(job, replace(drafted, flags=flags), forms, vendor)
                 return replace(built, advice={name: _advice(name, draft, built) for name, draft in drafts.items()})
@@ -74,7 +75,7 @@ class Specialize:
             texts = {name: unit.ptx.text(signature.entry) for name, signature in unit.kernels.items()}
             return unit, {name: Draft(text, None, None, 0, job.sm_count) for name, text in texts.items()}
         known, vendor = _facts(job, index, unit), job.vendor_codes(index)
-        tweaks = {d: self._tweaks(name) for name, signature in unit.kernels.items() for d in signature.definitions}
+        tweaks = {d: self.tweaks_of(name) for name, signature in unit.kernels.items() for d in signature.definitions}
         told = {definition: allowed_by(tweaks[definition], facts) for definition, facts in known.items()}
         patches = [Patch(d, _shared_parameters(d, unit), told[d], tweaks[d]) for d in told]
         rewritten = _rewritten(job.compiler, replace(unit, flags=unit.flags.with_options(self.nvcc_options)), patches)

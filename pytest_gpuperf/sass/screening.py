@@ -23,13 +23,13 @@ def _goes_back(instruction: Instruction) -> bool:
     return instruction.opcode == "BRA" and instruction.operands[-1].number < instruction.address
 
 
-def _instruction_count(cubin: bytes, entry: str) -> int:
+def instruction_count(cubin: bytes, entry: str) -> int:
     return len(read_cubin(cubin).section(f".text.{entry}")) // INSTRUCTION_BYTES
 
 
 def narrow_load_share(code: Code, cache_dir: Path) -> float:
     """Of its loads from global memory, those of one or two bytes; 0 if they are too few to join. Raises LiftError."""
-    if _instruction_count(code.cubin, code.entry) > MOST_INSTRUCTIONS:
+    if instruction_count(code.cubin, code.entry) > MOST_INSTRUCTIONS:
         return 0
     require_lifter()
     loads = [each for each in read_image(code.cubin, code.entry, cache_dir).instructions if each.opcode == "LDG"]
@@ -41,7 +41,7 @@ def why_not_restructurable(original: Original, cache_dir: Path) -> str | None:
     launch = original.launch
     if not (launch.grid and launch.block):
         return "its launches differ in their grid or block"
-    count = _instruction_count(original.cubin, original.entry)
+    count = instruction_count(original.cubin, original.entry)
     if count > MOST_INSTRUCTIONS:
         return f"it has {count} instructions, and at most {MOST_INSTRUCTIONS} are restructured"
     try:

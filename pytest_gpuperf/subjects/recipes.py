@@ -19,7 +19,7 @@ from pytest_gpuperf.subjects.builds import Build, toolkit_of
 from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.subjects.limits import check_launchable
 from pytest_gpuperf.toolchain.toolkits import spelled_toolkit
-from pytest_gpuperf.toolchain.units import TritonUnit
+from pytest_gpuperf.toolchain.units import PtxUnit, TritonUnit
 from pytest_gpuperf.verdicts import RecipeReport
 from pytest_gpuperf.workload.binding import MAIN, Workload
 from pytest_gpuperf.workload.kernel import Launch
@@ -79,7 +79,9 @@ class Builder:
     def applicable(self, settings: Chosen) -> Chosen:
         """Those that are not at their default. Raises InputError if any has no meaning today."""
         has_layout = any(name.endswith(".layout") for name in settings)
-        knobs = self.knobs(fast_math=True, lifting=has_layout or PIPELINE in settings, layouts=has_layout)
+        has_cubin = not all(isinstance(unit, PtxUnit) for unit in self.job.units)  # whose knobs come from lifting it
+        lifting = PIPELINE in settings or (has_layout and has_cubin)
+        knobs = self.knobs(fast_math=True, lifting=lifting, layouts=has_layout)
         offered = {knob.name: knob.choices for knob in knobs} | self.macros
         controls = {name: value for name, value in settings.items() if name == CONTROLS}  # a file, and no choice
         chosen = {}

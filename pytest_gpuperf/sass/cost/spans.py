@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pytest_gpuperf.model.targets import WARP
 from pytest_gpuperf.sass.dialect import Value
 from pytest_gpuperf.sass.restructure.indices import Box
+from pytest_gpuperf.sass.restructure.launching import lead_first
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def lanes_in(sizes: Sequence[int], order: Sequence[int], lanes_each: int = 1) ->
 
 def in_flat_order(box: Box, threads: int, lanes_each: int = 1, lead: int = 0) -> list[Span]:
     """For threads that are simply numbered through the box."""
-    order = sorted(range(len(box)), key=lambda axis: axis != lead)
+    order = lead_first(lead, len(box))
     lanes = lanes_in(list(map(len, box)), order, lanes_each)
     spans, left = {}, threads / lanes_each
     for axis in order:

@@ -10,7 +10,7 @@ from pytest_gpuperf.sass.cost.spans import Span, Spans, lanes_in
 from pytest_gpuperf.sass.cost.survey import BROADCAST_CYCLES, ROUND_INSTRUCTIONS, Survey, chain_cycles, trips_of
 from pytest_gpuperf.sass.cost.timing import Blocks, Parts
 from pytest_gpuperf.sass.nest.ops import Loop, Repeat, parallel_of
-from pytest_gpuperf.sass.restructure.launching import VECTOR_WORDS, ceil_div, words_of
+from pytest_gpuperf.sass.restructure.launching import VECTOR_WORDS, ceil_div, lead_first, words_of
 from pytest_gpuperf.sass.restructure.operands import Operand, staged_loops
 from pytest_gpuperf.sass.restructure.staging import StageOperands
 
@@ -80,7 +80,7 @@ class _StagingSurvey(Survey):
 
 def staged(kernel: FuncOp, layout: StageOperands, words_in_flight: int) -> Parts:
     box = parallel_of(kernel).box
-    lanes = lanes_in(layout.threads, sorted(range(len(box)), key=lambda axis: axis != layout.lead))
+    lanes = lanes_in(layout.threads, lead_first(layout.lead, len(box)))
     spans = []
     for axis, (indices, copies) in enumerate(zip(box, layout.copies, strict=True)):
         run = min(copies, VECTOR_WORDS)

@@ -31,6 +31,15 @@ def coordinates(e: Emitter, number: Value, sizes: Sequence[int]) -> list[Value]:
     return found
 
 
+def lead_first(lead: int, axes: int) -> list[int]:
+    """The axes in the order in which a block's threads are numbered."""
+    return sorted(range(axes), key=lambda axis: axis != lead)
+
+
+def block_name(threads: Sequence[int], lead: int) -> str:
+    return "x".join(map(str, threads)) + (f" along axis {lead}" if lead else "")
+
+
 def ceil_div(whole: int, size: int) -> int:
     return -(-whole // size)
 

@@ -87,7 +87,8 @@ def phases_of(loop: Repeat) -> Phases | None:
             later.append(op)
             carried.update(op.results)
     chain = cone(later, loop.yielded)
-    behind = [op for op in later if op not in set(chain)]
+    on_chain = set(chain)
+    behind = [op for op in later if op not in on_chain]
     if not _keeps_memory_order(loop, chain, behind):
         return None
     repeatable = _repeatable(loop, ahead)

@@ -20,8 +20,8 @@ from pytest_gpuperf.sass.nest.memory import WIDEST_BYTES
 from pytest_gpuperf.sass.nest.ops import parallel_of
 from pytest_gpuperf.sass.restructure.base import NestPass
 from pytest_gpuperf.sass.restructure.indices import Box, interior
-from pytest_gpuperf.sass.restructure.launching import ceil_div, coordinates, launched
-from pytest_gpuperf.sass.restructure.lock_step import LockStep, Variation
+from pytest_gpuperf.sass.restructure.launching import block_name, ceil_div, coordinates, launched, lead_first
+from pytest_gpuperf.sass.restructure.lock_step import LockStep, variation_of
 
 _ROW_PER_IDLE_INDEX = 16  # in a shorter row, an idle lane costs more than alignment gains
 
@@ -48,14 +48,14 @@ class RegroupThreads(NestPass):
     interleaves: bool = False  # whether the copies along that axis lie a warp apart, and not side by side
 
     def __str__(self) -> str:
-        block = "x".join(map(str, self.threads)) + (f" along axis {self.lead}" if self.lead else "")
+        block = block_name(self.threads, self.lead)
         if math.prod(self.copies) == 1:
             return f"blocks of {block}"
         return f"{'interleave' if self.interleaves else 'merge'} {'x'.join(map(str, self.copies))} in blocks of {block}"
 
     @property
     def order(self) -> list[int]:
-        return sorted(range(len(self.copies)), key=lambda axis: axis != self.lead)
+        return lead_first(self.lead, len(self.copies))
 
     def spacing(self, axis: int) -> int:
         return WARP if self.interleaves and axis == self.lead else 1
@@ -156,5 +156,5 @@ class _Regrouper(Copier):
             indices = [self.e.add(first, place[axis] * layout.spacing(axis)) for axis, first in enumerate(firsts)]
             copies[place] = inner.fork(zip(parallel.body.args, indices, strict=True))
             copies[place].local_offset = position * self._frame_bytes
-        LockStep(Variation(self._inner), copies).steps(parallel.steps)
+        LockStep(variation_of(self._inner), copies).steps(parallel.steps)
         return ()

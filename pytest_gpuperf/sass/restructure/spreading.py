@@ -32,7 +32,7 @@ from pytest_gpuperf.sass.restructure.launching import (
     launched,
     words_of,
 )
-from pytest_gpuperf.sass.restructure.lock_step import Variation
+from pytest_gpuperf.sass.restructure.lock_step import variation_of
 from pytest_gpuperf.sass.restructure.phases import Phases, phases_of
 from pytest_gpuperf.sass.restructure.regrouping import volume
 
@@ -114,7 +114,7 @@ class _Spreader(Copier):
 
     def _lanes_to_wait_for(self) -> Value:
         """The whole warp, unless its teams can part ways."""
-        e, lanes, variation = self.e, self._layout.lanes, Variation(self.kernel)
+        e, lanes, variation = self.e, self._layout.lanes, variation_of(self.kernel)
         branches = [op for op in within(parallel_of(self.kernel)) if variation.of(*controls(op))]
         may_part = any(inner in self._loops or has_effect(inner) for op in branches for inner in within(op))
         if lanes == WARP or not may_part:

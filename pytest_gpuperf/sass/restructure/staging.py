@@ -25,9 +25,11 @@ from pytest_gpuperf.sass.restructure.launching import (
     VECTOR_WORDS,
     WORD_BYTES,
     SharedArray,
+    block_name,
     ceil_div,
     coordinates,
     launched,
+    lead_first,
     words_of,
 )
 from pytest_gpuperf.sass.restructure.lock_step import Axes, LockStep, Place, variation_of
@@ -55,7 +57,7 @@ class StageOperands(NestPass):
     lead: int = 0  # the axis that a warp runs along first
 
     def __str__(self) -> str:
-        block = "x".join(map(str, self.threads)) + (f" along axis {self.lead}" if self.lead else "")
+        block = block_name(self.threads, self.lead)
         return f"stage {self.depth} trips for {'x'.join(map(str, self.copies))} in blocks of {block}"
 
     @property
@@ -102,7 +104,7 @@ class _Tiling:
         self.blocks, self.threads = math.prod(tiles), math.prod(layout.threads)
         self.thread = e.position("tid.x", self.threads)
         self._tile = coordinates(e, e.position("ctaid.x", self.blocks), tiles)
-        order = sorted(range(len(tiles)), key=lambda axis: axis != layout.lead)
+        order = lead_first(layout.lead, len(tiles))
         self._in_block = dict(zip(order, coordinates(e, self.thread, [layout.threads[a] for a in order]), strict=True))
 
     def offset(self, axis: int, copy: int) -> Value:
