@@ -9,6 +9,10 @@ class InputError(GpuperfError, ValueError):
     """A kernel, launch, argument or option is not usable as given."""
 
 
+class LeakError(GpuperfError):
+    """The tests of an old revision used code from today's checkout."""
+
+
 class CompileError(GpuperfError):
     """The compiler refused the code. The message carries its log."""
 

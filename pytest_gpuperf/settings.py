@@ -81,6 +81,21 @@ class Settings:
     cache_bytes: int = DEFAULT_CACHE_BYTES
     capture: str | None = None  # the kernels to gate in tests that do not use the fixture
     capture_callables: bool = True
+    base: str | None = None  # the git revision to judge against
+    base_setup: str | None = None  # a shell command, for a revision that is built aside
+    accept: tuple[str, ...] = ()  # patterns of the tests whose slowdowns do not fail
+    # The rest is for runs that the plugin starts itself.
+    base_folder: Path | None = None  # has the binaries of `base`, which is then only a name
+    wants_only_binaries: bool = False  # an update then times only what has none
+    timed_before: frozenset[tuple[str, str]] = frozenset()  # the calls' labels, with the fingerprints to leave untimed
+
+    def accepts(self, label: str) -> bool:
+        return any(is_like(label, pattern) for pattern in self.accept)
+
+
+def is_like(label: str, pattern: str) -> bool:
+    """Anywhere in it. Only `*` is a wildcard, as tests' ids are full of brackets."""
+    return re.search(".*".join(map(re.escape, pattern.split("*"))), label) is not None
 
 
 def default_cache_dir() -> Path:

@@ -136,6 +136,13 @@ class BuildReport:
     peak_bytes: int | None = None
     host_us: float | None = None
     advice: tuple[str, ...] = ()  # how to get its gain in the source, or to ship the vendor's build
+    accepted: bool = False  # it would have failed, but for --gpuperf-accept
+    fingerprint: str | None = None  # of its code and its launches
+
+    @property
+    def is_accepted(self) -> bool:
+        """By the option, or by an update."""
+        return self.accepted or (self.recorded and self.verdict in SLOWER)
 
 
 @dataclass(frozen=True)
@@ -165,10 +172,15 @@ class CallReport:
     bytes_moved: float | None = None
     array_bytes: int | None = None
     peaks: Peaks | None = None
+    base: str | None = None  # the revision that it was judged against
 
     @property
     def label(self) -> str:
         return label_of(self.id, self.name)
+
+    @property
+    def has_failed(self) -> bool:
+        return self.verdict == Verdict.INVALID or any(build.failed for build in self.builds)
 
     def unrecorded(self, *, withheld: bool = False) -> "CallReport":
         builds = (replace(b, recorded=False, withheld=withheld) if b.recorded else b for b in self.builds)

@@ -19,6 +19,9 @@ class BaselineMatch:
     same_hardware: bool  # so its times mean something here
     notes: tuple[str, ...] = ()
     place: tuple[str, str] | None = None  # the hardware and the test whose baseline this is
+    base: str | None = None  # the revision that it is from, if it is not the checkout's own
+    own: "BaselineMatch | None" = None  # the checkout's own, likewise
+    is_all_there_was: bool = False  # whether a build that has no entry did not exist at the base
 
 
 def _identity(program: Program) -> str:
@@ -78,6 +81,11 @@ class Lookup:
         alike = [name for name, other in self.hardware.items() if other.arch == hardware.arch]
         # One that cannot be read may be the very one to judge by, or the only sign of an architecture to gate.
         return [*self.unreadable_folders, hardware.name, *alike]
+
+    def serves(self, hardware: Hardware) -> bool:
+        """Whether it has any baseline for it."""
+        folders = {*self.hardware, *self.unreadable_folders}
+        return not folders.isdisjoint(self._folders(hardware, None))
 
     def _load(self, folder: str, test: str) -> Baseline | None:
         baseline = self.store.load(folder, test)

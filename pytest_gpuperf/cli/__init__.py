@@ -4,7 +4,7 @@ import argparse
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module, metadata
 from pathlib import Path
 
@@ -33,9 +33,23 @@ def _add_lift(lift: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_export(export: argparse.ArgumentParser) -> None:
+    export.add_argument("output", type=Path, metavar="DIR", help="the folder to write")
+
+
+def _add_bisect(bisect: argparse.ArgumentParser) -> None:
+    bisect.add_argument("good", metavar="GOOD", help="a revision that is fast")
+    bisect.add_argument("bad", metavar="BAD", help="a later one that is slower")
+
+
+def _add_compare_envs(compare: argparse.ArgumentParser) -> None:
+    compare.add_argument("old", metavar="OLD", help="an environment's folder, or its python")
+    compare.add_argument("new", metavar="NEW", help="the one to judge against it")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="gpuperf", description="Look at this machine, baselines and code; ship builds."
+        prog="gpuperf", description="Look at this machine, baselines and code; trace slowdowns; ship builds."
     )
     parser.add_argument("--version", action="version", version=metadata.version("pytest-gpuperf"))
     commands = parser.add_subparsers(dest="command", required=True)
@@ -49,6 +63,13 @@ def _parser() -> argparse.ArgumentParser:
             added.add_argument("--hardware", metavar="NAME", help="only hardware whose name contains this")
         return added
 
+    def running_pytest(name: str, text: str, add_own: Callable[[argparse.ArgumentParser], None]) -> None:
+        text += "; other arguments go to pytest"
+        added = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        added.set_defaults(baselines=None)
+        add_own(added)
+        added.add_argument("rest", nargs=argparse.REMAINDER, metavar="...", help="such as a test file, or -k gemm")
+
     command("doctor", "what was found, what is missing, whether a kernel runs, and this card's noise floor")
     show = command("show", "the stored baselines; in detail, those of some tests")
     show.add_argument("test", nargs="?", help=_PATTERN)
@@ -58,14 +79,17 @@ def _parser() -> argparse.ArgumentParser:
     diff.add_argument("new", nargs="?", help="default: the working tree")
     diff.add_argument("-k", dest="test", metavar="TEST", help=f"only {_PATTERN}")
     diff.add_argument("--sass", action="store_true", help="also show how the machine code differs")
+    diff.add_argument("--markdown", action="store_true", help="print Markdown that fits a pull request's comment")
+    failing = "exit with 1 if changed code of a gating build is stored as slower, or with no times, as spilling more"
+    diff.add_argument("--fail-on-slowdown", action="store_true", help=failing)
+    diff.add_argument("--threshold", metavar="5%", help="the slowdown that is tolerated (default: the project's)")
     history = command("history", "a test's times through git's history")
     history.add_argument("test", help=_PATTERN)
     history.add_argument("--plot", type=Path, metavar="FILE", help="also draw them, in an .svg or .html file")
     _add_lift(commands.add_parser("lift", help=_LIFT, description=_LIFT))
-    text = "gate the tests, then write their builds and loaders into a folder; other arguments go to pytest"
-    export = commands.add_parser("export", help=text, description=text, allow_abbrev=False)
-    export.add_argument("output", type=Path, metavar="DIR", help="the folder to write")
-    export.add_argument("rest", nargs=argparse.REMAINDER, metavar="...", help="such as a test file, or -k gemm")
+    running_pytest("bisect", "find the commit that made a kernel slower", _add_bisect)
+    running_pytest("compare-envs", "race the tests' kernels in two Python environments", _add_compare_envs)
+    running_pytest("export", "gate the tests, then write their builds and loaders into a folder", _add_export)
     return parser
 
 
@@ -78,9 +102,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         if arguments.command == "export":
             return run_export(arguments.output, arguments.rest)
-        status: int = import_module(f"{__name__}.{arguments.command}").run(
-            arguments, project_settings(arguments.baselines)
-        )
+        settings = project_settings(arguments.baselines, getattr(arguments, "rest", ()))
+        status: int = import_module(f"{__name__}.{arguments.command.replace('-', '_')}").run(arguments, settings)
         sys.stdout.flush()
     except GpuperfError as error:
         print(f"gpuperf {arguments.command}: {error}", file=sys.stderr)

@@ -2,24 +2,29 @@
 
 import argparse
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from pytest_gpuperf.baselines.programs import keeps_binaries_apart
 from pytest_gpuperf.baselines.snapshot import Snapshot
 from pytest_gpuperf.baselines.store import Store
-from pytest_gpuperf.cli.git import Repository
+from pytest_gpuperf.cli.differences import Difference, code_lines, explanation, kind_of, slowdown_of
 from pytest_gpuperf.cli.output import say, say_table, with_progress
-from pytest_gpuperf.cli.stored import Place, Selection, Stored, in_order, not_at_hand
+from pytest_gpuperf.cli.stored import Place, Selection, Stored, in_order
 from pytest_gpuperf.errors import BaselineError, InputError
-from pytest_gpuperf.gate.changes import build_changes, code_change
-from pytest_gpuperf.model.program import Program
-from pytest_gpuperf.model.steps import Code
-from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.pipelines import OPTIMIZED, VENDOR
+from pytest_gpuperf.report.markdown_page import Part, blocks_part, escaped, page, table_part
+from pytest_gpuperf.report.table import Table
+from pytest_gpuperf.revisions.committed import CommittedBaselines
+from pytest_gpuperf.revisions.git import Repository
+from pytest_gpuperf.settings import Settings, parse_threshold
 
 _FIGURES = ("before", "after", "change")
+_HEADERS = ["test", "build", *_FIGURES, "what"]
+
+Revisions = tuple[str, str | None]  # None for the working tree
 
 
-def _revisions(repository: Repository, old: str, new: str | None) -> tuple[str, str | None]:
+def _revisions(repository: Repository, old: str, new: str | None) -> Revisions:
     dots = next((dots for dots in ("...", "..") if dots in old), None)
     if dots is None:
         return old, new
@@ -29,69 +34,12 @@ def _revisions(repository: Repository, old: str, new: str | None) -> tuple[str, 
     return repository.merge_base(first, second) if dots == "..." else first, second
 
 
-def _kind(old: Stored | None, new: Stored | None) -> str:
-    if old is None or new is None:
-        return "added" if new else "removed"
-    before, after = old.entry.program, new.entry.program
-    if {each.code.binary for each in before.launches} == {each.code.binary for each in after.launches}:
-        return "recorded again" if before.fingerprint == after.fingerprint else "launch changed"
-    # The stored hash is only a claim. It is the binary that will run.
-    return "code changed" if before.code_hash != after.code_hash else "binary changed"
-
-
-def _codes_to_compare(program: Program, other: Program) -> list[Code]:
-    """Of a captured program only those that the other lacks, as each takes a whole module to disassemble."""
-    if not keeps_binaries_apart(program):
-        return program.codes
-    shared = {(code.binary, code.entry) for code in other.codes if keeps_binaries_apart(other)}
-    return [code for code in program.codes if (code.binary, code.entry) not in shared]
-
-
-def _code_lines(old: Stored, new: Stored, settings: Settings, with_diff: bool) -> list[str]:
-    """Raises BaselineError."""
-    before = old.code_of(_codes_to_compare(old.entry.program, new.entry.program))
-    after = new.code_of(_codes_to_compare(new.entry.program, old.entry.program))
-    lines = []
-    if old.entry.program.captured_from and new.entry.program.captured_from:
-        names = [", ".join(code.kernel for code in side.codes) or "none" for side in (before, after)]
-        lines.append(f"kernels that differ: {' -> '.join(names)}")
-    if reason := not_at_hand(before, after):
-        lines.append(f"instructions: not compared, as {reason}")
-    elif code := code_change(before, after, settings.cache_dir, with_diff=with_diff):
-        lines += [code.mix, *code.diff]
-    return lines
-
-
-def _explanation(old: Stored, new: Stored) -> list[str]:
-    before, after = old.entry, new.entry
-    replay = new.replay_of(old)
-    lines = []
-    if replay.incomparable:
-        lines.append(replay.incomparable)
-    elif not replay.same_values:
-        lines.append("the input values changed")
-    lines += build_changes(before.program, after.program, (before.toolkit, after.toolkit), new.arch, in_full=False)
-    if before.timing and after.timing:
-        then, now = ({"method": timing.how, **timing.environment} for timing in (before.timing, after.timing))
-        lines += [f"{name}: {then[name]} -> {value}" for name, value in now.items() if then.get(name, value) != value]
-        if before.timing.busy_us != after.timing.busy_us:
-            work = ("not traced" if t.busy_us is None else f"{t.busy_us:.1f} us" for t in (before.timing, after.timing))
-            lines.append(f"the GPU's work: {' -> '.join(work)}")
-    for name, now_stored in new.callable_facts.items():
-        if (was_stored := old.callable_facts[name]) != now_stored:
-            lines.append(f"{name}: {was_stored or 'none'} -> {now_stored or 'none'}")
-    return lines
-
-
-def _row(place: Place, old: Stored | None, new: Stored | None) -> list[str]:
-    change = new.change_from(old) if old and new else ""
-    return [place.label, place.build, old.time if old else "", new.time if new else "", change, _kind(old, new)]
-
-
-def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    repository, selection = Repository(settings.baselines), Selection.of(arguments, settings.root)
-    revisions = _revisions(repository, arguments.old, arguments.new)
-    files = [repository.files(name) if name else Store(settings.baselines).files() for name in revisions]
+def _differing_builds(
+    repository: Repository, revisions: Revisions, selection: Selection, settings: Settings
+) -> list[dict[Place, Stored]]:
+    """Of each side, those in the files that differ."""
+    committed = CommittedBaselines(repository, settings.baselines)
+    files = [committed.files(name) if name else Store(settings.baselines).files() for name in revisions]
     stores = [Snapshot(settings.baselines, side, cache_dir=settings.cache_dir) for side in files]
     if not any(selection.takes(store, path) for store in stores for path in store.paths()):
         advice = "gpuperf show lists what there is" if any(files) else "Name the folder with --baselines"
@@ -103,29 +51,101 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         paths = [path for path in store.paths() if path in differing and selection.takes(store, path)]
         return selection.builds(store, with_progress(paths, "reading baselines"), revision)
 
-    old, new = map(builds, revisions, stores)
+    return list(map(builds, revisions, stores))
+
+
+def _gates(place: Place, settings: Settings) -> bool:
+    pipeline = place.build.rpartition("/")[2]
+    store = Store(settings.baselines)
+    has_recipe = pipeline == OPTIMIZED and store.has(store.recipe_path(place.hardware, place.test))
+    return pipeline in (VENDOR, *settings.pipelines) or has_recipe
+
+
+def _differences(
+    old: dict[Place, Stored],
+    new: dict[Place, Stored],
+    selection: Selection,
+    arguments: argparse.Namespace,
+    settings: Settings,
+) -> Iterator[Difference]:
+    threshold = parse_threshold(arguments.threshold) if arguments.threshold else settings.threshold
     changed = [place for place in in_order(old | new) if old.get(place) != new.get(place)]
-    explained = {}
-    for place in with_progress([place for place in changed if place in old and place in new], "comparing"):
-        explained[place] = _explanation(old[place], new[place])
-        if _kind(old[place], new[place]) in ("code changed", "binary changed"):
+    for place in with_progress(changed, "comparing"):
+        before, after = old.get(place), new.get(place)
+        if before is None or after is None:
+            yield Difference(place, before, after)
+            continue
+        lines = explanation(before, after)
+        if kind_of(before, after) in ("code changed", "binary changed"):
             try:
-                explained[place] += _code_lines(old[place], new[place], settings, arguments.sass)
+                lines += code_lines(before, after, settings, arguments.sass)
             except BaselineError as error:
                 selection.report(error)
-    for hardware, group in groupby(changed, key=lambda place: place.hardware):
-        places = list(group)
-        say(f"hardware: {hardware}")
-        say_table(["test", "build", *_FIGURES, "what"], [_row(at, old.get(at), new.get(at)) for at in places], _FIGURES)
-        for place in filter(explained.get, places):
-            say("", f"{place.label}, {place.build}", *(f"  {line}" for line in explained[place]))
-        say("")
-    counts = Counter(_kind(old.get(place), new.get(place)) for place in changed)
+        slowdown = slowdown_of(before, after, threshold) if _gates(place, settings) else None
+        yield Difference(place, before, after, tuple(lines), slowdown)
+
+
+def _by_hardware(differences: Sequence[Difference]) -> Iterator[tuple[str, list[Difference]]]:
+    for hardware, group in groupby(differences, key=lambda difference: difference.place.hardware):
+        yield hardware, list(group)
+
+
+def _worst_first(differences: Sequence[Difference]) -> list[Difference]:
+    return sorted(differences, key=lambda difference: (not difference.slowdown, -(difference.ratio or 1)))
+
+
+def _explanations(differences: Sequence[Difference]) -> list[list[str]]:
+    """Builds of which the same is said are listed together."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for difference in differences:
+        if difference.explanation:
+            groups.setdefault(difference.explanation, []).append(f"{difference.place.label}, {difference.place.build}")
+    return [[*names, *(f"  {line}" for line in said)] for said, names in groups.items()]
+
+
+def _summary(differences: Sequence[Difference], revisions: Revisions, selection: Selection) -> list[str]:
     between = f"from {revisions[0]} to {revisions[1] or 'the working tree'}"
-    if counts:
-        say(f"Builds {between}: {', '.join(f'{count} {kind}' for kind, count in sorted(counts.items()))}.")
-    else:
-        say(f"No {'readable ' * selection.saw_damage}baseline{selection} differs {between}.")
-    if any(old[place].median_us and new[place].median_us for place in explained):
-        say("These are stored times, from separate runs: cards of one model differ by up to 5%.")
-    return int(selection.saw_damage)
+    if not differences:
+        return [f"No {'readable ' if selection.saw_damage else ''}baseline{selection} differs {between}."]
+    counts = Counter(difference.kind for difference in differences)
+    lines = [f"Builds {between}: {', '.join(f'{count} {kind}' for kind, count in sorted(counts.items()))}."]
+    if slower := [difference for difference in _worst_first(differences) if difference.slowdown]:
+        place = slower[0].place
+        lines.append(f"{len(slower)} got slower. The worst is {place.label}, {place.build}: {slower[0].slowdown}.")
+    if any(
+        difference.old and difference.old.time and difference.new and difference.new.time for difference in differences
+    ):
+        lines.append("These are stored times, from separate runs: cards of one model differ by up to 5%.")
+    return lines
+
+
+def _say_as_text(differences: Sequence[Difference], summary: Sequence[str]) -> None:
+    for hardware, own in _by_hardware(differences):
+        say(f"hardware: {hardware}")
+        say_table(_HEADERS, [difference.row for difference in own], _FIGURES)
+        for block in _explanations(own):
+            say("", *block)
+        say("")
+    say(*summary)
+
+
+def _say_as_markdown(differences: Sequence[Difference], summary: Sequence[str]) -> None:
+    parts = [Part("# gpuperf diff"), Part(" ".join(map(escaped, summary)))]
+    alignments = ["right" if header in _FIGURES else "left" for header in _HEADERS]
+    for hardware, own in _by_hardware(differences):
+        ordered = _worst_first(own)
+        rows = [difference.row for difference in ordered]
+        parts += [Part(f"## {escaped(hardware)}"), table_part(Table(_HEADERS, rows, alignments))]
+        parts.append(blocks_part(_explanations(ordered)))
+    say(page(parts).rstrip())
+
+
+def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    repository, selection = Repository(settings.baselines), Selection.of(arguments, settings.root)
+    revisions = _revisions(repository, arguments.old, arguments.new)
+    old, new = _differing_builds(repository, revisions, selection, settings)
+    differences = list(_differences(old, new, selection, arguments, settings))
+    say_all = _say_as_markdown if arguments.markdown else _say_as_text
+    say_all(differences, _summary(differences, revisions, selection))
+    is_slower = any(difference.slowdown for difference in differences)
+    return int(selection.saw_damage or (arguments.fail_on_slowdown and is_slower))

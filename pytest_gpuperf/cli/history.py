@@ -6,11 +6,12 @@ from pathlib import Path
 
 from pytest_gpuperf.baselines.snapshot import Snapshot
 from pytest_gpuperf.baselines.store import Store
-from pytest_gpuperf.cli.git import Commit, Repository
 from pytest_gpuperf.cli.output import say, say_table, with_progress
 from pytest_gpuperf.cli.stored import Place, Selection, Stored, in_order
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.files import write_atomically
+from pytest_gpuperf.revisions.committed import CommittedBaselines, Update
+from pytest_gpuperf.revisions.git import Repository
 from pytest_gpuperf.settings import Settings
 
 _FIGURES = ("median", "change", "registers", "spill bytes")
@@ -21,27 +22,27 @@ _BLOBS_AT_ONCE = 200
 
 @dataclass(frozen=True)
 class Version:
-    commit: Commit
+    commit: Update
     stored: Stored
 
 
-def _selected_names(repository: Repository, commits: list[Commit], selection: Selection, root: Path) -> set[str]:
+def _selected_names(committed: CommittedBaselines, commits: list[Update], selection: Selection, root: Path) -> set[str]:
     """A file keeps its test for life, so its latest version tells whose it is."""
     latest = list({name: blob for commit in commits for name, blob in commit.blobs.items()}.items())
     names = set()
     for start in with_progress(range(0, len(latest), _BLOBS_AT_ONCE), "looking for the test"):
         group = dict(latest[start : start + _BLOBS_AT_ONCE])
-        store = Snapshot(root, repository.contents(group))
+        store = Snapshot(root, committed.contents(group))
         names |= {name for name in group if selection.takes(store, root / name)}
     return names
 
 
-def _versions(repository: Repository, selection: Selection, root: Path) -> dict[Place, list[Version]]:
-    commits = repository.commits()
-    names = _selected_names(repository, commits, selection, root)
+def _versions(committed: CommittedBaselines, selection: Selection, root: Path) -> dict[Place, list[Version]]:
+    commits = committed.updates()
+    names = _selected_names(committed, commits, selection, root)
     found: dict[Place, list[Version]] = {}
 
-    def add(commit: Commit, builds: dict[Place, Stored]) -> None:
+    def add(commit: Update, builds: dict[Place, Stored]) -> None:
         for place, stored in builds.items():
             versions = found.setdefault(place, [])
             if not versions or versions[-1].stored != stored:
@@ -49,11 +50,11 @@ def _versions(repository: Repository, selection: Selection, root: Path) -> dict[
 
     for commit in with_progress([commit for commit in commits if names & commit.blobs.keys()], "reading commits"):
         blobs = {name: blob for name, blob in commit.blobs.items() if name in names}
-        then = Snapshot(root, repository.contents(blobs))
+        then = Snapshot(root, committed.contents(blobs))
         add(commit, selection.builds(then, then.paths(), commit.name))
     now = Store(root)
     add(
-        Commit("uncommitted", "", "", {}),
+        Update("uncommitted", "", "", {}),
         selection.builds(now, (path for path in now.paths() if selection.takes(now, path))),
     )
     return found
@@ -104,7 +105,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         raise InputError(f"--plot writes .svg or .html, not {arguments.plot.name}")
     repository, selection = Repository(settings.baselines), Selection.of(arguments, settings.root)
     selection.checks_binaries = False  # it shows no code
-    found = _versions(repository, selection, settings.baselines)
+    found = _versions(CommittedBaselines(repository, settings.baselines), selection, settings.baselines)
     if not found:
         raise InputError(f"{settings.baselines} has never had a baseline{selection}. gpuperf show lists what it has.")
     series = {place: found[place] for place in in_order(found)}

@@ -85,15 +85,21 @@ class Stored:
         """Only to tell whether the two do the same work, for which no binary is loaded."""
         return plan_replay(old.entry, self.entry.program, self.entry.cache)
 
-    def change_from(self, old: "Stored") -> str:
+    def _why_incomparable(self, old: "Stored") -> str | None:
         """Only times of the same work, taken in the same way, are compared."""
-        if not self.median_us or not old.median_us:
-            return ""
         if (self.method, self.entry.cache) != (old.method, old.entry.cache):
             return "other method"
-        if self.replay_of(old).incomparable:
-            return "other arrays"
-        return f"{self.median_us / old.median_us - 1:+.1%}"
+        return "other arrays" if self.replay_of(old).incomparable else None
+
+    def ratio_to(self, old: "Stored") -> float | None:
+        if not self.median_us or not old.median_us or self._why_incomparable(old):
+            return None
+        return self.median_us / old.median_us
+
+    def change_from(self, old: "Stored") -> str:
+        if not self.median_us or not old.median_us:
+            return ""
+        return self._why_incomparable(old) or f"{self.median_us / old.median_us - 1:+.1%}"
 
 
 @dataclass

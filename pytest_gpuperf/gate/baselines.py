@@ -1,15 +1,16 @@
-"""What a run's builds are judged against: each hardware's own baselines, or those that --gpuperf-against names."""
+"""What a run's builds are judged against: the checkout's baselines or a base's, of this hardware or another."""
 
 import os
 import shlex
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pytest_gpuperf.baselines.base import Base
 from pytest_gpuperf.baselines.format import Entry
 from pytest_gpuperf.baselines.lookup import BaselineMatch, Lookup
 from pytest_gpuperf.baselines.recipes import Recipe, Recipes
-from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.errors import BaselineError, InputError
 from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.program import Program
@@ -26,18 +27,21 @@ class RecipeMatch:
 
 
 class Baselines:
-    def __init__(self, settings: Settings, lookup: Lookup, hardware: Sequence[Hardware]) -> None:
-        self._settings, self._lookup, self._hardware = settings, lookup, hardware
+    def __init__(
+        self, settings: Settings, lookup: Lookup, hardware: Sequence[Hardware], bases: Mapping[Hardware, Base]
+    ) -> None:
+        self._settings, self._lookup, self._hardware, self._bases = settings, lookup, hardware, bases
         self._facing_others = self._hardware_facing(settings.against, hardware) if settings.against else []
 
     def _hardware_facing(self, name: str, hardware: Sequence[Hardware]) -> Sequence[Hardware]:
         """--gpuperf-against leaves another maker's hardware with its own baselines."""
-        known = self._lookup.hardware
-        if name in self._lookup.unreadable_folders:
-            self._lookup.store.read(self._lookup.unreadable_folders[name])  # which raises, with the reason
+        lookup, base = self._judging(hardware[0]), self._bases.get(hardware[0])
+        known = lookup.hardware
+        if name in lookup.unreadable_folders:
+            lookup.store.read(lookup.unreadable_folders[name])  # which raises, with the reason
         if name not in known:
-            root = self._lookup.store.root
-            raise InputError(f"{root} has no baselines for {name!r}. It has: {', '.join(known) or 'none'}")
+            where = base.name if base else lookup.store.root
+            raise InputError(f"{where} has no baselines for {name!r}. It has: {', '.join(known) or 'none'}")
         other = known[name]
         facing = [each for each in hardware if each.target.maker == other.target.maker] or hardware
         for each in facing:
@@ -50,11 +54,32 @@ class Baselines:
     def find(self, request: Request, vendor: Program, hardware: Hardware) -> BaselineMatch:
         if not self._settings.gating:
             return BaselineMatch({}, same_hardware=True)
-        return self._lookup.find(request.test, request.call, vendor, hardware, self._against(hardware))
+        wanted = request.test, request.call, vendor, hardware
+        base = self._bases.get(hardware)
+        if base is None:
+            return self._lookup.find(*wanted, self._against(hardware))
+        match = base.lookup.find(*wanted, self._against(hardware))
+        if not match.entries:
+            match = self._missing_at(base, request)
+        is_all_there_was = base.was_built and request.test not in base.gaps
+        return replace(match, base=base.name, own=self._lookup.find(*wanted, None), is_all_there_was=is_all_there_was)
+
+    def _missing_at(self, base: Base, request: Request) -> BaselineMatch:
+        gap = base.gaps.get(request.test)
+        if gap is None:
+            note = f"{base.name} does not have it" if base.was_built else f"{base.name} has no baseline for it"
+        else:
+            note = f"it has nothing to be compared with. At {base.name}, {gap.reason}"
+        if gap and gap.is_error and not self._settings.accepts(request.label):
+            raise BaselineError(f"{note}\nIf this branch mends it, let it through with --gpuperf-accept.")
+        return BaselineMatch({}, same_hardware=True, notes=(note,))
+
+    def _judging(self, hardware: Hardware) -> Lookup:
+        return self._bases[hardware].lookup if hardware in self._bases else self._lookup
 
     def stored_launches(self, test: str, hardware: Hardware) -> dict[str, KernelLaunch]:
         """The first of each of its stored calls."""
-        baseline = self._lookup.store.load(self._against(hardware) or hardware.name, test)
+        baseline = self._judging(hardware).store.load(self._against(hardware) or hardware.name, test)
         launches = {}
         for call, builds in baseline.calls.items() if baseline else ():
             if VENDOR in builds and builds[VENDOR].program.launches:
@@ -89,8 +114,10 @@ class Baselines:
 
     def kernels_not_launched(self, test: str, hardware: Hardware, kernels: Collection[str]) -> str:
         """A warning about a test with no fixture, whose update keeps the launches that it does not see."""
-        path = self._lookup.store.path(self._against(hardware) or hardware.name, test)
         names = ", ".join(sorted(kernels))
+        if base := self._bases.get(hardware):
+            return f"{test} no longer launches {names}, as at {base.name}. If that is meant, give --gpuperf-accept"
+        path = self._lookup.store.path(self._against(hardware) or hardware.name, test)
         return f"{test} no longer launches {names}. If that is meant, delete {self._shown(path)} and update"
 
     def own_entries(self, request: Request, hardware: Hardware, match: BaselineMatch) -> dict[str, Entry]:
@@ -103,7 +130,7 @@ class Baselines:
     def recipes(self, request: Request, hardware: Hardware, match: BaselineMatch) -> RecipeMatch | None:
         if request.recipe and hardware.is_gpu:
             return RecipeMatch(request.recipe, self._recipe_path(hardware, request.test))
-        recipes = self._lookup.recipes(request.test, hardware, match)
+        recipes = self._lookup.recipes(request.test, hardware, match.own or match)
         if recipes is None:
             return None
         path = self._recipe_path(recipes.hardware, recipes.test)

@@ -182,6 +182,8 @@ def _against_baseline(
     times_hold = replay.same_values or isinstance(comparison, StoredSamples) or not program.is_replayable
     if finding and finding.habits.follows_set_aside and entry.timing and not entry.timing.is_isolated:
         times_hold = False  # it was in force for them, and now it is undone
+    if baseline.base and isinstance(comparison, SameBinary | StoredBinary):
+        times_hold = False  # they could only show drift, which is the machine's doing and not the branch's
     plan = BuildUnderTest(build, finding, comparison, replay)
     if not baseline.same_hardware:
         return plan

@@ -53,7 +53,7 @@ def measure(built: Built, checked: Checked, checker: Checker, settings: Settings
     # A pass that does not return has learnt of one more program whether it is right. One that is not stays out.
     while True:
         plans = plan_comparisons(built.builds, baseline, findings, built.request, gating=settings.gating)
-        timed = _to_time(plans, settings)
+        timed = _to_time(plans, built.request.label, settings)
         if not timed or not isinstance(bench, Bench):
             return Measured(plans)
         programs = {program.key: program for plan in timed for program in (plan.program, plan.stand_in)}
@@ -83,11 +83,17 @@ def _with_binaries(baseline: BaselineMatch, builds: Sequence[Build]) -> Baseline
     return replace(baseline, entries=entries)
 
 
-def _to_time(plans: Sequence[BuildUnderTest], settings: Settings) -> list[BuildUnderTest]:
+def _to_time(plans: Sequence[BuildUnderTest], label: str, settings: Settings) -> list[BuildUnderTest]:
     sound = [plan for plan in plans if not plan.is_broken and not isinstance(plan.comparison, NotGated)]
+    # A callable's times are needed if a later run cannot capture it.
+    if settings.wants_only_binaries and not any(plan.program.is_of_callable for plan in sound):
+        return []
     if not settings.changed or settings.update:
         return sound
-    changed = {plan.program.key for plan in sound if not isinstance(plan.comparison, SameBinary)}
+    edited = [plan.program for plan in sound if not isinstance(plan.comparison, SameBinary)]
+    if all(program.is_replayable and (label, program.fingerprint) in settings.timed_before for program in edited):
+        return []
+    changed = {program.key for program in edited}
     # A promised speed-up or a stored ratio needs both its sides, if either changed.
     for plan in sound:
         for question in plan.questions:

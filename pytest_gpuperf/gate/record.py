@@ -29,8 +29,10 @@ class Recorded:
     inherited_recipes: Mapping[str, Recipe] = field(default_factory=dict)  # from the test's former name, by call
 
 
-def record(built: Built, measured: Measured, compared: Compared, mode: str | None) -> Recorded:
-    """`mode` is the update's: "all", "new" or None."""
+def record(
+    built: Built, measured: Measured, compared: Compared, mode: str | None, *, only_binaries: bool = False
+) -> Recorded:
+    """`mode` is the update's: "all", "new" or None. If `only_binaries` are wanted, a disturbance costs their times."""
     found_recipe = built.request.recipe if built.device.hardware.is_gpu else None
     if mode is None:
         return Recorded(found_recipe=found_recipe)
@@ -45,16 +47,16 @@ def record(built: Built, measured: Measured, compared: Compared, mode: str | Non
         was_judged = built.baseline.same_hardware
         if not should_record(mode, plan, verdict, entries.get(plan.name), today, was_judged=was_judged):
             continue
-        if measured.disturbances:
+        if measured.disturbances and not (only_binaries and plan.program.is_replayable):
             withheld.add(plan.name)
         else:
-            entries[plan.name] = today
+            entries[plan.name] = replace(today, timing=None) if measured.disturbances else today
             fresh.add(plan.name)
     return Recorded(
         entries,
         fresh=frozenset(fresh),
         withheld=frozenset(withheld),
-        is_disturbed=bool(measured.disturbances),
+        is_disturbed=bool(withheld if only_binaries else measured.disturbances),
         found_recipe=found_recipe,
         inherited_recipes=_inherited_recipes(built),
     )

@@ -193,8 +193,8 @@ def when_withheld(judgement: Judgement, disturbances: Sequence[str], *, was_race
     return judgement.noting(f"not recorded, as {disturbed_by(disturbances)}", at_least)
 
 
-def fails(judgement: Judgement, *, is_recorded: bool, is_strict: bool, has_lasting_warning: bool) -> bool:
-    """Whether a gating build fails its test. Recording accepts how it compares with its old baseline, and no more."""
-    standing = judgement.lasting if is_recorded else judgement.verdict
+def fails(judgement: Judgement, *, is_accepted: bool, is_strict: bool, has_lasting_warning: bool) -> bool:
+    """Whether a gating build fails its test. What can be accepted is how it compares with its baseline, and no more."""
+    standing = judgement.lasting if is_accepted else judgement.verdict
     warns = standing in WARNING or has_lasting_warning
     return standing in BROKEN | SLOWER or (is_strict and warns)

@@ -1,7 +1,8 @@
 """The gate: build, check, capture, rebuild, measure, compare, record. Stages return values, and write no baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from pytest_gpuperf.baselines.base import Base
 from pytest_gpuperf.baselines.lookup import Lookup
 from pytest_gpuperf.devices.protocol import Device
 from pytest_gpuperf.gate.baselines import Baselines
@@ -15,17 +16,20 @@ from pytest_gpuperf.gate.rebuild import rebuild
 from pytest_gpuperf.gate.record import record
 from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.gate.summarize import Outcome, summarize
+from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.toolchain.compiler import Compiler
 
 
 class Gate:
-    def __init__(self, settings: Settings, lookup: Lookup, devices: Sequence[Device]) -> None:
+    def __init__(
+        self, settings: Settings, lookup: Lookup, devices: Sequence[Device], bases: Mapping[Hardware, Base]
+    ) -> None:
         """Raises InputError if --gpuperf-against names hardware whose binaries cannot run here."""
         self.settings, self.devices = settings, devices
         self.compiler = Compiler(settings.nvcc, settings.cache_dir)
-        self.baselines = Baselines(settings, lookup, [device.hardware for device in devices])
+        self.baselines = Baselines(settings, lookup, [device.hardware for device in devices], bases)
 
     def run(self, request: Request, device: Device) -> Outcome:
         settings = self.settings
@@ -41,7 +45,7 @@ class Gate:
             built, checked = rebuild(built, checked, checker, context, self.baselines)
             measured = measure(built, checked, checker, settings)
         compared = compare(measured, request)
-        recorded = record(built, measured, compared, settings.update)
+        recorded = record(built, measured, compared, settings.update, only_binaries=settings.wants_only_binaries)
         return summarize(built, checked, measured, compared, recorded, settings)
 
     def up_to_capture(self, request: Request, device: Device) -> Built:

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
+from pytest_gpuperf.baselines.lookup import BaselineMatch
 from pytest_gpuperf.devices.protocol import Device
 from pytest_gpuperf.gate import kernel_changes, rules
 from pytest_gpuperf.gate.build import Built
@@ -57,7 +59,7 @@ class Outcome:
 
     @property
     def has_failed(self) -> bool:
-        return any(build.failed for build in self.report.builds)
+        return self.report.has_failed
 
 
 def summarize(
@@ -70,7 +72,7 @@ def summarize(
         if plan.name in recorded.withheld:
             was_raced = isinstance(plan.comparison, StoredBinary)
             judgement = rules.when_withheld(judgement, measured.disturbances, was_raced=was_raced)
-        row = _verdict_row(plan, judgement, recorded, is_strict=settings.strict)
+        row = _verdict_row(plan, judgement, recorded, built, settings)
         row = _with_code(row, plan)
         row = _with_finding(row, plan, checked, device)
         row = _with_times(row, plan, measured, request)
@@ -95,24 +97,40 @@ def summarize(
         bytes_moved=request.bytes_moved,
         array_bytes=vendor.array_bytes,
         peaks=measured.peaks,
+        base=built.baseline.base,
     )
     outputs = {output: checked.outputs.get(name) for name, output in built.workload.outputs.items()}
     builds = [plan.build for plan in measured.plans]
     return Outcome(report, outputs, measured.times_us(vendor), recorded, builds, built.job)
 
 
-def _verdict_row(plan: BuildUnderTest, judgement: Judgement, recorded: Recorded, *, is_strict: bool) -> BuildReport:
-    build, is_recorded = plan.build, plan.name in recorded.fresh
+def _is_meant(plan: BuildUnderTest, verdict: Verdict, match: BaselineMatch) -> bool:
+    """Whether a warning against a base is one that the branch has answered as far as it can."""
+    if match.own is None or verdict not in (Verdict.NEW, Verdict.UNTIMED):
+        return False
+    if match.is_all_there_was and plan.name not in match.entries:
+        return True
+    if plan.name not in match.own.entries:
+        return False
+    stored, today = match.own.entries[plan.name].program, plan.program
+    return stored.outline == today.outline if today.captured_from else stored.fingerprint == today.fingerprint
+
+
+def _verdict_row(
+    plan: BuildUnderTest, judgement: Judgement, recorded: Recorded, built: Built, settings: Settings
+) -> BuildReport:
+    build, is_recorded, is_strict = plan.build, plan.name in recorded.fresh, settings.strict
     has_lasting_warning = bool(build.warnings or (build.recipe and not build.recipe.is_applied))
-    fails = rules.fails(
-        judgement, is_recorded=is_recorded, is_strict=is_strict, has_lasting_warning=has_lasting_warning
-    )
+    fails_unless = partial(rules.fails, judgement, is_strict=is_strict, has_lasting_warning=has_lasting_warning)
+    would_fail = fails_unless(is_accepted=is_recorded or _is_meant(plan, judgement.verdict, built.baseline))
+    fails = would_fail and fails_unless(is_accepted=settings.accepts(built.request.label))
     return BuildReport(
         name=build.name,
         verdict=judgement.verdict.value,
         gating=build.gating,
         failed=build.gating and fails,
         recorded=is_recorded,
+        accepted=build.gating and would_fail and not fails,
         withheld=plan.name in recorded.withheld,
         acceptable=judgement.lasting is Verdict.UNCHANGED and not (is_strict and has_lasting_warning),
         notes=judgement.notes + build.warnings + build.notes,
@@ -128,6 +146,7 @@ def _with_code(row: BuildReport, plan: BuildUnderTest) -> BuildReport:
     return replace(
         row,
         code_hash=program.code_hash,
+        fingerprint=program.fingerprint if program.is_replayable else None,
         registers=program.registers,
         spill_bytes=program.spill_bytes,
         spill_store_bytes=program.spill_store_bytes,

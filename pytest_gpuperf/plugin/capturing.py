@@ -89,7 +89,9 @@ class CapturedTest:
             return []
         warning = self._gate.baselines.kernels_not_launched(self._log.test, self._gpu.hardware, missed)
         self._log.remarks.append(warning)
-        return [f"{warning}\n--gpuperf-strict makes this warning a failure."] if self._gate.settings.strict else []
+        if self._gate.settings.strict and not self._gate.settings.accepts(self._log.test):
+            return [f"{warning}\n--gpuperf-strict makes this warning a failure."]
+        return []
 
     def _judge(self, name: str, captured: Captured) -> Outcome:
         broken = []

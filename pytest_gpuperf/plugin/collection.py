@@ -1,14 +1,18 @@
 """Selects the tests that use the fixture, and learns which tests no longer exist."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_gpuperf.settings import Settings
+
+if TYPE_CHECKING:
+    from pytest_gpuperf.baselines.lookup import Lookup
+    from pytest_gpuperf.baselines.store import Store
 
 # As collected: pytest-xdist's --dist=loadgroup adds the group to a node id afterwards.
 TEST_ID = pytest.StashKey[str]()
@@ -30,6 +34,7 @@ class Collection:
         self.children: dict[str, set[str]] = {}  # of each file and class that was collected whole
         self.without_fixture: set[str] = set()  # the tests that --gpuperf leaves out
         self.selected = 0
+        self.selected_here: list[str] = []  # the ids. pytest-xdist's controller has none
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(
@@ -55,7 +60,9 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self.selected = len(session.items) if self._takes_all else sum(map(uses_fixture, session.items))
+        ours = [item for item in session.items if self._takes_all or uses_fixture(item)]
+        self.selected_here = [item.stash.get(TEST_ID, item.nodeid) for item in ours]
+        self.selected = len(ours)
         for position, item in enumerate(session.items):
             item.stash[POSITION] = position
 
@@ -75,20 +82,27 @@ class Collection:
         root = self._config.rootpath
         return any(not Path(os.path.normpath(path)).is_relative_to(root) for path in paths)
 
+    def lookup_in(self, store: "Store") -> "Lookup":
+        from pytest_gpuperf.baselines.lookup import Lookup
+
+        return Lookup(store, self.seen, self.is_gone)
+
     def seen(self) -> set[str]:
         return set().union(*self.children.values())
 
     def is_gone(self, test: str) -> bool:
         """True only where that is certain: a test that was just not looked at still exists."""
-        if self.outside_root:
-            return False
-        place = test.partition("::")[0]
-        if not (self._config.rootpath / place).exists():
-            return True
-        while place in self.children:
-            children = self.children[place]
-            holder = next((child for child in children if test.startswith(f"{child}::")), None)
-            if holder is None:
-                return test not in children
-            place = holder
-        return False
+        return not self.outside_root and is_gone(test, self._config.rootpath, self.children)
+
+
+def is_gone(test: str, root: Path, children: Mapping[str, set[str]]) -> bool:
+    """`children` are those of each file and class that was collected whole."""
+    place = test.partition("::")[0]
+    if not (root / place).exists():
+        return True
+    while place in children:
+        holder = next((child for child in children[place] if test.startswith(f"{child}::")), None)
+        if holder is None:
+            return test not in children[place]
+        place = holder
+    return False

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,6 +28,8 @@ from pytest_gpuperf.settings import (
 
 T = TypeVar("T")
 
+OVERRIDES = pytest.StashKey[dict[str, Any]]()  # of the settings, in a run that the plugin starts itself
+
 _FLAGS = {
     "": "run only the tests that use the gpuperf fixture; time them and gate them on their baselines",
     "prune": "remove the baselines of tests that no longer exist",
@@ -40,6 +43,8 @@ _FLAGS = {
 }
 _VALUES = {
     "baselines": ("DIR", "where baselines are stored (default: baselines under the root directory)"),
+    "base": ("REV", "judge against that git revision: by its baselines, or else by building it aside"),
+    "base-setup": ("COMMAND", "a shell command that prepares a revision which is built aside"),
     "against": ("HARDWARE", "race the binaries stored for other hardware of this architecture"),
     "threshold": ("FRACTION", "the slowdown that is tolerated (default: 0.02; a percentage works too)"),
     "device": ("auto|gpu|cpu", "where to run (default: auto, the GPU if there is one, else the CPU)"),
@@ -61,6 +66,7 @@ _VALUES = {
     "export": ("DIR", "if the gate passes, write the builds and their loaders there"),
 }
 PATH_OPTIONS = tuple(f"--gpuperf-{name}" for name, (metavar, _) in _VALUES.items() if metavar.endswith(("DIR", "PATH")))
+VALUE_OPTIONS = tuple(f"--gpuperf-{name}" for name in (*_VALUES, "accept"))
 _MODE_FLAGS = (
     "--gpuperf",
     "--gpuperf-update",
@@ -85,7 +91,7 @@ def without_modes(arguments: Iterable[str]) -> list[str]:
 def arguments_to_rerun(item: pytest.Item, test: str) -> list[str]:
     config = item.config
     path = os.path.relpath(item.path, config.invocation_params.dir)
-    names = ("baselines", "pipelines", "device", "arch", "capture")
+    names = ("base", "base-setup", "baselines", "pipelines", "device", "arch", "capture")
     given = [f"{_flag(name)}={value}" for name in names if (value := config.getoption(_key(name)))]
     return [*given, f"{path}::{test.partition('::')[2]}"]
 
@@ -113,6 +119,9 @@ def declare(parser: pytest.Parser) -> None:
     )
     update("--gpuperf-update=new", const="new", help="record only the new and the improved")
     parser.addini(_key("update"), "record baselines: all, or new")
+    accept = "let the slowdowns of the tests that match through; may be given several times"
+    group.addoption(_flag("accept"), dest=_key("accept"), action="append", metavar="PATTERN", help=accept)
+    parser.addini(_key("accept"), accept, type="linelist")
     for name, (metavar, text) in _VALUES.items():
         group.addoption(_flag(name), dest=_key(name), metavar=metavar, help=text)
         if name in ("arch", "pipelines"):
@@ -181,6 +190,26 @@ def _pattern(text: str) -> str:
     return text.strip()
 
 
+def _base(config: pytest.Config, reader: _Reader, update: str | None) -> str | None:
+    """An update goes by the checkout's own baselines, whatever the ini file says."""
+    given = config.getoption(_key("base"))
+    if given is not None and not given.strip():
+        raise pytest.UsageError("--gpuperf-base: the revision is empty: give one such as origin/main")
+    if update and given:
+        raise pytest.UsageError(
+            "--gpuperf-update cannot be combined with --gpuperf-base, which ignores what a branch has recorded. "
+            "To let a slowdown through, give --gpuperf-accept=PATTERN"
+        )
+    return None if update else reader.value("base", str.strip, None)
+
+
+def _accepted(config: pytest.Config, reader: _Reader) -> tuple[str, ...]:
+    patterns = [pattern.strip() for pattern in config.getoption(_key("accept")) or reader.ini("accept", list)]
+    if not all(patterns):
+        raise pytest.UsageError("--gpuperf-accept: the pattern is empty: give a part of a test's id, or * for all")
+    return tuple(patterns)
+
+
 def _storage(reader: _Reader) -> str | Path | None:
     text = reader.value("tune-storage", str, "")
     return text if "://" in text else reader.path("tune-storage", is_folder=False)
@@ -207,8 +236,10 @@ def read(config: pytest.Config) -> Settings:
     update, prune = reader.value("update", _update_mode, None), reader.flag("prune")
     tune, export = reader.flag("tune"), reader.path("export", is_folder=True)
     capture = reader.value("capture", _pattern, None)
-    # As an ini key, the pattern holds for the runs that gate, and makes no other run into one.
-    gating = reader.flag("") or bool(update or prune or tune or export or config.getoption(_key("capture")))
+    base = _base(config, reader, update)
+    # As ini keys, these hold for the runs that gate, and make no other run into one.
+    is_implied = any(config.getoption(_key(name)) for name in ("capture", "base"))
+    gating = reader.flag("") or bool(update or prune or tune or export or is_implied)
     settings = Settings(
         gating=gating,
         capture=capture if gating else None,
@@ -247,6 +278,11 @@ def read(config: pytest.Config) -> Settings:
         options=reader.ini("options", tuple),
         root=config.rootpath,
         options_dir=reader.ini_dir,
+        base=base if gating else None,
+        base_setup=reader.value("base-setup", str, None),
+        accept=_accepted(config, reader),
     )
+    if OVERRIDES in config.stash:
+        return replace(settings, **config.stash[OVERRIDES])
     _check_tuning(config, settings)
     return settings

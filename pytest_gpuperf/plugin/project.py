@@ -1,5 +1,6 @@
 """The project in the current folder, for the `gpuperf` command."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
@@ -30,12 +31,13 @@ def run_export(folder: Path, arguments: list[str]) -> int:
     return int(pytest.main([f"--gpuperf-export={folder}", *arguments]))
 
 
-def project_settings(baselines: Path | None) -> Settings:
+def project_settings(baselines: Path | None, arguments: Sequence[str] = ()) -> Settings:
+    """`arguments` are more of pytest's, which may choose the root directory and set options."""
     reader = _Reader()
     # A conftest.py can take long to import, and some plugins erase their last results as pytest starts.
     alone = ["--noconftest", "--capture=no", "--disable-plugin-autoload", "-o", "required_plugins=", "-p", "gpuperf"]
     given = [f"--gpuperf-baselines={baselines}"] if baselines else []
-    pytest.main([*alone, *given], plugins=[reader])
+    pytest.main([*alone, *given, *arguments], plugins=[reader])
     if reader.settings is None:
         raise InputError("pytest cannot read this project's configuration, for the reason above")
     return reader.settings

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -14,6 +14,7 @@ from pytest_gpuperf.files import remove_abandoned, write_atomically
 from pytest_gpuperf.plugin.distribution import Controller
 from pytest_gpuperf.plugin.options import PATH_OPTIONS, without_modes
 from pytest_gpuperf.plugin.session import Session
+from pytest_gpuperf.settings import is_like
 from pytest_gpuperf.verdicts import CallReport, TuningReport, Verdict
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class Reporting:
         self._controller = controller
         # By position and worker. A test that is run again replaces what it gave before.
         self._arrived: dict[tuple[int, str], list[CallReport]] = {}
+        self._by_node: dict[str, list[CallReport]] = {}  # the same, by pytest's id of their test
         self._searches: dict[tuple[str, str, str | None], TuningReport] = {}
         self._kernels_seen: set[str] | None = None  # by the tests that --gpuperf-capture listened to
         self._has_captured = False
@@ -87,7 +89,8 @@ class Reporting:
     def pytest_sessionstart(self) -> None:
         """Before an update can make the folder."""
         folder, root = self._settings.baselines, self._settings.root
-        if not self._settings.gating or self._config.getoption("collectonly") or folder.exists():
+        needs_none = not self._settings.gating or self._settings.base or self._config.getoption("collectonly")
+        if needs_none or folder.exists():
             return
         from pytest_gpuperf.baselines.missing import found_above
 
@@ -118,7 +121,7 @@ class Reporting:
             calls = _read(data["calls"], CallReport)
             if not is_stored:
                 calls = [call.unrecorded() for call in calls]
-            self._arrived[data["position"], worker] = calls
+            self._arrived[data["position"], worker] = self._by_node[report.nodeid] = calls
             self._remark(*data["remarks"])
             if data["kernels_seen"] is not None:
                 self._kernels_seen = {*(self._kernels_seen or ()), *data["kernels_seen"]}
@@ -153,13 +156,21 @@ class Reporting:
             self._settings.sass,
             list(self._searches.values()),
             self._option_for_baselines,
+            self._folds,
+            self._session.bases.name,
         )
+
+    @property
+    def _folds(self) -> bool:
+        return self._config.get_verbosity() < 1
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self._config.getoption("collectonly"):
             return
         if self._kernels_seen is not None and not self._has_captured:
             self._remark(_none_matches(str(self._settings.capture), sorted(self._kernels_seen)))
+        if self._calls:
+            self._remark(*self._session.bases.remarks, *self._idle_patterns())
         if self._settings.strict and exitstatus == pytest.ExitCode.OK:
             self._require_a_judgement()
         try:
@@ -180,6 +191,11 @@ class Reporting:
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
         if self._write_failed:
             session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+
+    def _idle_patterns(self) -> list[str]:
+        labels = [call.label for call in self._calls]
+        idle = [pattern for pattern in self._settings.accept if not any(is_like(label, pattern) for label in labels)]
+        return [f"--gpuperf-accept: no test that ran is like {pattern!r}." for pattern in idle]
 
     def _handle_orphans(self, *, ran_all: bool) -> None:
         from pytest_gpuperf.plugin import orphans
@@ -224,7 +240,8 @@ class Reporting:
     def _write_files(self) -> None:
         settings = self._settings
         if settings.json or settings.md:
-            from pytest_gpuperf.report.formats import as_json, as_markdown
+            from pytest_gpuperf.report.formats import as_json
+            from pytest_gpuperf.report.markdown import as_markdown
 
             self._write(settings.json, as_json)
             self._write(settings.md, as_markdown)
@@ -241,6 +258,15 @@ class Reporting:
             path.write_bytes(data)  # such as /dev/stdout, which must not be replaced
         else:
             write_atomically(path, data)
+
+    @pytest.hookimpl(specname="pytest_terminal_summary", wrapper=True, tryfirst=True)
+    def pytest_around_failures(self, terminalreporter: pytest.TerminalReporter) -> Generator[None, None, None]:
+        if not (self._folds and self._calls and terminalreporter.stats.get("failed")):
+            return (yield)
+        from pytest_gpuperf.plugin.failures import folding
+
+        with folding(terminalreporter, self._by_node):
+            return (yield)
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TextIO
 import pytest
 
 from pytest_gpuperf.errors import BaselineError, InputError, LiftError, NoGpuError, UnusableGpuError
+from pytest_gpuperf.plugin.base import Bases
 from pytest_gpuperf.plugin.collection import Collection
 from pytest_gpuperf.plugin.progress import Progress
 from pytest_gpuperf.plugin.share import Share, is_worker
@@ -37,12 +38,12 @@ class Session:
         self._was_interrupted = False
         self._usage_error: str | None = None
         self._stderr: TextIO | None = None
+        self.bases = Bases(config, settings, collection)
         self.tuning: Tuning | None = None
         self.runs_elsewhere = False  # whether any worker is on another machine
 
     @cached_property
     def lookup(self) -> "Lookup":
-        from pytest_gpuperf.baselines.lookup import Lookup
         from pytest_gpuperf.baselines.snapshot import Snapshot
         from pytest_gpuperf.baselines.store import Store
 
@@ -51,7 +52,7 @@ class Session:
             store: Store = Snapshot(Path(folder), files, Path(project), self.settings.cache_dir)
         else:
             store = Store(self.settings.baselines, self.settings.root, self.settings.cache_dir)
-        return Lookup(store, self.collection.seen, self.collection.is_gone)
+        return self.collection.lookup_in(store)
 
     @property
     def _distributes(self) -> bool:
@@ -66,6 +67,7 @@ class Session:
 
     def pytest_sessionstart(self) -> None:
         """A GPU's worker takes a second to start, which can pass while the tests are collected."""
+        self.bases.check()
         with suppress(OSError):
             self._stderr = os.fdopen(os.dup(2), "w")  # as it is now, while pytest captures nothing
             self._config.add_cleanup(self._stderr.close)
@@ -174,9 +176,11 @@ class Session:
 
         self._gpu = self._open_device()
         cpu = None if self._gpu else self._open_cpu()
-        stored = self.lookup.hardware if self._gpu is None else {}
+        stored = self.bases.stored_hardware | self.lookup.hardware if self._gpu is None else {}
+        devices = choose_devices(self.settings, stored, self._gpu, cpu)
+        bases = self.bases.open([device.hardware for device in devices], self._tell)
         try:
-            return Gate(self.settings, self.lookup, choose_devices(self.settings, stored, self._gpu, cpu))
+            return Gate(self.settings, self.lookup, devices, bases)
         except (InputError, BaselineError) as error:
             raise pytest.UsageError(f"--gpuperf-against: {error}") from None
 
@@ -203,9 +207,15 @@ class Session:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
         """A device or a baseline that was asked for and is not there ends the run before any test."""
-        if self._config.getoption("collectonly") or is_worker(self._config) or self.runs_elsewhere:
+        if self._config.getoption("collectonly") or self.runs_elsewhere:
             return
-        if (self.collection.selected or self._distributes) and (self._needs_gpu or self.settings.against):
+        if is_worker(self._config):
+            if self.collection.selected and self.settings.base:  # building it must not count towards a test's timeout
+                with suppress(InputError):
+                    self.require_gate()
+            return
+        needs_check = self._needs_gpu or self.settings.against or (self.settings.base and not self._distributes)
+        if (self.collection.selected or self._distributes) and needs_check:
             self.gate  # noqa: B018 (making it is the check)
             if self._gpu and self._distributes:
                 self._gpu.close()

@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import starmap
 
-from pytest_gpuperf.report import charts
+from pytest_gpuperf.model.hashing import short_hash
+from pytest_gpuperf.report import charts, sweeps
+from pytest_gpuperf.report.families import Family, Urgency, by_function, by_hardware, families_of, worst_first
 from pytest_gpuperf.report.markup import Markup, page, tag
-from pytest_gpuperf.report.summary import RunReport, last_line, toolkit_warnings
-from pytest_gpuperf.report.table import by_hardware, notes, table
+from pytest_gpuperf.report.notes import notes
+from pytest_gpuperf.report.summary import RunReport, accepted_lines, closing_lines
+from pytest_gpuperf.report.table import FOLDED_LEGEND, Table, row_verdicts, table
 from pytest_gpuperf.report.tuning import tuning_blocks, tuning_table
 from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, BuildReport, CallReport, TuningReport
-
-Numbered = Sequence[tuple[int, CallReport]]
 
 
 def _tone(verdict: str) -> str:
@@ -30,17 +30,28 @@ def figure(title: str, remark: str, chart: Markup) -> Markup:
     return tag("figure", tag("figcaption", title, " ", tag("span", remark)), chart)
 
 
-def _table(calls: Numbered) -> Markup:
-    headers, rows, alignments = table([call for _, call in calls])
-    owners = [(number, build) for number, call in calls for build in call.builds or [BuildReport("", call.verdict)]]
-    lines = [tag("tr", *(tag("th", name, class_=side) for name, side in zip(headers, alignments, strict=True)))]
-    for (test, *cells, verdict), (number, build) in zip(rows, owners, strict=True):
+def _anchor(family: Family) -> str:
+    call = family.calls[0]
+    return f"test-{short_hash((call.hardware, family.label, call.gpu))}"
+
+
+def _header_row(shown: Table) -> Markup:
+    return tag(
+        "tr", *(tag("th", name, class_=side) for name, side in zip(shown.headers, shown.alignments, strict=True))
+    )
+
+
+def _table(families: Sequence[Family]) -> Markup:
+    shown = table(families)
+    owners = [(family, verdict) for family in families for verdict in row_verdicts(family)]
+    lines = [_header_row(shown)]
+    for (test, *cells, said), (family, verdict) in zip(shown.rows, owners, strict=True):
         lines.append(
             tag(
                 "tr",
-                tag("td", tag("a", test, href=f"#test-{number}") if test else ""),
-                *(tag("td", cell, class_=side) for cell, side in zip(cells, alignments[1:-1], strict=True)),
-                tag("td", verdict, class_=_tone(build.verdict)),
+                tag("td", tag("a", test, href=f"#{_anchor(family)}") if test else ""),
+                *(tag("td", cell, class_=side) for cell, side in zip(cells, shown.alignments[1:-1], strict=True)),
+                tag("td", said, class_=_tone(verdict)),
                 class_="first" if test else None,
             )
         )
@@ -50,13 +61,23 @@ def _table(calls: Numbered) -> Markup:
 def _searches(searches: Sequence[TuningReport]) -> Iterator[Markup]:
     if not searches:
         return
-    headers, rows, alignments = tuning_table(searches)
-    lines = [
-        tag("tr", *(tag(kind, cell, class_=side) for cell, side in zip(cells, alignments, strict=True)))
-        for kind, cells in (("th", headers), *(("td", row) for row in rows))
-    ]
+    shown = tuning_table(searches)
+    lines = [_header_row(shown)]
+    for row in shown.rows:
+        cells = [tag("td", cell, class_=side) for cell, side in zip(row, shown.alignments, strict=True)]
+        lines.append(tag("tr", *cells))
     yield tag("div", tag("table", *lines), class_="scroll")
     yield from (tag("pre", "\n".join(block)) for block in tuning_blocks(searches))
+
+
+def _sweeps(calls: Sequence[CallReport]) -> Iterator[Markup]:
+    for cases in by_function(calls):
+        if len(cases) < 2:
+            continue
+        for sweep in sweeps.sweeps_of(cases):
+            if chart := sweeps.chart(sweep):
+                held = f"[{sweep.held}]" if sweep.held else ""
+                yield figure(Family(cases).function + held, "time against the parameter", chart)
 
 
 def _comparisons(calls: Sequence[CallReport]) -> Iterator[Markup]:
@@ -115,32 +136,50 @@ def _diff(build: BuildReport) -> Markup:
     return tag("details", summary, tag("pre", *lines), open="" if build.failed else None)
 
 
-def _details(number: int, call: CallReport) -> Markup:
-    said = notes(call)
-    inside = [
-        *[tag("pre", "\n".join(said))] * bool(said),
-        tag("div", *(_distribution(build) for build in call.builds if build.samples_us), class_="charts"),
-        *(_diff(build) for build in call.builds if build.sass_diff),
-    ]
-    summary = tag("summary", call.label, " ", tag("span", call.verdict, class_=_tone(call.verdict)))
-    return tag("details", summary, *inside, id=f"test-{number}", open="")
+def _call_details(call: CallReport, *, is_open: bool) -> Markup:
+    inside = []
+    if said := notes(call):
+        inside.append(tag("pre", "\n".join(said)))
+    inside.append(tag("div", *(_distribution(build) for build in call.builds if build.samples_us), class_="charts"))
+    inside += [_diff(build) for build in call.builds if build.sass_diff]
+    return _section(Family([call]), inside, is_open=is_open)
+
+
+def _section(family: Family, inside: Sequence[Markup], *, is_open: bool) -> Markup:
+    verdict = family.worst.verdict
+    summary = tag("summary", family.label, " ", tag("span", verdict, class_=_tone(verdict)))
+    return tag("details", summary, *inside, id=_anchor(family), open="" if is_open else None)
+
+
+def _details(family: Family) -> Markup:
+    """Of several cases, only the worst is open."""
+    worst = family.worst
+    if not family.is_folded:
+        return _call_details(worst, is_open=True)
+    cases = [_call_details(call, is_open=call is worst) for call in worst_first(family.calls)]
+    rows = _table([Family([call]) for call in family.calls])
+    return _section(family, [rows, *cases], is_open=family.urgency is not Urgency.NONE)
+
+
+def _of_hardware(run: RunReport, calls: Sequence[CallReport]) -> Iterator[Markup]:
+    families = families_of(calls, fold=run.folds)
+    failing = [family for family in families if family.urgency <= Urgency.ACCEPTED]
+    yield tag("h2", calls[0].hardware)
+    yield _table(families)
+    if any(family.is_folded for family in families):
+        yield tag("p", FOLDED_LEGEND, class_="faint")
+    yield tag("div", *_sweeps([call for family in families for call in family.calls]), class_="charts")
+    yield from map(_details, failing)
+    yield from _searches(run.searches_on(calls[0].hardware))
+    yield tag("div", *_comparisons([family.worst for family in families]), *_ceilings(calls), class_="charts")
+    yield from map(_details, families[len(failing) :])
 
 
 def as_html(run: RunReport) -> str:
-    body = [
-        tag("h1", "gpuperf"),
-        *(tag("p", line) for line in (last_line(run), *run.remarks, *toolkit_warnings(run.calls))),
-    ]
-    count = 0
-    for hardware, calls in by_hardware(run.calls).items():
-        numbered, count = list(enumerate(calls, count)), count + len(calls)
-        failing = [(number, call) for number, call in numbered if _tone(call.verdict) == "bad"]
-        body += [
-            tag("h2", hardware),
-            _table(numbered),
-            *starmap(_details, failing),
-            *_searches(run.searches_on(hardware)),
-            tag("div", *_comparisons(calls), *_ceilings(calls), class_="charts"),
-            *(_details(number, call) for number, call in numbered if _tone(call.verdict) != "bad"),
-        ]
+    *remarks, last_line = closing_lines(run)
+    body = [tag("h1", "gpuperf"), *(tag("p", line) for line in (last_line, *remarks))]
+    if accepted := accepted_lines(run):
+        body += [tag("h2", "Accepted"), tag("pre", "\n".join(accepted))]
+    for calls in by_hardware(run.calls).values():
+        body += _of_hardware(run, calls)
     return page("gpuperf", *body)

@@ -5,9 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pytest_gpuperf.report.table import notes
+from pytest_gpuperf.report.families import Family, Urgency, families_of, slowdown, split_id, urgency, worst_first
+from pytest_gpuperf.report.notes import notes
+from pytest_gpuperf.report.table import change_cell, folded_change
 from pytest_gpuperf.toolchain.toolkits import parts_of, pin
-from pytest_gpuperf.verdicts import BROKEN, SLOWER, CallReport, TuningReport, Verdict
+from pytest_gpuperf.verdicts import BROKEN, SLOWER, CallReport, TuningReport, Verdict, worst
+
+_MOST_KERNELS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,8 @@ class RunReport:
     shows_sass: bool = False
     searches: Sequence[TuningReport] = ()
     option_for_baselines: str | None = None  # that would find the baselines, if they seem to be elsewhere
+    folds: bool = True  # the cases of a test into one row
+    base: str | None = None  # the revision that the run was judged against
 
     def searches_on(self, hardware: str) -> list[TuningReport]:
         order = {(call.id, call.name): place for place, call in enumerate(self.calls)}
@@ -45,11 +51,50 @@ def toolkit_warnings(calls: Sequence[CallReport]) -> list[str]:
     ]
 
 
+def _accepted_line(family: Family) -> str:
+    said = []
+    for name, cases in family.builds().items():
+        accepted = [(case, build) for case, build in cases if build.gating and build.is_accepted]
+        if not accepted:
+            continue
+        verdict = worst(build.verdict for _, build in accepted)
+        if family.is_folded:
+            words = [f"{len(accepted)} {verdict}", folded_change(accepted)]
+        else:
+            words = [verdict, change_cell(accepted[0][1])]
+        said.append(f"{name} {', '.join(filter(None, words))}")
+    return f"{family.label} on {family.worst.hardware}: {'; '.join(said)}"
+
+
+def accepted_lines(run: RunReport) -> list[str]:
+    """What would have failed, had it not been let through."""
+    accepted = [call for call in run.calls if any(build.gating and build.is_accepted for build in call.builds)]
+    return list(map(_accepted_line, families_of(accepted, fold=run.folds)))
+
+
+def _accept_option(test: str) -> str:
+    return f"--gpuperf-accept={split_id(test)[0]}"
+
+
+def _next_step_on_a_branch(run: RunReport) -> str:
+    failed = worst_first(call for call in run.calls if call.has_failed)
+    if failed:
+        return f"To let the worst through: {run.command('--gpuperf', _accept_option(failed[0].id))}"
+    verdicts = {call.verdict for call in run.calls}
+    if Verdict.INCONCLUSIVE in verdicts:
+        return f"To sample for longer: {run.command('--gpuperf', '--gpuperf-budget=30')}"
+    if Verdict.UNTIMED in verdicts:
+        return "Time the change on a GPU."
+    return "Nothing fails."
+
+
 def _next_step(run: RunReport) -> str:
     builds = [build for call in run.calls for build in call.builds]
-    open_ = {build.verdict for build in builds if build.gating and not build.recorded}
+    open_ = {build.verdict for build in builds if build.gating and not (build.recorded or build.accepted)}
     if any(call.verdict in BROKEN for call in run.calls) or any(b.failed and not b.acceptable for b in builds):
         return f"Fix the failures, then: {run.command(*['--gpuperf'] * run.gating)}"
+    if run.base:
+        return _next_step_on_a_branch(run)
     if not run.gating:
         return f"To gate these kernels on their baselines: {run.command('--gpuperf')}"
     if run.option_for_baselines and not any(build.recorded for build in builds):
@@ -73,10 +118,46 @@ def _next_step(run: RunReport) -> str:
     return f"Nothing to record. After an edit: {run.command('--gpuperf')}"
 
 
-def last_line(run: RunReport) -> str:
-    counts = Counter(call.verdict for call in run.calls)
-    counted = ", ".join(f"{counts[verdict]} {verdict}" for verdict in reversed(Verdict) if counts[verdict])
-    return f"gpuperf: {counted}. {_next_step(run)}" if counts else "gpuperf: no kernel was judged."
+def kernels_of(call: CallReport) -> str:
+    """The names of those that its main subject launches, the longest-running first if that is known."""
+    kernels = call.builds[0].kernels if call.builds else ()
+    names = list(dict.fromkeys(kernel.name for kernel in sorted(kernels, key=lambda kernel: -(kernel.share or 0))))
+    if len(names) > _MOST_KERNELS_NAMED:
+        return f"{', '.join(names[:_MOST_KERNELS_NAMED])} and {len(names) - _MOST_KERNELS_NAMED} more"
+    return ", ".join(names) or "unknown"
+
+
+def counted(calls: Sequence[CallReport]) -> str:
+    counts = Counter(call.verdict for call in calls)
+    accepted = Counter(call.verdict for call in calls if urgency(call) is Urgency.ACCEPTED)
+    said = []
+    for verdict in filter(counts.get, reversed(Verdict)):
+        suffix = f" ({accepted[verdict]} accepted)" if accepted[verdict] else ""
+        said.append(f"{counts[verdict]} {verdict}{suffix}")
+    return ", ".join(said)
+
+
+def _totals(run: RunReport) -> str:
+    return f"{counted(run.calls)} against {run.base}" if run.base else counted(run.calls)
+
+
+def headline(run: RunReport) -> list[str]:
+    """The sentences that a report file starts with."""
+    if not run.calls:
+        return ["No kernel was judged."]
+    sentences = [f"{_totals(run)}."]
+    call = worst_first(run.calls)[0]
+    if urgency(call) in (Urgency.FAILED, Urgency.ACCEPTED):
+        ratio = slowdown(call)
+        change = f", {ratio - 1:+.1%}" if ratio and call.verdict in SLOWER else ""
+        sentences.append(f"The worst is {call.label}: {call.verdict}{change}.")
+    return sentences
+
+
+def closing_lines(run: RunReport) -> list[str]:
+    """The last counts the verdicts, and names the next command."""
+    last = f"gpuperf: {_totals(run)}. {_next_step(run)}" if run.calls else "gpuperf: no kernel was judged."
+    return [*run.remarks, *toolkit_warnings(run.calls), last]
 
 
 def failure_message(call: CallReport, rerun: Sequence[str]) -> str:
@@ -88,6 +169,9 @@ def failure_message(call: CallReport, rerun: Sequence[str]) -> str:
         lines.append(
             f"To see how the machine code changed: {shlex.join(['pytest', '--gpuperf', '--gpuperf-sass', *rerun])}"
         )
-    if all(build.acceptable for build in call.builds if build.failed):
+    is_acceptable = all(build.acceptable for build in call.builds if build.failed)
+    if is_acceptable and call.base:
+        lines.append(f"To accept it against {call.base}, add {shlex.quote(_accept_option(call.id))}")
+    elif is_acceptable:
         lines.append(f"To make this the baseline: {shlex.join(['pytest', '--gpuperf-update', *rerun])}")
     return "\n".join(lines)

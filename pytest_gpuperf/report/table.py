@@ -1,10 +1,22 @@
-"""The table of builds, and the notes under it, as the terminal and Markdown both show them."""
+"""The table of builds, as the terminal, Markdown and HTML all show it."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
-from pytest_gpuperf.verdicts import SLOWER, BuildReport, CallReport, distance_text
+from pytest_gpuperf.report.families import Family, geometric_mean
+from pytest_gpuperf.verdicts import BuildReport, Verdict, worst
 
-Table = tuple[list[str], list[list[str]], list[str]]  # headers, rows and alignments
+Cases = Sequence[tuple[str, BuildReport]]  # one build, with the parameters of each case
+
+FOLDED_LEGEND = "A row of several cases has geometric means, and the most registers, spills and memory."
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: list[str]
+    rows: list[list[str]]
+    alignments: list[str]
 
 
 def duration(us: float | None) -> str:
@@ -21,19 +33,24 @@ def _speedup(build: BuildReport) -> str:
     return "" if build.name == "vendor" else speedup_cell(build.speedup, build.speedup_low, build.speedup_high)
 
 
-def _change(build: BuildReport) -> str:
+def change_cell(build: BuildReport) -> str:
     if build.ratio is None:
         return ""
     low, high = build.ratio_low, build.ratio_high
     return f"{build.ratio - 1:+.1%}" + (f" ({low - 1:+.1%} to {high - 1:+.1%})" if low and high else "")
 
 
-def _verdict(build: BuildReport) -> str:
-    marks = ["accepted" if build.verdict in SLOWER else "recorded"] * build.recorded
-    marks += ["not recorded"] * build.withheld
-    marks += ["recipe"] * bool(build.recipe and build.recipe.is_applied)
-    marks += ["advisory"] * (not build.gating) + ["fell back"] * bool(build.fallback)
-    return build.verdict + (f" ({', '.join(marks)})" if marks else "")
+def verdict_cell(build: BuildReport) -> str:
+    marks = {
+        "accepted": build.is_accepted,
+        "recorded": build.recorded and not build.is_accepted,
+        "not recorded": build.withheld,
+        "recipe": build.recipe and build.recipe.is_applied,
+        "advisory": not build.gating,
+        "fell back": build.fallback,
+    }
+    said = ", ".join(mark for mark, applies in marks.items() if applies)
+    return f"{build.verdict} ({said})" if said else build.verdict
 
 
 def _numerics(build: BuildReport) -> str:
@@ -51,7 +68,7 @@ _COLUMNS: dict[str, Callable[[BuildReport], str]] = {
     "build": lambda build: build.name,
     "median": lambda build: duration(build.median_us),
     "speed-up": _speedup,
-    "vs baseline": _change,
+    "vs baseline": change_cell,
     "registers": lambda build: _number(build.registers),
     "spill bytes": lambda build: _number(build.spill_bytes),
     "GB/s": lambda build: _number(build.gb_per_s, ".0f" if (build.gb_per_s or 0) >= 10 else ".2g"),
@@ -59,73 +76,78 @@ _COLUMNS: dict[str, Callable[[BuildReport], str]] = {
     "peak MB": lambda build: "" if build.peak_bytes is None else f"{build.peak_bytes / 1e6:.1f}",
     "host": lambda build: duration(build.host_us),
     "numerics": _numerics,
-    "verdict": _verdict,
+    "verdict": verdict_cell,
 }
 _LEFT_ALIGNED = ("test", "build", "numerics", "verdict")
 
 
-def table(reports: Sequence[CallReport]) -> Table:
+def _cells(build: BuildReport) -> dict[str, str]:
+    return {name: cell(build) for name, cell in _COLUMNS.items()}
+
+
+def _most(values: Sequence[int | None]) -> int | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+def _typical(builds: Sequence[BuildReport]) -> BuildReport:
+    return replace(
+        builds[0],
+        median_us=geometric_mean(build.median_us for build in builds),
+        gb_per_s=geometric_mean(build.gb_per_s for build in builds),
+        tflop_per_s=geometric_mean(build.tflop_per_s for build in builds),
+        host_us=geometric_mean(build.host_us for build in builds),
+        registers=_most([build.registers for build in builds]),
+        spill_bytes=_most([build.spill_bytes for build in builds]),
+        peak_bytes=_most([build.peak_bytes for build in builds]),
+    )
+
+
+def folded_change(cases: Cases) -> str:
+    """A case whose code is unchanged was not raced, and counts as no change."""
+    raced = [(build.ratio, case) for case, build in cases if build.ratio]
+    unchanged = [1.0 for _, build in cases if not build.ratio and build.verdict == Verdict.UNCHANGED]
+    mean = geometric_mean([*(ratio for ratio, _ in raced), *unchanged])
+    if not raced or mean is None:
+        return ""
+    ratio, case = max(raced)
+    return f"{mean - 1:+.1%}, worst {ratio - 1:+.1%} at {case}"
+
+
+def _folded_speedup(cases: Cases) -> str:
+    speedups = [(build.speedup, case) for case, build in cases if build.speedup and build.name != "vendor"]
+    if not speedups:
+        return ""
+    speedup, case = min(speedups)
+    return f"{geometric_mean(each for each, _ in speedups):.2f}x, worst {speedup:.2f}x at {case}"
+
+
+def _counted(cells: Sequence[str]) -> str:
+    return ", ".join(f"{count} {cell}" for cell, count in Counter(cells).items() if cell)
+
+
+def _folded_cells(cases: Cases) -> dict[str, str]:
+    builds = sorted((build for _, build in cases), key=lambda build: -list(Verdict).index(Verdict(build.verdict)))
+    numerics = list(map(_numerics, builds))
+    return _cells(_typical(builds)) | {
+        "speed-up": _folded_speedup(cases),
+        "vs baseline": folded_change(cases),
+        "numerics": numerics[0] if len(set(numerics)) == 1 else _counted(numerics),
+        "verdict": _counted(list(map(verdict_cell, builds))),
+    }
+
+
+def row_verdicts(family: Family) -> list[Verdict]:
+    """One for each of its rows."""
+    return [worst(build.verdict for _, build in cases) for cases in family.builds().values()]
+
+
+def table(families: Sequence[Family]) -> Table:
     """A column with nothing in it is left out."""
-    rows = [
-        {"test": "" if index else report.label} | {name: cell(build) for name, cell in _COLUMNS.items()}
-        for report in reports
-        for index, build in enumerate(report.builds or [BuildReport("", report.verdict)])
-    ]
+    rows = []
+    for family in families:
+        for index, cases in enumerate(family.builds().values()):
+            cells = _folded_cells(cases) if family.is_folded else _cells(cases[0][1])
+            rows.append({"test": "" if index else family.label} | cells)
     headers = [name for name in ("test", *_COLUMNS) if any(row[name] for row in rows)]
     alignments = ["left" if name in _LEFT_ALIGNED else "right" for name in headers]
-    return headers, [[row[name] for name in headers] for row in rows], alignments
-
-
-def by_hardware(reports: Sequence[CallReport]) -> dict[str, list[CallReport]]:
-    groups: dict[str, list[CallReport]] = {}
-    for report in reports:
-        groups.setdefault(report.hardware, []).append(report)
-    return groups
-
-
-def _build_notes(build: BuildReport) -> tuple[str, ...]:
-    notes = list(build.notes)
-    if build.unchecked:
-        notes.append(f"numerics were not checked: {build.unchecked}")
-    if build.fallback:
-        notes.append(f"fell back to the vendor's code: {build.fallback}")
-    if build.recipe and build.recipe.outdated:
-        notes.append(build.recipe.outdated)
-    if build.repeatable is False:
-        notes.append("not bitwise repeatable: its results differ from run to run, within the tolerance")
-    elif build.ulps_from_vendor:
-        distance = distance_text(build.rtol_from_vendor)
-        notes.append(f"within the tolerance, but not bit-identical to vendor: it differs {distance}")
-    return (*notes, *build.advice)
-
-
-def notes(report: CallReport, *, failed_only: bool = False) -> list[str]:
-    """Builds of which the same is said are listed together."""
-    groups: dict[tuple[str, tuple[str, ...]], list[str]] = {}
-    for build in report.builds:
-        if build.failed or (not failed_only and _build_notes(build)):
-            groups.setdefault((_verdict(build), _build_notes(build)), []).append(build.name)
-    lines = [line for note in report.notes for line in note.splitlines()]
-    for (verdict, said), names in groups.items():
-        if said or failed_only:
-            lines.append(f"{', '.join(names)}: {verdict}")
-            lines += [f"  {line}" for note in said for line in note.splitlines()]
-    return lines
-
-
-def note_blocks(reports: Sequence[CallReport]) -> list[list[str]]:
-    """The notes of all tests, each under the tests of which it is said."""
-    groups: dict[tuple[str, ...], list[str]] = {}
-    for report in reports:
-        if said := notes(report):
-            groups.setdefault(tuple(said), []).append(report.label)
-    return [[*labels, *(f"  {line}" for line in said)] for said, labels in groups.items()]
-
-
-def diff_blocks(reports: Sequence[CallReport]) -> list[list[str]]:
-    return [
-        [f"--- {report.label}, {build.name}: the baseline", "+++ today", *build.sass_diff]
-        for report in reports
-        for build in report.builds
-        if build.sass_diff
-    ]
+    return Table(headers, [[row[name] for name in headers] for row in rows], alignments)

@@ -30,7 +30,7 @@ def _row(report: TuningReport) -> list[str]:
 
 
 def tuning_table(reports: Sequence[TuningReport]) -> Table:
-    return _HEADERS, list(map(_row, reports)), ["left"] * 2 + ["right"] * (len(_HEADERS) - 2)
+    return Table(_HEADERS, list(map(_row, reports)), ["left"] * 2 + ["right"] * (len(_HEADERS) - 2))
 
 
 def _effects(report: TuningReport) -> list[str]:

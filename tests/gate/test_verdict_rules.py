@@ -223,7 +223,7 @@ def test_a_build_that_a_disturbed_card_kept_from_being_recorded(verdict, was_rac
 def test_which_builds_fail(verdict, lasting, is_recorded, has_warning, fails_plainly, fails_under_strict):
     judgement = rules.Judgement(Verdict(verdict), lasting=Verdict(lasting))
     outcomes = [
-        rules.fails(judgement, is_recorded=is_recorded, is_strict=is_strict, has_lasting_warning=has_warning)
+        rules.fails(judgement, is_accepted=is_recorded, is_strict=is_strict, has_lasting_warning=has_warning)
         for is_strict in (False, True)
     ]
     assert outcomes == [fails_plainly, fails_under_strict]

@@ -5,7 +5,7 @@ import pytest
 from markdown_it import MarkdownIt
 from support.project import twice_test
 
-from pytest_gpuperf.report.formats import as_markdown
+from pytest_gpuperf.report.markdown import as_markdown
 from pytest_gpuperf.report.summary import RunReport
 from pytest_gpuperf.verdicts import BuildReport, CallReport
 

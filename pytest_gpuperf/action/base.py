@@ -1,0 +1,68 @@
+"""Finds the commit that a workflow's run is to be judged against, and fetches it into a shallow checkout."""
+
+import base64
+import re
+
+from pytest_gpuperf.action.workflow import Workflow
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.revisions.git import Repository, git
+
+NO_BASE = "none"
+
+
+def base_of(workflow: Workflow, repository: Repository) -> str | None:
+    """None if the checkout's own baselines are to judge."""
+    wanted = workflow.input("base") or _of_the_event(workflow, repository)
+    if wanted in (None, NO_BASE):
+        return None
+    if "..." in wanted or repository.has(wanted):
+        return wanted
+    return _fetch(wanted, workflow, repository)
+
+
+def _of_the_event(workflow: Workflow, repository: Repository) -> str:
+    event = workflow.event
+    if pull_request := workflow.pull_request:
+        # What is checked out is usually a merge, and the event may name an older commit than it was made on.
+        parents = _parents_of_head(repository)
+        return str(parents[0] if parents[1:] == [pull_request["head"]["sha"]] else pull_request["base"]["sha"])
+    if merge_group := event.get("merge_group"):
+        return str(merge_group["base_sha"])
+    default_branch = event.get("repository", {}).get("default_branch")
+    if default_branch and workflow.variables.get("GITHUB_REF") != f"refs/heads/{default_branch}":
+        return f"refs/heads/{default_branch}"
+    before = event.get("before", "")
+    return str(before) if before.strip("0") else NO_BASE  # zeros for a branch's first push
+
+
+def _parents_of_head(repository: Repository) -> list[str]:
+    """From the commit itself, as a shallow clone hides them from the other commands."""
+    header = repository.text("cat-file", "commit", "HEAD").partition("\n\n")[0]
+    return re.findall(r"^parent (\w+)$", header, re.MULTILINE)
+
+
+def _credentials(workflow: Workflow) -> dict[str, str]:
+    """For a checkout that kept none. The empty value first drops those that one did keep."""
+    if not workflow.input("token"):
+        return {}
+    key = f"http.{workflow.variables['GITHUB_SERVER_URL']}/.extraheader"
+    secret = base64.b64encode(f"x-access-token:{workflow.input('token')}".encode()).decode()
+    return {
+        "GIT_CONFIG_COUNT": "2",
+        "GIT_CONFIG_KEY_0": key,
+        "GIT_CONFIG_VALUE_0": "",
+        "GIT_CONFIG_KEY_1": key,
+        "GIT_CONFIG_VALUE_1": f"Authorization: basic {secret}",
+    }
+
+
+def _fetch(revision: str, workflow: Workflow, repository: Repository) -> str:
+    options = ["--no-tags", "--no-recurse-submodules"]
+    if repository.is_shallow:
+        options.append("--depth=1")
+    name = revision.removeprefix("origin/")
+    try:
+        git(repository.top, "fetch", *options, "--end-of-options", "origin", name, variables=_credentials(workflow))
+    except InputError as error:
+        raise InputError(f"cannot fetch the base, {revision}: {error}") from None
+    return repository.commit("FETCH_HEAD")

@@ -1,0 +1,107 @@
+"""`gpuperf bisect`."""
+
+import argparse
+import math
+import time
+
+from pytest_gpuperf.cli.output import complain, say
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.report.families import families_of, slowdown, worst_first
+from pytest_gpuperf.report.notes import causes
+from pytest_gpuperf.report.summary import counted, kernels_of
+from pytest_gpuperf.revisions.aside import SET_UP_ADVICE
+from pytest_gpuperf.revisions.bisection import Bisection
+from pytest_gpuperf.revisions.git import Commit, Repository
+from pytest_gpuperf.revisions.recording import gating_pipelines_only
+from pytest_gpuperf.revisions.scratch import scratch_space
+from pytest_gpuperf.revisions.steps import Step, Stepper
+from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.verdicts import Verdict
+
+
+def _outcome(step: Step) -> str:
+    if step.why_skipped:
+        return f"skipped, as {step.why_skipped}"
+    call = worst_first(step.calls)[0]
+    ratio = slowdown(call)
+    detail = f"{ratio - 1:+.1%}" if ratio else call.verdict
+    return f"{'bad' if step.slower else 'good'} ({detail})"
+
+
+def _try(stepper: Stepper, commit: Commit) -> Step:
+    complain(f"trying {commit}")
+    started = time.monotonic()
+    step = stepper.judge(commit.name)
+    complain(f"  {_outcome(step)}, in {time.monotonic() - started:.1f} s")
+    return step
+
+
+def _record_good(stepper: Stepper, good: str) -> set[str]:
+    """Returns the tests that were recorded."""
+    complain(f"building {good}")
+    advice = "" if stepper.settings.base_setup else f"\n{SET_UP_ADVICE}"
+    try:
+        result = stepper.record(stepper.repository.commit(good))
+    except InputError as error:
+        raise InputError(f"cannot build {good}: {error}{advice}") from None
+    recorded = {call.id for call in result.calls if any(build.recorded for build in call.builds)}
+    problems = [f"{test} fails at {good}:\n{reason}" for test, reason in result.failed.items()]
+    if not recorded:
+        raise InputError(problems[0] + advice if problems else f"at {good}, the arguments select no kernel to gate")
+    if problems:
+        complain(f"left out {len(problems)} of its tests. {problems[0]}")
+    return recorded
+
+
+def _search(stepper: Stepper, bisection: Bisection, at_bad: Step) -> Step:
+    """Returns the step of the earliest commit that is known to be bad."""
+    earliest = at_bad
+    while commit := bisection.next_to_try():
+        suspects = len(bisection.suspects)
+        complain(f"{suspects} commits left, about {math.ceil(math.log2(suspects))} steps")
+        step = _try(stepper, commit)
+        if step.why_skipped:
+            bisection.skip(commit)
+        elif step.slower:
+            bisection.mark_bad(commit)
+            earliest = step
+        else:
+            bisection.mark_good(commit)
+    return earliest
+
+
+def _explain(step: Step, at_bad: Step, arguments: argparse.Namespace) -> None:
+    for cause in causes(families_of(step.slower, fold=True)):
+        say("", f"kernel {kernels_of(cause.calls[0])}, against {arguments.good}:", *cause.lines(fold=True))
+    if (later := len(at_bad.slower) - len(step.slower)) > 0:
+        say("", f"{later} more got slower only after it. To find where, bisect from it to {arguments.bad}.")
+    say("")
+
+
+def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    good, bad = arguments.good, arguments.bad
+    repository = Repository(settings.root)
+    bisection = Bisection(repository.commits_between(good, bad))
+    with scratch_space() as scratch:
+        for_pytest = [*arguments.rest, *gating_pipelines_only(settings)]
+        stepper = Stepper(repository, settings, for_pytest, scratch.folder / "good", good)
+        recorded = _record_good(stepper, good)
+        at_bad = _try(stepper, bisection.earliest_bad)
+        if at_bad.why_skipped:
+            raise InputError(f"cannot judge {bad}, as {at_bad.why_skipped}")
+        if not at_bad.slower:
+            say(f"{bad} is not slower than {good}: {counted(at_bad.calls)}.")
+            if any(call.verdict == Verdict.UNTIMED for call in at_bad.calls):
+                say("With no GPU, only grown spills or local memory count as slower.")
+            return 1
+        if all(call.id in recorded for call in at_bad.slower):  # else one was renamed on the way
+            stepper.wanted = at_bad.slower
+        earliest = _search(stepper, bisection, at_bad)
+
+    _explain(earliest, at_bad, arguments)
+    suspects = bisection.suspects
+    if len(suspects) > 1:
+        say("As commits were skipped, the first bad commit is one of:", *(f"  {commit}" for commit in suspects))
+        return 1
+    say(f"The first bad commit is {suspects[0].name} {suspects[0].subject}")
+    return 0

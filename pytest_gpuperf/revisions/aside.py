@@ -1,0 +1,91 @@
+"""A revision of the user's project, checked out and set up in a temporary folder."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_gpuperf.errors import InputError, LeakError
+from pytest_gpuperf.revisions.checkout import check_out
+from pytest_gpuperf.revisions.child import Aside, Child, Judge, Record, Result, environment_of_a_child
+from pytest_gpuperf.revisions.git import Repository
+from pytest_gpuperf.revisions.scratch import scratch_space
+from pytest_gpuperf.revisions.set_up import set_up
+from pytest_gpuperf.settings import Settings
+
+SET_UP_ADVICE = (
+    "If it needs a build step or an installed package of its own, give the command, "
+    "such as --gpuperf-base-setup='pip install --no-deps .'"
+)
+
+
+@dataclass(frozen=True)
+class Revision:
+    child: Child
+    checkout: Path
+    tree: Path
+    settings: Settings
+
+    def twin(self, path: Path) -> Path:
+        """Its own version of a path of the checkout. Any other path is shared."""
+        real = path.resolve()
+        return self.tree / real.relative_to(self.checkout) if real.is_relative_to(self.checkout) else path
+
+    def run(self, work: Record | Judge, arguments: Sequence[str]) -> Result:
+        """Raises InputError if its tests cannot start, and LeakError if they used today's code."""
+        own = [f"--rootdir={self.twin(self.settings.root)}"]
+        nvcc = self.settings.nvcc
+        if nvcc and not self.twin(Path(nvcc)).exists():  # a toolkit in a folder that git ignores
+            own += ["-o", f"gpuperf_nvcc={nvcc}"]
+        result = self.child.run(work, [*map(self._redirected, arguments), *own], self.settings)
+        if result.leak:
+            raise LeakError(f"{result.leak}, so today's code would be raced against itself. {SET_UP_ADVICE}")
+        return result
+
+    def _redirected(self, argument: str) -> str:
+        """One that holds an absolute path, alone or after `=`."""
+        head, slash, rest = argument.partition("/")
+        if not slash or (head and not head.endswith("=")):
+            return argument
+        path, colons, test = f"/{rest}".partition("::")
+        return f"{head}{self.twin(Path(path))}{colons}{test}"
+
+
+@contextmanager
+def checked_out(repository: Repository, commit: str, start: Path, settings: Settings) -> Iterator[Revision]:
+    """`start` is the folder that the user's arguments count from. Raises InputError if the set-up fails."""
+    checkout = repository.top
+    with scratch_space() as scratch:
+        tree = scratch.folder / "tree"
+        check_out(repository, commit, tree)
+        root = tree / settings.root.resolve().relative_to(checkout)
+        its_start = _start_in(tree, start.resolve(), checkout)
+        for folder in (root, its_start):
+            folder.mkdir(parents=True, exist_ok=True)
+
+        environment = environment_of_a_child() | {
+            "GPUPERF_CHECKOUT": str(checkout),
+            # PyTorch keeps extensions by their names, so the two revisions' would replace each other.
+            "TORCH_EXTENSIONS_DIR": str(scratch.folder / "torch-extensions"),
+        }
+        installed = None
+        if settings.base_setup:
+            installed = str(set_up(settings.base_setup, scratch, root, environment))
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, [installed, environment.get("PYTHONPATH")]))
+        aside = Aside(str(checkout), str(tree), str(settings.root), _packages(repository), installed)
+        yield Revision(Child(sys.executable, its_start, environment, scratch, aside), checkout, tree, settings)
+
+
+def _start_in(tree: Path, start: Path, checkout: Path) -> Path:
+    if not start.is_relative_to(checkout):
+        raise InputError(f"pytest was started in {start}, outside the repository: start it in {checkout}")
+    return tree / start.relative_to(checkout)
+
+
+def _packages(repository: Repository) -> list[str]:
+    """The folders of its top-level Python packages."""
+    files = map(Path, repository.text("ls-files", "-z").split("\0"))
+    folders = {file.parent for file in files if file.name == "__init__.py"}
+    return sorted(str(folder) for folder in folders if folder.parent not in folders)

@@ -1,0 +1,105 @@
+"""The revisions that were built aside, as the cache keeps them: a folder of baselines each."""
+
+import fcntl
+import shutil
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import msgspec
+
+from pytest_gpuperf.baselines.base import Gap
+from pytest_gpuperf.baselines.store import Store
+from pytest_gpuperf.errors import CompilerMissingError
+from pytest_gpuperf.files import write_atomically
+from pytest_gpuperf.model.hardware import Hardware
+from pytest_gpuperf.model.hashing import short_hash
+from pytest_gpuperf.revisions.git import Repository
+from pytest_gpuperf.revisions.isolation import was_built_from
+from pytest_gpuperf.revisions.recording import copy_files
+from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.toolchain.cache import note_use
+from pytest_gpuperf.toolchain.nvcc import find_nvcc
+
+_FOLDER = "bases"  # in the cache
+# A pull request's base moves with each merge, so few are ever used again.
+_MOST_KEPT = 20
+
+Tried = dict[str, Gap | None]  # by test
+
+
+@dataclass(frozen=True)
+class BuiltRevision:
+    folder: Path
+
+    @classmethod
+    def of(
+        cls,
+        repository: Repository,
+        commit: str,
+        hardware: Sequence[Hardware],
+        settings: Settings,
+        arguments: Sequence[str],
+    ) -> "BuiltRevision":
+        """Found by all that is known to go into a build. With an older Triton's, today's would get the blame."""
+        code = repository.tree_of(commit), settings.root.resolve().relative_to(repository.top), settings.base_setup
+        builds = settings.pipelines, settings.capture, settings.capture_callables, settings.defines, settings.options
+        tools = sys.version, _installed_packages(repository.top), _nvcc_version(settings), _plugins_own_code()
+        return cls(settings.cache_dir / _FOLDER / short_hash((code, builds, tools, list(hardware), arguments)))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Of pytest-xdist's workers, the first builds it and the others wait."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        note_use(self.folder)
+        with (self.folder / "lock").open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    @property
+    def _tried_path(self) -> Path:
+        return self.folder / "tried.json"
+
+    def tried(self) -> Tried:
+        """The tests that need no other try."""
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            return msgspec.json.decode(self._tried_path.read_bytes(), type=Tried)
+        return {}
+
+    def add(self, recorded: Path, gaps: Mapping[str, Gap | None]) -> None:
+        store = Store(recorded)
+        copy_files([*store.binary_paths(), *store.paths()], recorded, self.folder)
+        settled = {test: gap for test, gap in gaps.items() if gap is None or gap.is_lasting}
+        write_atomically(self._tried_path, msgspec.json.encode(self.tried() | settled))
+        self._remove_least_used()
+
+    def _remove_least_used(self) -> None:
+        with suppress(FileNotFoundError):  # another run is doing the same
+            newest_first = sorted(self.folder.parent.iterdir(), key=lambda folder: -folder.stat().st_mtime)
+            for folder in newest_first[_MOST_KEPT:]:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _installed_packages(checkout: Path) -> list[str]:
+    """Without the project's own, whose version may change with each commit."""
+    names = set()
+    for distribution in metadata.distributions():
+        if distribution.read_text("INSTALLER") and not was_built_from(distribution, checkout):
+            names.add(f"{distribution.name} {distribution.version}")
+    return sorted(names)
+
+
+def _nvcc_version(settings: Settings) -> str | None:
+    try:
+        return find_nvcc(settings.nvcc).version
+    except CompilerMissingError:
+        return None
+
+
+def _plugins_own_code() -> str:
+    """An install from git changes it under one version number."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return short_hash([path.read_bytes() for path in sources])

@@ -1,0 +1,106 @@
+"""Runs pytest on another revision, or in another environment. `plugin/child.py` is the other end."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.revisions.git import environment_outside_hooks
+from pytest_gpuperf.revisions.scratch import Scratch
+from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.verdicts import CallReport
+
+TASK_VARIABLE = "GPUPERF_CHILD_TASK"  # names the file that holds a child's task
+_CHILD_PLUGIN = "pytest_gpuperf.plugin.child"
+# They describe the run that starts the child.
+_OF_THIS_RUN = ("PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "PYTEST_XDIST_TESTRUNUID")
+
+
+@dataclass(frozen=True)
+class Record:
+    """Store the tests' binaries, for others to race."""
+
+    folder: str
+    tests: list[str] | None = None  # None for those that the arguments select
+    todays_tests: dict[str, set[str]] = field(default_factory=dict)  # of each file and class, to tell renamed ones
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Race the binaries that another child stored."""
+
+    folder: str
+    name: str  # of what they were built from
+    tests: list[str] | None = None
+    timed_before: frozenset[tuple[str, str]] = frozenset()  # as `Settings` has it
+
+
+@dataclass(frozen=True)
+class Aside:
+    """Where an old revision lies, for its `Isolation`."""
+
+    checkout: str
+    tree: str
+    root: str  # pytest's root directory in the checkout
+    packages: list[str]
+    installed: str | None  # the folder of the packages that its set-up installed
+
+
+@dataclass(frozen=True)
+class Task:
+    result_file: str
+    cache_dir: str
+    lock_dir: str | None
+    record: Record | None
+    judge: Judge | None
+    aside: Aside | None
+
+    @property
+    def tests(self) -> list[str] | None:
+        work = self.record or self.judge
+        return work.tests if work else None
+
+
+@dataclass
+class Result:
+    calls: list[CallReport] = field(default_factory=list)
+    # Each with the reason, by the id of a test, or of a file that was not collected.
+    failed: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+    leak: str | None = None  # how today's code got into an old revision's run
+
+
+def environment_of_a_child() -> dict[str, str]:
+    environment = {name: value for name, value in environment_outside_hooks().items() if name not in _OF_THIS_RUN}
+    return environment | {"PYTHONDONTWRITEBYTECODE": "1"}
+
+
+@dataclass(frozen=True)
+class Child:
+    python: str
+    start: Path
+    environment: Mapping[str, str]
+    scratch: Scratch
+    aside: Aside | None = None
+
+    def run(self, work: Record | Judge, arguments: Sequence[str], settings: Settings) -> Result:
+        """Raises InputError if pytest does not get as far as the tests."""
+        task_file, result_file = self.scratch.folder / "task.json", self.scratch.folder / "result.json"
+        result_file.unlink(missing_ok=True)
+        task = Task(
+            str(result_file),
+            str(settings.cache_dir),
+            str(settings.lock_dir) if settings.lock_dir else None,
+            record=work if isinstance(work, Record) else None,
+            judge=work if isinstance(work, Judge) else None,
+            aside=self.aside,
+        )
+        task_file.write_bytes(msgspec.json.encode(task))
+        # With -P, a revision that holds a copy of this plugin does not replace it.
+        command = [self.python, "-P", "-m", "pytest", "-p", _CHILD_PLUGIN, "-p", "gpuperf", "--color=no", *arguments]
+        finished = self.scratch.run(command, self.start, {**self.environment, TASK_VARIABLE: str(task_file)})
+        if not result_file.exists():
+            raise InputError(f"pytest ended with status {finished.status}:\n{finished.last_lines}")
+        return msgspec.json.decode(result_file.read_bytes(), type=Result)

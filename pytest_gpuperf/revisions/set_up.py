@@ -1,0 +1,41 @@
+"""Runs the user's set-up command in a checked-out revision, so that what it installs stays out of their environment."""
+
+import os
+import shlex
+import site
+import sys
+import sysconfig
+import venv
+from collections.abc import Mapping
+from pathlib import Path
+
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.revisions.scratch import Scratch
+
+
+def set_up(command: str, scratch: Scratch, start: Path, environment: Mapping[str, str]) -> Path:
+    """Returns the folder of the packages that it installed."""
+    prefix = scratch.folder / "venv"
+    packages = _make_venv(prefix)
+    search_path = os.pathsep.join([str(prefix / "bin"), sysconfig.get_path("scripts"), environment.get("PATH", "")])
+    activated = {**environment, "VIRTUAL_ENV": str(prefix), "PATH": search_path}
+    finished = scratch.run(["/bin/sh", "-c", command], start, activated)
+    if finished.status:
+        raise InputError(f"the set-up command ended with status {finished.status}:\n{finished.last_lines}".rstrip())
+    return packages
+
+
+def _make_venv(prefix: Path) -> Path:
+    """It sees the packages of this environment. pip installs beside those, and removes none of them."""
+    venv.create(prefix, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(prefix)}))
+    inherited = [folder for folder in (*site.getsitepackages(), site.getusersitepackages()) if folder in sys.path]
+    lines = [f"import site; site.addsitedir({folder!a})\n" for folder in inherited]
+    # Such files are read in the order of their names, and an editable install of the revision must come first.
+    (packages / "~inherited.pth").write_text("".join(lines))
+    # The pip on PATH would install into the environment that it came with.
+    for name in ("pip", "pip3"):
+        script = prefix / "bin" / name
+        script.write_text(f'#!/bin/sh\nexec {shlex.quote(str(prefix / "bin" / "python"))} -m pip "$@"\n')
+        script.chmod(0o755)
+    return packages

@@ -1,0 +1,89 @@
+"""A step of `gpuperf bisect`: builds one commit aside, and races it against the good revision's binaries."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.revisions.aside import checked_out
+from pytest_gpuperf.revisions.child import Judge, Record, Result
+from pytest_gpuperf.revisions.git import Repository
+from pytest_gpuperf.revisions.recording import copy_recipes, first_error
+from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.verdicts import SLOWER, BuildReport, CallReport, Verdict, worst
+
+# With no GPU, changed code that spills no more than before is as good as can be told.
+_NOT_SLOWER = (Verdict.UNCHANGED, Verdict.IMPROVED, Verdict.PASSED, Verdict.UNTIMED)
+_DECIDED = (Verdict.IMPROVED, Verdict.PASSED, Verdict.REGRESSED)
+
+
+@dataclass(frozen=True)
+class Step:
+    calls: Sequence[CallReport] = ()
+    why_skipped: str | None = None
+
+    @property
+    def slower(self) -> list[CallReport]:
+        return [call for call in self.calls if call.verdict in SLOWER]
+
+
+def step_of(result: Result, wanted: Collection[str]) -> Step:
+    """It is good only if each of the `wanted` calls, by their labels, is known not to be slower."""
+    step = Step(result.calls)
+    if step.slower:
+        return step
+    cleared = {call.label for call in result.calls if call.verdict in _NOT_SLOWER}
+    if cleared.issuperset(wanted) and cleared and (wanted or not result.failed):
+        return step
+    doubtful = [call for call in result.calls if call.label not in cleared]
+    if any(call.verdict == Verdict.WRONG for call in doubtful):
+        reason = "its results are wrong"
+    elif result.failed:
+        reason = f"it does not build or run: {first_error(next(iter(result.failed.values())))}"
+    elif doubtful:
+        reason = f"{doubtful[0].label} is {doubtful[0].verdict}"
+    else:
+        reason = "it does not run the tests"
+    return Step(result.calls, reason)
+
+
+@dataclass
+class Stepper:
+    repository: Repository
+    settings: Settings
+    arguments: Sequence[str]
+    folder: Path  # for the good revision's binaries
+    good_name: str
+    wanted: Sequence[CallReport] = ()  # with none, all that the arguments select
+    _raced: dict[tuple[str, str], BuildReport] = field(default_factory=dict)  # by label and fingerprint
+
+    def record(self, commit: str) -> Result:
+        with checked_out(self.repository, commit, Path.cwd(), self.settings) as revision:
+            copy_recipes(revision.twin(self.settings.baselines), self.folder)
+            return revision.run(Record(str(self.folder)), self.arguments)
+
+    def judge(self, commit: str) -> Step:
+        """Raises LeakError."""
+        tests = sorted({call.id for call in self.wanted}) or None
+        work = Judge(str(self.folder), self.good_name, tests, frozenset(self._raced))
+        try:
+            with checked_out(self.repository, commit, Path.cwd(), self.settings) as revision:
+                result = revision.run(work, self.arguments)
+        except InputError as error:
+            return Step(why_skipped=f"it does not build or run: {first_error(str(error))}")
+        result = replace(result, calls=list(map(self._with_earlier_races, result.calls)))
+        return step_of(result, [call.label for call in self.wanted])
+
+    def _with_earlier_races(self, call: CallReport) -> CallReport:
+        """Code that an earlier step has raced was not timed again."""
+        builds = []
+        for build in call.builds:
+            key = call.label, build.fingerprint or ""
+            if build.fingerprint and build.ratio and build.verdict in _DECIDED:
+                self._raced[key] = build
+            elif key in self._raced and build.median_us is None and build.verdict in (Verdict.UNTIMED, *SLOWER):
+                build = replace(self._raced[key], name=build.name, gating=build.gating)
+            builds.append(build)
+        if not builds:
+            return call
+        return replace(call, builds=tuple(builds), verdict=worst(build.verdict for build in builds if build.gating))
