@@ -14,6 +14,7 @@ import numpy.testing  # noqa: F401
 import pytest
 from support import library
 from support.caches import KEPT, in_the_same_cache, link_compiled_code, preprocessing_once
+from support.history import History
 from support.project import Project, twice_test
 from support.simulated_gpu import SimulatedGpu
 from support.trace_device import TraceDevice, fit_and_tag, no_plan
@@ -21,6 +22,7 @@ from support.trace_worker import CONFTEST
 from support.turns import turn
 
 import pytest_gpuperf
+from pytest_gpuperf import cli
 from pytest_gpuperf.devices import gpu as gpu_module
 from pytest_gpuperf.devices import process
 from pytest_gpuperf.devices.cpu import device as cpu_module
@@ -155,6 +157,22 @@ def project(pytester, monkeypatch, cache_home):
     project.kernel()
     project.tests(twice_test())
     return project
+
+
+@pytest.fixture
+def history(project, monkeypatch, tmp_path):
+    return History(project, monkeypatch, tmp_path)
+
+
+@pytest.fixture
+def gpuperf_command(project, capsys):
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        returned, printed = cli.main(arguments), "".join(capsys.readouterr())
+        assert returned == status, printed
+        return printed
+
+    return run
 
 
 @pytest.fixture

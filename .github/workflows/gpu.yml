@@ -19,22 +19,18 @@ jobs:
     runs-on: [self-hosted, linux, gpu]
     timeout-minutes: 40
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - name: Gate the kernels
-        run: >-
-          make gpuperf
-          ARGS="--gpuperf-device=gpu --gpuperf-strict --gpuperf-md=build/gpuperf.md --gpuperf-json=build/gpuperf.json
-          --gpuperf-html=build/gpuperf.html"
-      - name: Show the report
-        if: ${{ !cancelled() && hashFiles('build/gpuperf.md') != '' }}
-        run: cat build/gpuperf.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
-        if: ${{ !cancelled() }}
+      - run: make .venv/ready
+      - uses: ./
         with:
-          name: gpuperf-report
-          path: build/gpuperf.*
+          python: .venv/bin/python
+          extras: none
+          name: gpu
+          # A push has no description in which to accept a slowdown, and this gate is to show drift too.
+          base: none
+          args: kernels --gpuperf-device=gpu --gpuperf-strict
       - name: Run the plugin's own GPU tests
         if: ${{ !cancelled() }}
         run: make test ARGS="-m gpu"

@@ -16,13 +16,13 @@ jobs:
     runs-on: [self-hosted, linux, "${{ inputs.runner }}"]
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - run: make gpuperf ARGS="--gpuperf-device=gpu --gpuperf-strict --gpuperf-update --gpuperf-md=build/gpuperf.md"
       - name: Check that the new baselines hold
         run: make gpuperf ARGS="--gpuperf-device=gpu --gpuperf-strict"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: baselines
           path: |
@@ -38,8 +38,8 @@ jobs:
       contents: write
       pull-requests: write
     steps:
-      - uses: actions/checkout@v5
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v7
+      - uses: actions/download-artifact@v8
         with:
           name: baselines
       - name: Open a pull request

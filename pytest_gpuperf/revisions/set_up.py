@@ -16,7 +16,7 @@ from pytest_gpuperf.revisions.scratch import Scratch
 def set_up(command: str, scratch: Scratch, start: Path, environment: Mapping[str, str]) -> Path:
     """Returns the folder of the packages that it installed."""
     prefix = scratch.folder / "venv"
-    packages = _make_venv(prefix)
+    packages = make_venv(prefix)
     search_path = os.pathsep.join([str(prefix / "bin"), sysconfig.get_path("scripts"), environment.get("PATH", "")])
     activated = {**environment, "VIRTUAL_ENV": str(prefix), "PATH": search_path}
     finished = scratch.run(["/bin/sh", "-c", command], start, activated)
@@ -25,7 +25,7 @@ def set_up(command: str, scratch: Scratch, start: Path, environment: Mapping[str
     return packages
 
 
-def _make_venv(prefix: Path) -> Path:
+def make_venv(prefix: Path) -> Path:
     """It sees the packages of this environment. pip installs beside those, and removes none of them."""
     venv.create(prefix, symlinks=True)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(prefix)}))

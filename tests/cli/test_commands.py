@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from support.building import nvcc_output
 from support.captured import baseline_of, library_code
-from support.project import twice_test
+from support.history import spilling_source
+from support.project import stored_on_a_card_that_takes, twice_test
 from support.trace_device import twice_source
 
-from pytest_gpuperf import cli
 from pytest_gpuperf.baselines.format import ReferenceBuild, Timing
 from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.baselines.unused import remove_unused_binaries
@@ -24,17 +24,6 @@ from pytest_gpuperf.toolchain import nvcc, sass
 from pytest_gpuperf.toolchain.extraction import kernel_code
 
 VENDOR = "--gpuperf-pipelines=vendor"
-
-
-@pytest.fixture
-def gpuperf_command(project, capsys):
-    def run(*arguments, status=0):
-        capsys.readouterr()
-        returned, printed = cli.main(arguments), "".join(capsys.readouterr())
-        assert returned == status, printed
-        return printed
-
-    return run
 
 
 @pytest.fixture
@@ -266,3 +255,23 @@ def test_diff_and_history_read_captured_programs_from_git(commit_captured, gpupe
     assert all(text in shown for text in ("code changed", "lacks the closed library code of gemm, other_gemm"))
     shown = gpuperf_command("history", "test_layer")
     assert (shown.count("Record"), "cannot read" in shown) == (3, False)
+
+
+def test_diff_fails_on_a_recorded_slowdown_only_if_asked(project, commit, gpuperf_command):
+    project.edit_baselines(stored_on_a_card_that_takes(1.3))
+    assert "got slower" not in gpuperf_command("diff", "--fail-on-slowdown")
+    project.kernel(22000)
+    project.update(VENDOR)
+    assert "2 got slower. The worst is test_it.py::test_" in gpuperf_command("diff")
+    gpuperf_command("diff", "--fail-on-slowdown", "--threshold=20%")
+    markdown = gpuperf_command("diff", "--fail-on-slowdown", "--markdown", status=1)
+    assert re.search(r"^\| test_it.py::test_twice \| vendor \| .* \| \+\d+\.\d% \| code changed \|$", markdown, re.M)
+
+
+def test_with_no_times_diff_fails_on_grown_spills(project, history, gpuperf_command):
+    project.write("twice.cu", spilling_source())
+    project.update()
+    history.commit("First")
+    project.write("twice.cu", spilling_source("__launch_bounds__(1024, 2)"))
+    project.update()
+    assert "vendor: spills grew" in gpuperf_command("diff", "--fail-on-slowdown", status=1)

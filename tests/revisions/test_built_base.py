@@ -1,0 +1,152 @@
+"""--gpuperf-base, where the revision has to be built aside. Each build is a pytest run of its own."""
+
+import os
+import sys
+
+import pytest
+from support.history import spilling_source
+from support.project import twice_test
+from support.trace_device import twice_source
+
+BASE, STRICT = "--gpuperf-base=main", "--gpuperf-strict"
+WRAPPER_TEST = """
+from support import library
+import wrapper
+
+def test_wrapper(gpuperf):
+    host = gpuperf.rng.standard_normal(4096, dtype="f4")
+    x, twice = library.array(host), library.Kernel()
+    gpuperf(lambda: twice(x, block=wrapper.BLOCK), reference=2 * host)
+"""
+CUPY_TEST = """
+import cupy, wrapper
+
+def test_wrapper(gpuperf):
+    host = gpuperf.rng.standard_normal(1 << 24, dtype="f4")
+    x = cupy.asarray(host)
+    gpuperf(lambda: wrapper.twice(x), reference=2 * host)
+"""
+PACKAGE_TEST = "import mylib\n" + twice_test().replace('"twice.cu"', "mylib.SOURCE")
+PACKAGE = "from pathlib import Path\nSOURCE = Path(__file__).with_name('twice.cu')\n"
+
+
+def by_test(run):
+    return {test["id"].partition("::")[2]: test["verdict"] for test in run.tests}
+
+
+def test_a_repository_with_no_baselines_is_gated_and_a_second_run_builds_nothing(project, device, history, request):
+    history.children_use(request.node.callspec.id)
+    skipped = "@pytest.mark.skip\n" + twice_test("test_skipped").strip()
+    project.tests(twice_test(), twice_test("test_old_name", n=2048), skipped)
+    history.start_branch()
+    project.kernel(22000)
+    project.tests(twice_test(), twice_test("test_new_name", n=2048), twice_test("test_added", n=1024), skipped)
+    before = history.snapshot()
+
+    run = project.run(BASE, STRICT, "-p", "no:cacheprovider")
+    assert by_test(run) == {"test_twice": "regressed", "test_new_name": "regressed", "test_added": "new"}, run.output
+    assert (run.outcomes["failed"], run.outcomes["passed"]) == (2, 1)
+    assert (history.children_that("started"), history.children_that("timed")) == (1, 0)
+    (project.path / "report.json").unlink()
+    assert history.snapshot() == before
+
+    again = project.run(BASE, "-p", "no:cacheprovider", "-vx", "-k", "twice or skipped")
+    assert (again.verdicts, history.children_that("started")) == (["regressed"], 1)
+
+
+@pytest.mark.parametrize("records", [True, False], ids=["committed", "built"])
+def test_a_captured_wrapper_is_raced_against_the_bases_launches(project, simulated, history, records):
+    history.children_use("simulated")
+    project.tests(WRAPPER_TEST)
+    project.write("wrapper.py", "BLOCK = 256")
+    if records:
+        project.update()
+    history.start_branch()
+    project.write("wrapper.py", "BLOCK = 128")
+    project.update()
+    project.run(BASE).ends("regressed", fails=True).says("slower: twice, 200.0 us -> 210.0 us")
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+@pytest.mark.parametrize("records", [True, False], ids=["committed", "built"])
+def test_a_cupy_wrapper_is_raced_against_the_bases_launches(project, history, records):
+    history.children_use("gpu")
+    project.tests(CUPY_TEST)
+    project.write("wrapper.py", "def twice(x): return x * 2")
+    if records:
+        project.update(subprocess=True)
+    history.start_branch()
+    project.write("wrapper.py", "def twice(x): return x.copy() * 2")
+    project.update(subprocess=True)
+    run = project.run(BASE, subprocess=True).ends("regressed", fails=True)
+    assert run.build()["gated_on"] == "binary"
+
+
+def test_with_no_gpu_added_spills_fail_under_xdist_and_one_worker_builds(project, history):
+    history.children_use("none")
+    project.write("twice.cu", spilling_source())
+    project.tests(twice_test(), twice_test("test_other", n=2048))
+    history.start_branch()
+    project.write("twice.cu", spilling_source("__launch_bounds__(1024, 2)"))
+    run = project.run(BASE, "-n", "2", subprocess=True)
+    assert run.verdicts == ["regressed"] * 2, run.output
+    assert run.output.count("aside, for 2 of 2 tests") == 1
+
+
+def test_what_fails_at_the_base_is_not_passed_unnoticed(project, traces, history):
+    project.tests(twice_test("test_was_wrong", after="").replace("2 * x", "3 * x"), name="test_a.py")
+    project.tests("import unbuilt_extension", twice_test("test_was_not_built"), name="test_b.py")
+    history.start_branch()
+    project.tests(twice_test("test_was_wrong"), name="test_a.py")
+    project.tests(twice_test("test_was_not_built"), name="test_b.py")
+    run = project.run(BASE)
+    assert by_test(run) == {"test_was_wrong": "new", "test_was_not_built": "invalid", "test_twice": "unchanged"}
+    run.says("its results are wrong", "No module named 'unbuilt_extension'", "--gpuperf-base-setup")
+    assert project.run(BASE, "--gpuperf-accept=not_built").status == 0
+
+
+@pytest.fixture
+def package(project, traces, history):
+    """The kernel is in a package that has to be installed, and the branch slows it."""
+    project.write("src/mylib/__init__.py", PACKAGE)
+    project.write("src/mylib/twice.cu", twice_source())
+    project.tests(PACKAGE_TEST)
+    history.start_branch()
+    project.write("src/mylib/twice.cu", twice_source(22000))
+
+
+def put_on_the_path(monkeypatch, folder):
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+
+def test_an_editable_install_leads_to_the_bases_own_source(project, package, monkeypatch):
+    put_on_the_path(monkeypatch, project.path / "src")
+    project.run(BASE).ends("regressed", fails=True)
+
+
+def test_an_installed_copy_of_todays_package_is_noticed_and_a_set_up_replaces_it(
+    project, package, monkeypatch, tmp_path
+):
+    site = tmp_path / "site"
+    (site / "mylib").mkdir(parents=True)
+    for file in (project.path / "src" / "mylib").iterdir():
+        (site / "mylib" / file.name).write_bytes(file.read_bytes())
+    put_on_the_path(monkeypatch, site)
+    run = project.run(BASE)
+    assert run.status == pytest.ExitCode.USAGE_ERROR
+    run.says("it imports mylib from", "raced against itself", "--gpuperf-base-setup")
+
+    install = """cp -r src/mylib "$(python -c 'import site; print(site.getsitepackages()[0])')" """
+    project.run(BASE, f"--gpuperf-base-setup={install}").ends("regressed", fails=True)
+
+
+def test_pip_in_a_set_up_installs_aside(project, traces, history):
+    project.write("setup.py", "import setuptools\nsetuptools.setup(name='only-aside', py_modules=['only_aside'])")
+    project.write("only_aside.py", "")
+    history.start_branch()
+    command = "pip install -q --no-index --no-build-isolation . && cd / && python -c 'import only_aside as a; print(a)'"
+    run = project.run(BASE, f"--gpuperf-base-setup={command}; exit 3")
+    run.says("the set-up command ended with status 3", "<module 'only_aside' from", "gpuperf-aside-")
+    assert not any(os.path.exists(f"{folder}/only_aside.py") for folder in sys.path if "site-packages" in folder)  # noqa: PTH110
