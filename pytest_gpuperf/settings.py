@@ -94,8 +94,11 @@ class Settings:
 
 
 def is_like(label: str, pattern: str) -> bool:
-    """Anywhere in it. Only `*` is a wildcard, as tests' ids are full of brackets."""
-    return re.search(".*".join(map(re.escape, pattern.split("*"))), label) is not None
+    """Anywhere in it. Only `*` is a wildcard, as tests' ids are full of brackets. An id names no longer one."""
+    expression = ".*".join(map(re.escape, pattern.split("*")))
+    if re.search(r"::.*\w$", pattern):
+        expression += r"\b"
+    return re.search(expression, label) is not None
 
 
 def default_cache_dir() -> Path:

@@ -14,6 +14,7 @@ from pytest_gpuperf.model.hashing import short_hash
 
 _PER_PAGE = 100  # the most that the API gives
 _TIMEOUT_S = 30
+_HOW_TO_ACCEPT = "\nTo accept a slowdown, add a line `gpuperf-accept: PATTERN` to the pull request's description.\n"
 _NO_REPORT = "# gpuperf\n\nThe gate ended before it could write a report. The job's log says why.\n"
 
 
@@ -67,6 +68,8 @@ def _comment(workflow: Workflow, number: int, text: str) -> None:
 def run(workflow: Workflow) -> int:
     report = workflow.reports / "gpuperf.md"
     text = report.read_text(encoding="utf-8") if report.exists() else _NO_REPORT
+    if workflow.pull_request and "--gpuperf-accept=" in text:
+        text += _HOW_TO_ACCEPT
     text += f"\n[The run, with the full report among its artifacts]({workflow.run_url})\n"
     with Path(workflow.variables["GITHUB_STEP_SUMMARY"]).open("a", encoding="utf-8") as summary:
         summary.write(text)

@@ -16,7 +16,7 @@ from pytest_gpuperf.revisions.recording import gating_pipelines_only
 from pytest_gpuperf.revisions.scratch import scratch_space
 from pytest_gpuperf.revisions.steps import Step, Stepper
 from pytest_gpuperf.settings import Settings
-from pytest_gpuperf.verdicts import Verdict
+from pytest_gpuperf.verdicts import SLOWER, Verdict
 
 
 def _outcome(step: Step) -> str:
@@ -72,7 +72,8 @@ def _search(stepper: Stepper, bisection: Bisection, at_bad: Step) -> Step:
 
 def _explain(step: Step, at_bad: Step, arguments: argparse.Namespace) -> None:
     for cause in causes(families_of(step.slower, fold=True)):
-        say("", f"kernel {kernels_of(cause.calls[0])}, against {arguments.good}:", *cause.lines(fold=True))
+        slower = next(build for build in cause.calls[0].builds if build.gating and build.verdict in SLOWER)
+        say("", f"kernel {kernels_of(slower)}, against {arguments.good}:", *cause.lines(fold=True))
     if (later := len(at_bad.slower) - len(step.slower)) > 0:
         say("", f"{later} more got slower only after it. To find where, bisect from it to {arguments.bad}.")
     say("")

@@ -40,7 +40,7 @@ class Change:
             _before_and_after(old.registers, new.registers),
             _before_and_after(old.spill_bytes, new.spill_bytes),
         ]
-        return [label, kernels_of(self.call), duration(new.median_us), change_cell(new), *resources, new.verdict]
+        return [label, kernels_of(new), duration(new.median_us), change_cell(new), *resources, new.verdict]
 
 
 def _before_and_after(old: int | None, new: int | None) -> str:
@@ -54,10 +54,12 @@ def ranked(old_calls: Sequence[CallReport], new_calls: Sequence[CallReport]) -> 
     before = {(call.label, call.hardware, build.name): build for call in old_calls for build in call.builds}
     changes = []
     for call in new_calls:
+        by_code: dict[object, Change] = {}  # a pipeline that fell back has the vendor's
         for build in call.builds:
             old = before.get((call.label, call.hardware, build.name))
             if old and build.gating and build.verdict != Verdict.UNCHANGED:
-                changes.append(Change(call, old, build))
+                by_code.setdefault(build.fingerprint or build.name, Change(call, old, build))
+        changes += by_code.values()
     return sorted(changes, key=Change.rank, reverse=True)
 
 

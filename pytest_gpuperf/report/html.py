@@ -168,8 +168,10 @@ def _of_hardware(run: RunReport, calls: Sequence[CallReport]) -> Iterator[Markup
     yield _table(families)
     if any(family.is_folded for family in families):
         yield tag("p", FOLDED_LEGEND, class_="faint")
-    yield tag("div", *_sweeps([call for family in families for call in family.calls]), class_="charts")
+    functions = {family.function for family in failing}
+    yield tag("div", *_sweeps([call for call in calls if Family([call]).function in functions]), class_="charts")
     yield from map(_details, failing)
+    yield tag("div", *_sweeps([call for call in calls if Family([call]).function not in functions]), class_="charts")
     yield from _searches(run.searches_on(calls[0].hardware))
     yield tag("div", *_comparisons([family.worst for family in families]), *_ceilings(calls), class_="charts")
     yield from map(_details, families[len(failing) :])

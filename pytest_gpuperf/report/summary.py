@@ -9,7 +9,7 @@ from pytest_gpuperf.report.families import Family, Urgency, families_of, slowdow
 from pytest_gpuperf.report.notes import notes
 from pytest_gpuperf.report.table import change_cell, folded_change
 from pytest_gpuperf.toolchain.toolkits import parts_of, pin
-from pytest_gpuperf.verdicts import BROKEN, SLOWER, CallReport, TuningReport, Verdict, worst
+from pytest_gpuperf.verdicts import BROKEN, SLOWER, BuildReport, CallReport, TuningReport, Verdict, worst
 
 _MOST_KERNELS_NAMED = 3
 
@@ -118,10 +118,10 @@ def _next_step(run: RunReport) -> str:
     return f"Nothing to record. After an edit: {run.command('--gpuperf')}"
 
 
-def kernels_of(call: CallReport) -> str:
-    """The names of those that its main subject launches, the longest-running first if that is known."""
-    kernels = call.builds[0].kernels if call.builds else ()
-    names = list(dict.fromkeys(kernel.name for kernel in sorted(kernels, key=lambda kernel: -(kernel.share or 0))))
+def kernels_of(build: BuildReport) -> str:
+    """Their names, the longest-running first if that is known."""
+    kernels = sorted(build.kernels, key=lambda kernel: -(kernel.share or 0))
+    names = list(dict.fromkeys(kernel.name for kernel in kernels))
     if len(names) > _MOST_KERNELS_NAMED:
         return f"{', '.join(names[:_MOST_KERNELS_NAMED])} and {len(names) - _MOST_KERNELS_NAMED} more"
     return ", ".join(names) or "unknown"

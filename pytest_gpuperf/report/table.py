@@ -114,11 +114,8 @@ def folded_change(cases: Cases) -> str:
 
 
 def _folded_speedup(cases: Cases) -> str:
-    speedups = [(build.speedup, case) for case, build in cases if build.speedup and build.name != "vendor"]
-    if not speedups:
-        return ""
-    speedup, case = min(speedups)
-    return f"{geometric_mean(each for each, _ in speedups):.2f}x, worst {speedup:.2f}x at {case}"
+    speedups = [build.speedup for _, build in cases if build.speedup and build.name != "vendor"]
+    return f"{geometric_mean(speedups):.2f}x, worst {min(speedups):.2f}x" if speedups else ""
 
 
 def _counted(cells: Sequence[str]) -> str:

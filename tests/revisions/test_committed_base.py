@@ -4,6 +4,8 @@ import pytest
 from support.history import spilling_source
 from support.project import make_stored_times_shorter, twice_test
 
+from pytest_gpuperf.settings import is_like
+
 BASE, STRICT = "--gpuperf-base=main", "--gpuperf-strict"
 
 
@@ -29,6 +31,22 @@ def test_a_slowdown_that_the_branch_recorded_fails_until_it_is_accepted(project,
     assert (run.build()["accepted"], run.build()["failed"], run.tests[0]["base"][:4]) == (True, False, "main")
     assert run.output.partition("= gpuperf =")[2].splitlines()[1] == "Accepted:"
     assert history.children_that("started") == 0
+
+
+@pytest.mark.parametrize(
+    ("pattern", "accepted"),
+    [
+        ("gemm", "t.py::test_gemm t.py::test_gemm[1-a] t.py::test_gemm_backward"),
+        ("t.py::test_gemm", "t.py::test_gemm t.py::test_gemm[1-a]"),
+        ("t.py::test_gemm*", "t.py::test_gemm t.py::test_gemm[1-a] t.py::test_gemm_backward"),
+        ("gemm[*-a]", "t.py::test_gemm[1-a]"),
+        ("t.py::test_gemm[1-a]", "t.py::test_gemm[1-a]"),
+        ("gem.", ""),
+    ],
+)
+def test_which_tests_a_pattern_accepts(pattern, accepted):
+    labels = ["t.py::test_gemm", "t.py::test_gemm[1-a]", "t.py::test_gemm_backward"]
+    assert [label for label in labels if is_like(label, pattern)] == accepted.split()
 
 
 def test_accepting_lets_no_wrong_result_or_broken_promise_through(project, branch):
