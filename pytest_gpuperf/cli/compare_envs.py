@@ -52,7 +52,7 @@ def _before_and_after(old: int | None, new: int | None) -> str:
 def ranked(old_calls: Sequence[CallReport], new_calls: Sequence[CallReport]) -> list[Change]:
     """The gating builds that changed, the worst first."""
     before = {(call.label, call.hardware, build.name): build for call in old_calls for build in call.builds}
-    changes = []
+    changes: list[Change] = []
     for call in new_calls:
         by_code: dict[object, Change] = {}  # a pipeline that fell back has the vendor's
         for build in call.builds:
