@@ -57,7 +57,7 @@ EXACT = {
         copysignf({f}, __uint_as_float({i})) ; {p} ? {f} : {f} ; {p} ; __uint_as_float({i}) ; short({i})
         (unsigned char){i} ; __low2float({h}) ; __high2float({h}) ; __low2float({b}) ; __high2float({b})
         REAL("add.rn.ftz.f32", {f}, {f}) ; REAL("fma.rn.ftz.f32", {f}, {f}, {f}) ; REAL("div.rn.ftz.f32", {f}, {f})
-        REAL("mul.rz.ftz.f32", {f}, {f}) ; REAL("min.ftz.f32", {f}, {f}) ; REAL("max.NaN.f32", {f}, {f})
+        REAL("mul.rz.ftz.f32", {f}, {f}) ; REAL("min.ftz.f32", {f}, {f}) ; max_or_nan({f}, {f})
         REAL("set.lt.f32.f32", {f}, {f}) ; REAL("cvt.rpi.ftz.f32.f32", {f}) ; ldexpf({f}, {k} - 16)
     """)
     + _rounded("__fadd_RND({f}, {f})", "__fmul_RND({f}, {f})", "__fmaf_RND({f}, {f}, {f})", "__double2float_RND({d})")

@@ -97,7 +97,7 @@ extern "C" __global__ void random_{seed}(const unsigned* ints, const float* floa
 
 def write_source(seeds, path, length=STEPS):
     """`launch` fits the default length."""
-    prelude = Path(__file__).with_name("prelude.cuh").read_text()
+    prelude = "".join(Path(__file__).with_name(name).read_text() for name in ("prelude.cuh", "ampere.cuh"))
     path.write_text(prelude + "".join(kernel_source(seed, length) for seed in seeds))
 
 

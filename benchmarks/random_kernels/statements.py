@@ -56,18 +56,13 @@ def _matrix_load(count, transposed):
     )
 
 
-def _matrix_product(shape, types, small, a, b):
-    """`a` and `b` count registers."""
-    wide = types.startswith("f32")
-    sums = 4 if wide else 2
-    groups = (range(sums), range(sums, sums + a), range(sums + a, sums + a + b), range(sums))
-    operands = ", ".join("{{" + ", ".join(f"%{j}" for j in group) + "}}" for group in groups)
-    start = ", ".join(["float({i} & 15)" if wide else "small_halves({i})"] * sums)
-    results = ", ".join(f'"+{"f" if wide else "r"}"(c[{j}])' for j in range(sums))
-    given = ", ".join([f'"r"({small}({{i}}))'] * (a + b))
+def _matrix_product(function, small, registers, *, wide=True):
+    """`function` is one of ampere.cuh, which takes that many registers of the factors."""
+    start = ", ".join(["float({i} & 15)"] * 4 if wide else ["small_halves({i})"] * 2)
+    factors = ", ".join([f"{small}({{i}})"] * registers)
     return (
-        f'{{{{ {"float" if wide else "unsigned"} c[] = {{{{{start}}}}}; asm volatile("mma.sync.aligned.{shape}.row.col.'
-        f'{types} {operands};" : {results} : {given}); for (auto sum : c) hash = mix(hash, bits(sum)); }}}}'
+        f"{{{{ {'float' if wide else 'unsigned'} c[] = {{{{{start}}}}}; {function}(c, {{{{{factors}}}}});"
+        " for (auto sum : c) hash = mix(hash, bits(sum)); }}"
     )
 
 
@@ -96,17 +91,15 @@ TOGETHER = [
     "hash += __match_any_sync(ALL, {i} & 3) + __match_any_sync(ALL, {l} & 0x100000001);",
     "hash += __reduce_and_sync(ALL, {i} | ~{k}) + __reduce_or_sync(ALL, {i} & {k}) + __reduce_max_sync(ALL, {i});",
     "hash += __reduce_add_sync(ALL, {i}) + __reduce_min_sync(ALL, int({i})) + __reduce_xor_sync(ALL, {i});",
-    '__syncthreads(); asm volatile("cp.async.cg.shared.global [%0], [%1], 16; cp.async.commit_group;'
-    ' cp.async.wait_group 0;" :: "r"(shared_address(tile + local * 4)), "l"(ints + {i} % (WORDS / 4) * 4) : "memory");'
+    "__syncthreads(); copy_16_bytes(tile + local * 4, ints + {i} % (WORDS / 4) * 4);"
     " __syncthreads(); hash += tile[{i} % (4 * threads)]; __syncthreads();",
-    '__syncthreads(); asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2; cp.async.wait_all;" ::'
-    ' "r"(shared_address(tile + local)), "l"(ints + {i} % WORDS), "r"({p} ? 4 : 0) : "memory");'
+    "__syncthreads(); copy_word_or_zero(tile + local, ints + {i} % WORDS, {p});"
     " __syncthreads(); hash += tile[{i} % threads]; __syncthreads();",
     *(_matrix_load(count, transposed) for count, transposed in ((1, False), (2, True), (4, False), (4, True))),
-    _matrix_product("m16n8k16", "f32.f16.f16.f32", "small_halves", 4, 2),
-    _matrix_product("m16n8k16", "f32.bf16.bf16.f32", "small_bfloats", 4, 2),
-    _matrix_product("m16n8k16", "f16.f16.f16.f16", "small_halves", 4, 2),
-    _matrix_product("m16n8k8", "f32.f16.f16.f32", "small_halves", 2, 1),
-    _matrix_product("m16n8k8", "f32.tf32.tf32.f32", "small_float", 4, 2),
-    _matrix_product("m16n8k4", "f32.tf32.tf32.f32", "small_float", 2, 1),
+    _matrix_product("f16_by_16", "small_halves", 6),
+    _matrix_product("bf16_by_16", "small_bfloats", 6),
+    _matrix_product("f16_by_16", "small_halves", 6, wide=False),
+    _matrix_product("f16_by_8", "small_halves", 3),
+    _matrix_product("tf32_by_8", "small_float", 6),
+    _matrix_product("tf32_by_4", "small_float", 3),
 ]

@@ -12,9 +12,6 @@ from pytest_gpuperf.sass.folding import constant_of
 from pytest_gpuperf.sass.image import ADDRESS_BANK, USER_BANK, Image
 from pytest_gpuperf.sass.instructions import Instruction
 
-_GEOMETRY = ("ntid.x", "ntid.y", "ntid.z", "nctaid.x", "nctaid.y", "nctaid.z")
-_WINDOWS = {0x18: "shared", 0x20: "local"}
-_STACK_POINTER, _DYNAMIC_SHARED_SIZE = 0x28, 0x2C
 
 
 def parameter_type(span: range) -> Attribute:
@@ -68,13 +65,12 @@ class Banks:
         return self._b.high(value) if offset % 8 else self._b.low(value)
 
     def _launch_word(self, offset: int) -> Value | None:
-        if offset < 4 * len(_GEOMETRY):
-            return self._b.pure(sass.Special, (), i32, register=_GEOMETRY[offset // 4])
-        if offset & ~4 in _WINDOWS:
-            return self._word_of(self.window(_WINDOWS[offset & ~4]), offset)
-        if offset == _DYNAMIC_SHARED_SIZE:
-            return self._b.pure(sass.Special, (), i32, register="dynamic_smem_size")
-        return self._b.constant(self.image.local_bytes) if offset == _STACK_POINTER else None
+        layout = self.image.generation
+        if offset in layout.registers:
+            return self._b.pure(sass.Special, (), i32, register=layout.registers[offset])
+        if offset & ~4 in layout.windows:
+            return self._word_of(self.window(layout.windows[offset & ~4]), offset)
+        return self._b.constant(self.image.local_bytes) if offset == layout.stack_pointer_at else None
 
     def _address_word(self, offset: int, at: int) -> Value | None:
         slot = self.image.address_slot(offset)

@@ -6,13 +6,12 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_gpuperf.errors import CompileError, LiftError
+from pytest_gpuperf.sass.generations import Generation, generation_of
 from pytest_gpuperf.sass.instructions import Instruction, read_instructions, section_of
 from pytest_gpuperf.toolchain import cubin as elf
 from pytest_gpuperf.toolchain.elf import Relocation, Symbol
 from pytest_gpuperf.toolchain.sass import disassemble
 
-# The later sm_8x have sm_80's instructions, and lay out a launch as it does.
-ARCHITECTURES = (80, 86, 87, 89, 90)
 _NO_REGISTER = 0xFFFFFFFF
 USER_BANK = 3  # of `__constant__` variables
 ADDRESS_BANK = 4  # the loader fills it with the addresses of variables and of the driver's functions
@@ -25,6 +24,10 @@ class Image:
     instructions: list[Instruction]
     host_sets_constants: bool = False  # then the cubin does not tell what `USER_BANK` holds
 
+    @property
+    def generation(self) -> Generation:
+        return generation_of(self.cubin.sm)
+
     @cached_property
     def parameters(self) -> list[range]:
         return self.cubin.parameters_in_bank(self.entry)
@@ -32,7 +35,7 @@ class Image:
     @property
     def shared_base(self) -> int:
         """The address of the kernel's first byte of shared memory."""
-        return elf.RESERVED_SHARED_BYTES if self.cubin.sm >= 90 else 0
+        return elf.RESERVED_SHARED_BYTES if self.generation.reserves_shared_memory else 0
 
     @property
     def local_bytes(self) -> int:
@@ -48,9 +51,11 @@ class Image:
 
     @cached_property
     def warp_wide(self) -> frozenset[int]:
-        """Those of them that are known to be for the whole warp. Code for sm_80 does not say."""
+        """Those of them that are known to be for the whole warp."""
+        if not self.generation.lists_whole_warps:
+            return frozenset()
         pairs = zip(self._words(elf.COOP_GROUP_INSTR_OFFSETS), self._words(elf.COOP_GROUP_MASK_REGIDS), strict=False)
-        return frozenset(address for address, register in pairs if register == _NO_REGISTER and self.cubin.sm >= 90)
+        return frozenset(address for address, register in pairs if register == _NO_REGISTER)
 
     @cached_property
     def branch_targets(self) -> dict[int, list[int]]:
@@ -86,8 +91,7 @@ def listing_of(data: bytes, entry: str, cache_dir: Path) -> str:
 
 def read_image(data: bytes, entry: str, cache_dir: Path) -> Image:
     cubin = elf.read_cubin(data)
-    if cubin.sm not in ARCHITECTURES:
-        raise LiftError(f"it is for sm_{cubin.sm}, and only sm_80 to sm_90 are understood")
+    generation_of(cubin.sm)  # which refuses an unknown one before it is disassembled
     if any(cubin.attribute(entry, attribute) for attribute in (elf.CTA_PER_CLUSTER, elf.EXPLICIT_CLUSTER)):
         raise LiftError("it runs in clusters")
     return Image(cubin, entry, read_instructions(listing_of(data, entry, cache_dir), cubin.section(f".text.{entry}")))

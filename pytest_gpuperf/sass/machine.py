@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import f32, f64, i1, i32
+from xdsl.dialects.builtin import f32, f64, i1, i32, i64
 from xdsl.ir import Attribute, Operation
 
 from pytest_gpuperf.errors import LiftError
@@ -134,7 +134,13 @@ class Machine:
         return self.words(operand, 1)[0]
 
     def long(self, operand: Operand) -> Value:
+        if operand.kind is Kind.INTEGER:
+            return self.b.constant(operand.number, i64)
         return self.b.pack(*self.words(operand, 2))
+
+    def width(self) -> int:
+        """In bits, of a move or a sum. sm_120 has them for pairs of registers."""
+        return 64 if self.take("64") else 32
 
     def integer(self, operand: Operand, bits: int = 32) -> Value:
         """It may be negated or inverted."""

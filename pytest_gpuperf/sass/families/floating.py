@@ -36,7 +36,7 @@ def _arithmetic(operation: str, count: int) -> Callable[[Machine], None]:
         settings: dict[str, Setting] = {"operation": operation, "rounding": m.choose(ROUNDINGS)}
         if kind == f32:
             settings |= {"ftz": m.take("FTZ"), "sat": m.take("SAT")}
-        if m.instruction.opcode == "FMUL" and settings["rounding"] == "rn":
+        if m.instruction.opcode.endswith("FMUL") and settings["rounding"] == "rn":
             settings["exponent"] = m.choose(_EXPONENTS)
         m.put(target, m.b.pure(sass.Float, values, kind, None, **settings))
 
@@ -49,8 +49,12 @@ def extreme(b: Builder, is_least: Value, x: Value, y: Value, **settings: Setting
 
 
 def _min_max(m: Machine) -> None:
-    target, x, y, choice = m.operands(4)
-    m.put(target, extreme(m.b, m.predicate(choice), m.real(x), m.real(y), ftz=m.take("FTZ"), nan=m.take("NAN")))
+    target, *sources, choice = m.operands(5 if m.instruction.opcode.endswith("3") else 4)
+    is_least, flushes, keeps_nan = m.predicate(choice), m.take("FTZ"), m.take("NAN")
+    result, *others = map(m.real, sources)
+    for other in others:
+        result = extreme(m.b, is_least, result, other, ftz=flushes, nan=keeps_nan)
+    m.put(target, result)
 
 
 def _select(m: Machine) -> None:
@@ -116,6 +120,7 @@ MEANINGS: dict[str, Callable[[Machine], None]] = {
     "DMUL": _arithmetic("mul", 2),
     "DFMA": _arithmetic("fma", 3),
     "FMNMX": _min_max,
+    "FMNMX3": _min_max,
     "FSEL": _select,
     "FSETP": _compare,
     "DSETP": _compare,

@@ -29,6 +29,10 @@ def _plain_word(m: Machine, operand: Operand) -> Value:
 
 
 def _pair(m: Machine, operand: Operand, kind: Attribute) -> Value:
+    if operand.suffix == "F32":  # on Turing: a float, rounded towards zero into both halves
+        m.check(kind == sass.F16X2)
+        value = m.real(replace(operand, suffix=""))
+        return m.b.pure(sass.Convert, (value, value), kind, source="f32", target="f16x2", rounding="rz")
     word = _plain_word(m, operand)
     if not operand.is_zero:
         word = permuted(m.b, word, m.b.constant(_SWIZZLES[operand.suffix]), word)

@@ -16,6 +16,12 @@ from pytest_gpuperf.sass.machine import Machine, unsigned
 
 Signed = tuple[Value, bool]  # a term of a sum, and whether it is subtracted
 _RELATIONS = {name: name.lower() for name in ("EQ", "NE", "LT", "LE", "GT", "GE")}
+# The width of each type, and whether it has a sign.
+_TYPES = {"": (32, True), "S32": (32, True), "U32": (32, False), "S64": (64, True), "U64": (64, False)}
+
+
+def _is_discarded(predicate: Operand) -> bool:
+    return predicate.name in ("PT", "UPT")
 
 
 def _parts(m: Machine, *counts: int) -> tuple[Operand, list[Operand], list[Operand], list[Value]]:
@@ -26,6 +32,8 @@ def _parts(m: Machine, *counts: int) -> tuple[Operand, list[Operand], list[Opera
     sources = list(takewhile(lambda operand: operand.kind is not Kind.PREDICATE, rest[len(outs) :]))
     ins = [m.predicate(operand) for operand in rest[len(outs) + len(sources) :]]
     m.check(len(sources) in counts and len(outs) <= 2 and bool(ins) == m.take("X"))
+    while outs and _is_discarded(outs[-1]):  # only Blackwell's listings show those
+        outs.pop()
     return target, outs, sources, ins
 
 
@@ -61,7 +69,13 @@ def _put_sum(m: Machine, target: Operand, outs: Sequence[Operand], terms: list[S
 
 def _add(m: Machine) -> None:
     target, outs, sources, ins = _parts(m, 3 if m.instruction.opcode.endswith("3") else 2)
-    _put_sum(m, target, outs, [_term(m, source) for source in sources], ins)
+    if m.width() == 32:
+        return _put_sum(m, target, outs, [_term(m, source) for source in sources], ins)
+    m.check(not outs and not ins)
+    total, *others = (m.integer(source, 64) for source in sources)
+    for other in others:
+        total = m.b.add(total, other)
+    return m.put(target, total)
 
 
 def _multiply_add(m: Machine) -> None:
@@ -106,11 +120,23 @@ def _extreme(b: Builder, is_least: Value, x: Value, y: Value, *, is_signed: bool
     return b.select(is_least, b.binary(least, x, y), b.binary(most, x, y))
 
 
+def _without_comparisons(m: Machine) -> list[Operand]:
+    """Blackwell's minimum can also tell how its operands compare. That is understood only where it is not used."""
+    operands = list(m.operands(4, 5, 6, 7))
+    if len(operands) == 7:  # the two results come first, and the last operand only goes into them
+        operands.pop()
+    *others, choice = operands
+    m.check(all(_is_discarded(operand) for operand in others if operand.kind is Kind.PREDICATE))
+    return [*(operand for operand in others if operand.kind is not Kind.PREDICATE), choice]
+
+
 def _min_max(m: Machine) -> None:
     """VIADDMNMX adds its first two operands first."""
     adds = m.instruction.opcode == "VIADDMNMX"
-    target, *sources, choice = m.operands(5 if adds or m.instruction.opcode.endswith("3") else 4)
-    values, is_signed = list(map(m.integer, sources)), not m.take("U32")
+    target, *sources, choice = _without_comparisons(m)
+    m.check(len(sources) == (3 if adds or m.instruction.opcode.endswith("3") else 2))
+    bits, is_signed = m.choose(_TYPES)
+    values = [m.integer(source, bits) for source in sources]
     result, *others = [m.b.add(*values[:2]), values[2]] if adds else values
     for other in others:
         result = _extreme(m.b, m.predicate(choice), result, other, is_signed=is_signed)
@@ -150,8 +176,10 @@ def _compare(m: Machine) -> None:
     b, is_extended, order = m.b, m.take("EX"), m.choose(_RELATIONS)
     target, opposite, first, second, other, *lower = m.operands(6 if is_extended else 5)
     plain = order in ("eq", "ne")
-    sign = "u" if m.take("U32") else "s"
-    relation, x, y = order if plain else sign + order, m.word(first), m.word(second)
+    bits, is_signed = m.choose(_TYPES)
+    m.check(bits == 32 or not is_extended)
+    read = m.word if bits == 32 else m.long
+    relation, x, y = order if plain else ("s" if is_signed else "u") + order, read(first), read(second)
     result = b.compare(relation, x, y)
     if is_extended:
         low = m.predicate(lower[0])
@@ -168,6 +196,7 @@ def _compare(m: Machine) -> None:
 
 
 MEANINGS: dict[str, Callable[[Machine], None]] = {
+    "IADD": _add,
     "IADD3": _add,
     "VIADD": _add,
     "IMAD": _multiply_add,

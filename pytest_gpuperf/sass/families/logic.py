@@ -119,12 +119,13 @@ def _move(m: Machine) -> None:
     """A third operand would name the bytes to move."""
     target, source, *chosen = m.operands(2, 3)
     m.check(not chosen or m.number(chosen[0]) == 0xF)
-    m.put(target, m.word(source))
+    m.put(target, m.long(source) if m.width() == 64 else m.word(source))
 
 
 def _select(m: Machine) -> None:
     target, x, y, choice = m.operands(4)
-    m.put(target, m.b.select(m.predicate(choice), m.word(x), m.word(y)))
+    read = m.long if m.width() == 64 else m.word
+    m.put(target, m.b.select(m.predicate(choice), read(x), read(y)))
 
 
 def _unary(kind: type[Operation]) -> Callable[[Machine], None]:

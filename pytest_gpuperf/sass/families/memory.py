@@ -28,7 +28,9 @@ _ATOMIC_TYPES = {"": "u32", "32": "u32", "64": "u64"} | {
 
 def _space(m: Machine) -> str:
     opcode = m.instruction.opcode
-    space = "global" if opcode == "RED" and m.image.cubin.sm < 90 else _SPACES.get(opcode[-1], "generic")
+    space = _SPACES.get(opcode[-1], "generic")
+    if opcode == "RED" and not m.image.generation.has_generic_reductions:
+        space = "global"
     if space in ("global", "generic"):
         m.need("E")  # addresses of 64 bits
     return space
@@ -56,6 +58,10 @@ def _access(m: Machine, space: str) -> dict[str, Setting]:
         settings["cache"] = cache if space != "local" else None
     if space in ("global", "generic"):
         settings |= {"scope": m.choose(_SCOPES) if m.take("STRONG") else None, "prefetch": m.choose(_PREFETCHES)}
+        if m.image.generation.scopes_weak_accesses:
+            m.choose(_SCOPES | {"": ""})
+    if space == "shared":
+        m.take("U")  # Turing's hint that the lanes' addresses are alike
     return settings
 
 
@@ -96,8 +102,11 @@ def _atomic(m: Machine) -> None:
     (old,) = m.effect(sass.Atomic, given, [values[0].type], space=space, operation=operation, type=name, scope=scope)
     if targets == 2:  # whether it was done. The other way, for shared memory, is one that PTX's `atom` covers too
         m.put(operands[0], m.b.constant(1, i1))
-    if targets:
-        m.put(operands[targets - 1], m.b.resize(m.b.compare("eq", old, values[0]), old.type) if reports else old)
+    if reports:
+        has_stored = m.b.compare("eq", old, values[0])
+        m.put(operands[0], has_stored if operands[0].kind is Kind.PREDICATE else m.b.resize(has_stored, old.type))
+    elif targets:
+        m.put(operands[targets - 1], old)
 
 
 def _copy(m: Machine) -> None:
@@ -153,7 +162,7 @@ MEANINGS: dict[str, Callable[[Machine], None]] = {
     **dict.fromkeys(("LD", "LDG", "LDS", "LDL"), _load),
     **dict.fromkeys(("ST", "STG", "STS", "STL"), _store),
     **dict.fromkeys(("ATOM", "ATOMG", "ATOMS", "RED", "REDG"), _atomic),
-    "LDC": _load_constant,
+    **dict.fromkeys(("LDC", "LDCU"), _load_constant),
     "LDGSTS": _copy,
     "LDGDEPBAR": _commit_copies,
     "DEPBAR": _wait_for_copies,

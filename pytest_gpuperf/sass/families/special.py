@@ -31,7 +31,7 @@ def _special_value(m: Machine, name: str) -> Value:
 def _read_special(m: Machine) -> None:
     target, source = m.operands(2)
     value = _special_value(m, source.name)
-    is_pair = m.instruction.opcode == "CS2R" and not m.take("32")
+    is_pair = m.instruction.opcode.startswith("CS2") and not m.take("32")
     m.check(not is_pair or source.name == "SRZ")
     m.put(target, *[value] * (1 + is_pair))
 
@@ -68,10 +68,11 @@ def _sleep(m: Machine) -> None:
 
 def _nothing(m: Machine) -> None:
     """The next ptxas writes its own, where the other instructions call for it."""
+    m.take("RELIABLE")
 
 
 MEANINGS: dict[str, Callable[[Machine], None]] = {
-    **dict.fromkeys(("S2R", "S2UR", "CS2R"), _read_special),
+    **dict.fromkeys(("S2R", "S2UR", "CS2R", "CS2UR"), _read_special),
     **dict.fromkeys(("YIELD", "BREAK", "ENDCOLLECTIVE", "ERRBAR", "CGAERRBAR"), _nothing),
     "R2UR": _to_uniform,
     "LEPC": _program_counter,

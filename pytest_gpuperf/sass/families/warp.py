@@ -18,6 +18,8 @@ from pytest_gpuperf.sass.graph import erase
 from pytest_gpuperf.sass.instructions import Kind, Operand
 from pytest_gpuperf.sass.machine import ALL_LANES, MASK, Machine, unsigned
 
+# Blackwell says whether lanes must meet, or had only better. Taking all for the first is right for both.
+_KINDS_OF_CONVERGENCE = dict.fromkeys(("", "RELIABLE", "RECONVERGENT"))
 _REDUCED = "barrier_result"
 # The depth of each shape.
 _SHAPES = {"16816": 16, "1688": 8, "1684": 4}
@@ -84,10 +86,12 @@ def _nop(m: Machine) -> None:
 
 
 def _start_divergence(m: Machine) -> None:
+    m.choose(_KINDS_OF_CONVERGENCE)
     m.write(m.operands(2)[0].name, m.read(MASK))
 
 
 def _reconverge(m: Machine) -> None:
+    m.choose(_KINDS_OF_CONVERGENCE)
     _meet(m, m.read(m.operands(1)[0].name))
 
 
@@ -203,6 +207,7 @@ MEANINGS: dict[str, Callable[[Machine], None]] = {
     "VOTEU": _vote,
     "MATCH": _match,
     "REDUX": _reduce,
+    "CREDUX": _reduce,
     "LDSM": _load_matrices,
     "MOVM": _transpose,
     "HMMA": _multiply_matrices,

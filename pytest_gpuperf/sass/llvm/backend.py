@@ -14,6 +14,8 @@ from pytest_gpuperf.toolchain.tools import run_tool
 PROGRAM_MODULE = "pytest_gpuperf.sass.llvm.program"
 _BEFORE_ASSERTION = re.compile(r"^.*(?=Assertion `)")  # a path on the machine that built LLVM, and a C++ signature
 _MOST_CHARACTERS_SHOWN = 500
+# Nothing that is lifted needs a later one, and ptxas assembles this for any later architecture.
+_NEWEST_PTX_TARGET = 90
 
 
 def _compiled(text: str, *target: str) -> bytes:
@@ -32,7 +34,7 @@ def _compiled(text: str, *target: str) -> bytes:
 
 
 def to_ptx(text: str, sm: int) -> str:
-    return avoid_ptxas_bugs(_compiled(text, f"sm_{sm}").decode())
+    return avoid_ptxas_bugs(_compiled(text, f"sm_{min(sm, _NEWEST_PTX_TARGET)}").decode())
 
 
 def to_object(text: str) -> bytes:
