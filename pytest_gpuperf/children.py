@@ -4,6 +4,9 @@ import os
 import sys
 from pathlib import Path
 
+# An audit event for each of the user's files that nvcc has read, which Python would not see.
+INCLUDE_EVENT = "pytest_gpuperf.include"
+
 
 def python_path() -> str:
     """For PYTHONPATH. pytest puts the tests' folder first, where a user's `types.py` would hide the standard one."""

@@ -86,7 +86,7 @@ class Settings:
     accept: tuple[str, ...] = ()  # patterns of the tests whose slowdowns do not fail
     # The rest is for runs that the plugin starts itself.
     base_folder: Path | None = None  # has the binaries of `base`, which is then only a name
-    wants_only_binaries: bool = False  # an update then times only what has none
+    records_a_base: bool = False  # a disturbed card then costs an update only its times
     timed_before: frozenset[tuple[str, str]] = frozenset()  # the calls' labels, with the fingerprints to leave untimed
 
     def accepts(self, label: str) -> bool:

@@ -7,10 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pytest_gpuperf.action.base import base_of
+from pytest_gpuperf.action.fetching import base_of
 from pytest_gpuperf.action.workflow import TOKEN_VARIABLE, Workflow, log_as_text
 from pytest_gpuperf.errors import InputError
-from pytest_gpuperf.revisions.git import Repository
 
 _ACCEPT_LINE = re.compile(r"^[ \t]*gpuperf-accept:(.*)$", re.MULTILINE | re.IGNORECASE)
 _NOT_SHOWN = re.compile(r"<!--.*?(-->|\Z)", re.DOTALL)  # where a template may give an example
@@ -41,7 +40,7 @@ def pytest_arguments(workflow: Workflow, base: str | None) -> list[str]:
 
 def run(workflow: Workflow) -> int:
     shutil.rmtree(workflow.reports, ignore_errors=True)  # those of an earlier use in this job
-    arguments = pytest_arguments(workflow, base_of(workflow, Repository(Path.cwd())))
+    arguments = pytest_arguments(workflow, base_of(workflow, Path.cwd()))
     variables = {name: value for name, value in workflow.variables.items() if name != TOKEN_VARIABLE}
     with log_as_text():
         return subprocess.run([sys.executable, "-m", "pytest", *arguments], env=variables, check=False).returncode

@@ -21,7 +21,7 @@ class BaselineMatch:
     place: tuple[str, str] | None = None  # the hardware and the test whose baseline this is
     base: str | None = None  # the revision that it is from, if it is not the checkout's own
     own: "BaselineMatch | None" = None  # the checkout's own, likewise
-    is_all_there_was: bool = False  # whether a build that has no entry did not exist at the base
+    is_new_test: bool = False  # whether the base is known not to have the test
 
 
 def _identity(program: Program) -> str:
@@ -86,6 +86,9 @@ class Lookup:
         """Whether it has any baseline for it."""
         folders = {*self.hardware, *self.unreadable_folders}
         return not folders.isdisjoint(self._folders(hardware, None))
+
+    def has(self, test: str, hardware: Hardware) -> bool:
+        return any(self.store.has(self.store.path(folder, test)) for folder in self._folders(hardware, None))
 
     def _load(self, folder: str, test: str) -> Baseline | None:
         baseline = self.store.load(folder, test)

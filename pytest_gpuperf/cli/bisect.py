@@ -5,11 +5,11 @@ import math
 import time
 
 from pytest_gpuperf.cli.output import complain, say
-from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.errors import InputError, LeakError
 from pytest_gpuperf.report.families import families_of, slowdown, worst_first
 from pytest_gpuperf.report.notes import causes
 from pytest_gpuperf.report.summary import counted, kernels_of
-from pytest_gpuperf.revisions.aside import SET_UP_ADVICE
+from pytest_gpuperf.revisions.aside import set_up_advice
 from pytest_gpuperf.revisions.bisection import Bisection
 from pytest_gpuperf.revisions.git import Commit, Repository
 from pytest_gpuperf.revisions.recording import gating_pipelines_only
@@ -39,10 +39,10 @@ def _try(stepper: Stepper, commit: Commit) -> Step:
 def _record_good(stepper: Stepper, good: str) -> set[str]:
     """Returns the tests that were recorded."""
     complain(f"building {good}")
-    advice = "" if stepper.settings.base_setup else f"\n{SET_UP_ADVICE}"
+    advice = f"\n{set_up_advice(stepper.settings)}"
     try:
         result = stepper.record(stepper.repository.commit(good))
-    except InputError as error:
+    except (InputError, LeakError) as error:
         raise InputError(f"cannot build {good}: {error}{advice}") from None
     recorded = {call.id for call in result.calls if any(build.recorded for build in call.builds)}
     problems = [f"{test} fails at {good}:\n{reason}" for test, reason in result.failed.items()]

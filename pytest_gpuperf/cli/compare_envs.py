@@ -12,7 +12,7 @@ from pytest_gpuperf.report.summary import counted, kernels_of
 from pytest_gpuperf.report.table import change_cell, duration
 from pytest_gpuperf.revisions.child import Judge, Record, Result
 from pytest_gpuperf.revisions.environments import Environment
-from pytest_gpuperf.revisions.recording import copy_recipes, first_error, gating_pipelines_only
+from pytest_gpuperf.revisions.recording import copy_recipes, first_error, gating_pipelines_only, same_device_as
 from pytest_gpuperf.revisions.scratch import Scratch, scratch_space
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.verdicts import BROKEN, BuildReport, CallReport, Verdict
@@ -115,7 +115,9 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         if not any(build.recorded for call in before.calls for build in call.builds):
             reason = next(iter((before.failed | before.skipped).values()), "  the arguments select no kernel to gate")
             raise InputError(f"nothing could be recorded in {old.name}:\n{reason}")
-        after = _run_in(new, Judge(str(folder), old.name), for_pytest, settings, scratch)
+        after = _run_in(new, Judge(str(folder), old.name), [*for_pytest, *same_device_as(before)], settings, scratch)
+    if others := by_hardware(after.calls).keys() - by_hardware(before.calls).keys():
+        raise InputError(f"only {new.name} ran on {min(others)}: see what gpuperf doctor says in {old.name}")
 
     _say_packages(old, new)
     _say_changes(before, after)

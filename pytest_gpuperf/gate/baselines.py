@@ -2,11 +2,11 @@
 
 import os
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_gpuperf.baselines.base import Base
+from pytest_gpuperf.baselines.base import NO_SUCH_TEST, Base
 from pytest_gpuperf.baselines.format import Entry
 from pytest_gpuperf.baselines.lookup import BaselineMatch, Lookup
 from pytest_gpuperf.baselines.recipes import Recipe, Recipes
@@ -27,15 +27,13 @@ class RecipeMatch:
 
 
 class Baselines:
-    def __init__(
-        self, settings: Settings, lookup: Lookup, hardware: Sequence[Hardware], bases: Mapping[Hardware, Base]
-    ) -> None:
-        self._settings, self._lookup, self._hardware, self._bases = settings, lookup, hardware, bases
+    def __init__(self, settings: Settings, lookup: Lookup, hardware: Sequence[Hardware], base: Base | None) -> None:
+        self._settings, self._lookup, self._hardware, self._base = settings, lookup, hardware, base
         self._facing_others = self._hardware_facing(settings.against, hardware) if settings.against else []
 
     def _hardware_facing(self, name: str, hardware: Sequence[Hardware]) -> Sequence[Hardware]:
         """--gpuperf-against leaves another maker's hardware with its own baselines."""
-        lookup, base = self._judging(hardware[0]), self._bases.get(hardware[0])
+        lookup, base = self._judging[0], self._base
         known = lookup.hardware
         if name in lookup.unreadable_folders:
             lookup.store.read(lookup.unreadable_folders[name])  # which raises, with the reason
@@ -55,31 +53,31 @@ class Baselines:
         if not self._settings.gating:
             return BaselineMatch({}, same_hardware=True)
         wanted = request.test, request.call, vendor, hardware
-        base = self._bases.get(hardware)
-        if base is None:
+        if self._base is None:
             return self._lookup.find(*wanted, self._against(hardware))
-        match = base.lookup.find(*wanted, self._against(hardware))
-        if not match.entries:
-            match = self._missing_at(base, request)
-        is_all_there_was = base.was_built and request.test not in base.gaps
-        return replace(match, base=base.name, own=self._lookup.find(*wanted, None), is_all_there_was=is_all_there_was)
+        matches = [lookup.find(*wanted, self._against(hardware)) for lookup in self._base.lookups]
+        match = next((match for match in matches if match.entries), None)
+        match = match or self._missing_at(self._base, request, matches)
+        return replace(match, base=self._base.name, own=self._lookup.find(*wanted, None))
 
-    def _missing_at(self, base: Base, request: Request) -> BaselineMatch:
-        gap = base.gaps.get(request.test)
-        if gap is None:
-            note = f"{base.name} does not have it" if base.was_built else f"{base.name} has no baseline for it"
-        else:
-            note = f"it has nothing to be compared with. At {base.name}, {gap.reason}"
-        if gap and gap.is_error and not self._settings.accepts(request.label):
+    def _missing_at(self, base: Base, request: Request, matches: Sequence[BaselineMatch]) -> BaselineMatch:
+        missing = base.missing.get(request.test)
+        if missing is None:
+            notes = (f"{base.name} has no baseline for it", *(note for match in matches for note in match.notes))
+            return BaselineMatch({}, same_hardware=True, notes=notes)
+        note = f"it has nothing to be compared with. At {base.name}, {missing.reason}"
+        if missing.is_error and not self._settings.accepts(request.label):
             raise BaselineError(f"{note}\nIf this branch mends it, let it through with --gpuperf-accept.")
-        return BaselineMatch({}, same_hardware=True, notes=(note,))
+        return BaselineMatch({}, same_hardware=True, notes=(note,), is_new_test=missing == NO_SUCH_TEST)
 
-    def _judging(self, hardware: Hardware) -> Lookup:
-        return self._bases[hardware].lookup if hardware in self._bases else self._lookup
+    @property
+    def _judging(self) -> Sequence[Lookup]:
+        return self._base.lookups if self._base else [self._lookup]
 
     def stored_launches(self, test: str, hardware: Hardware) -> dict[str, KernelLaunch]:
         """The first of each of its stored calls."""
-        baseline = self._judging(hardware).store.load(self._against(hardware) or hardware.name, test)
+        stored = (lookup.store.load(self._against(hardware) or hardware.name, test) for lookup in self._judging)
+        baseline = next(filter(None, stored), None)
         launches = {}
         for call, builds in baseline.calls.items() if baseline else ():
             if VENDOR in builds and builds[VENDOR].program.launches:
@@ -115,7 +113,7 @@ class Baselines:
     def kernels_not_launched(self, test: str, hardware: Hardware, kernels: Collection[str]) -> str:
         """A warning about a test with no fixture, whose update keeps the launches that it does not see."""
         names = ", ".join(sorted(kernels))
-        if base := self._bases.get(hardware):
+        if base := self._base:
             return f"{test} no longer launches {names}, as at {base.name}. If that is meant, give --gpuperf-accept"
         path = self._lookup.store.path(self._against(hardware) or hardware.name, test)
         return f"{test} no longer launches {names}. If that is meant, delete {self._shown(path)} and update"

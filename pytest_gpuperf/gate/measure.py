@@ -85,9 +85,6 @@ def _with_binaries(baseline: BaselineMatch, builds: Sequence[Build]) -> Baseline
 
 def _to_time(plans: Sequence[BuildUnderTest], label: str, settings: Settings) -> list[BuildUnderTest]:
     sound = [plan for plan in plans if not plan.is_broken and not isinstance(plan.comparison, NotGated)]
-    # A callable's times are needed if a later run cannot capture it.
-    if settings.wants_only_binaries and not any(plan.program.is_of_callable for plan in sound):
-        return []
     if not settings.changed or settings.update:
         return sound
     edited = [plan.program for plan in sound if not isinstance(plan.comparison, SameBinary)]

@@ -30,9 +30,9 @@ class Recorded:
 
 
 def record(
-    built: Built, measured: Measured, compared: Compared, mode: str | None, *, only_binaries: bool = False
+    built: Built, measured: Measured, compared: Compared, mode: str | None, *, binaries_suffice: bool = False
 ) -> Recorded:
-    """`mode` is the update's: "all", "new" or None. If `only_binaries` are wanted, a disturbance costs their times."""
+    """`mode` is the update's: "all", "new" or None. If `binaries_suffice`, a disturbance costs only times."""
     found_recipe = built.request.recipe if built.device.hardware.is_gpu else None
     if mode is None:
         return Recorded(found_recipe=found_recipe)
@@ -47,7 +47,7 @@ def record(
         was_judged = built.baseline.same_hardware
         if not should_record(mode, plan, verdict, entries.get(plan.name), today, was_judged=was_judged):
             continue
-        if measured.disturbances and not (only_binaries and plan.program.is_replayable):
+        if measured.disturbances and not (binaries_suffice and plan.program.is_replayable):
             withheld.add(plan.name)
         else:
             entries[plan.name] = replace(today, timing=None) if measured.disturbances else today
@@ -56,7 +56,7 @@ def record(
         entries,
         fresh=frozenset(fresh),
         withheld=frozenset(withheld),
-        is_disturbed=bool(withheld if only_binaries else measured.disturbances),
+        is_disturbed=bool(withheld if binaries_suffice else measured.disturbances),
         found_recipe=found_recipe,
         inherited_recipes=_inherited_recipes(built),
     )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from pytest_gpuperf.baselines.format import ReferenceBuild, Timing
 from pytest_gpuperf.devices.protocol import Method
@@ -193,8 +194,32 @@ def when_withheld(judgement: Judgement, disturbances: Sequence[str], *, was_race
     return judgement.noting(f"not recorded, as {disturbed_by(disturbances)}", at_least)
 
 
-def fails(judgement: Judgement, *, is_accepted: bool, is_strict: bool, has_lasting_warning: bool) -> bool:
-    """Whether a gating build fails its test. What can be accepted is how it compares with its baseline, and no more."""
-    standing = judgement.lasting if is_accepted else judgement.verdict
-    warns = standing in WARNING or has_lasting_warning
-    return standing in BROKEN | SLOWER or (is_strict and warns)
+class Standing(Enum):
+    PASSES = auto()
+    ACCEPTED = auto()  # it would have failed, but for --gpuperf-accept
+    FAILS = auto()
+
+
+def standing(
+    judgement: Judgement,
+    *,
+    is_recorded: bool = False,
+    is_expected: bool = False,
+    is_accepted: bool = False,
+    is_strict: bool = False,
+    has_lasting_warning: bool = False,
+) -> Standing:
+    """Of a gating build. Recording or accepting settles how it compares with its baseline, and no more.
+
+    Against a base, it `is_expected` to be new or other code if its test is new, or the branch has recorded it.
+    """
+
+    def fails(verdict: Verdict) -> bool:
+        return verdict in BROKEN | SLOWER or (is_strict and (verdict in WARNING or has_lasting_warning))
+
+    if fails(judgement.lasting):
+        return Standing.FAILS
+    is_settled = is_recorded or (is_expected and judgement.verdict in (Verdict.NEW, Verdict.UNTIMED))
+    if is_settled or not fails(judgement.verdict):
+        return Standing.PASSES
+    return Standing.ACCEPTED if is_accepted else Standing.FAILS

@@ -1,6 +1,6 @@
 """The gate: build, check, capture, rebuild, measure, compare, record. Stages return values, and write no baseline."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from pytest_gpuperf.baselines.base import Base
 from pytest_gpuperf.baselines.lookup import Lookup
@@ -16,20 +16,17 @@ from pytest_gpuperf.gate.rebuild import rebuild
 from pytest_gpuperf.gate.record import record
 from pytest_gpuperf.gate.request import Request
 from pytest_gpuperf.gate.summarize import Outcome, summarize
-from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.toolchain.compiler import Compiler
 
 
 class Gate:
-    def __init__(
-        self, settings: Settings, lookup: Lookup, devices: Sequence[Device], bases: Mapping[Hardware, Base]
-    ) -> None:
+    def __init__(self, settings: Settings, lookup: Lookup, devices: Sequence[Device], base: Base | None) -> None:
         """Raises InputError if --gpuperf-against names hardware whose binaries cannot run here."""
         self.settings, self.devices = settings, devices
         self.compiler = Compiler(settings.nvcc, settings.cache_dir)
-        self.baselines = Baselines(settings, lookup, [device.hardware for device in devices], bases)
+        self.baselines = Baselines(settings, lookup, [device.hardware for device in devices], base)
 
     def run(self, request: Request, device: Device) -> Outcome:
         settings = self.settings
@@ -45,7 +42,7 @@ class Gate:
             built, checked = rebuild(built, checked, checker, context, self.baselines)
             measured = measure(built, checked, checker, settings)
         compared = compare(measured, request)
-        recorded = record(built, measured, compared, settings.update, only_binaries=settings.wants_only_binaries)
+        recorded = record(built, measured, compared, settings.update, binaries_suffice=settings.records_a_base)
         return summarize(built, checked, measured, compared, recorded, settings)
 
     def up_to_capture(self, request: Request, device: Device) -> Built:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from pytest_gpuperf.baselines.lookup import BaselineMatch
 from pytest_gpuperf.devices.protocol import Device
@@ -25,7 +24,7 @@ from pytest_gpuperf.gate.measure import Measured
 from pytest_gpuperf.gate.race import Race, thinned
 from pytest_gpuperf.gate.record import Recorded
 from pytest_gpuperf.gate.request import Request
-from pytest_gpuperf.gate.rules import Judgement
+from pytest_gpuperf.gate.rules import Judgement, Standing
 from pytest_gpuperf.model.array_types import Floats
 from pytest_gpuperf.pipelines import OPTIMIZED
 from pytest_gpuperf.pipelines.protocol import Job
@@ -104,15 +103,11 @@ def summarize(
     return Outcome(report, outputs, measured.times_us(vendor), recorded, builds, built.job)
 
 
-def _is_meant(plan: BuildUnderTest, verdict: Verdict, match: BaselineMatch) -> bool:
-    """Whether a warning against a base is one that the branch has answered as far as it can."""
-    if match.own is None or verdict not in (Verdict.NEW, Verdict.UNTIMED):
+def _is_recorded_on_the_branch(plan: BuildUnderTest, match: BaselineMatch) -> bool:
+    entry = match.own.entries.get(plan.name) if match.own else None
+    if entry is None:
         return False
-    if match.is_all_there_was and plan.name not in match.entries:
-        return True
-    if plan.name not in match.own.entries:
-        return False
-    stored, today = match.own.entries[plan.name].program, plan.program
+    stored, today = entry.program, plan.program
     return stored.outline == today.outline if today.captured_from else stored.fingerprint == today.fingerprint
 
 
@@ -121,16 +116,21 @@ def _verdict_row(
 ) -> BuildReport:
     build, is_recorded, is_strict = plan.build, plan.name in recorded.fresh, settings.strict
     has_lasting_warning = bool(build.warnings or (build.recipe and not build.recipe.is_applied))
-    fails_unless = partial(rules.fails, judgement, is_strict=is_strict, has_lasting_warning=has_lasting_warning)
-    would_fail = fails_unless(is_accepted=is_recorded or _is_meant(plan, judgement.verdict, built.baseline))
-    fails = would_fail and fails_unless(is_accepted=settings.accepts(built.request.label))
+    standing = rules.standing(
+        judgement,
+        is_recorded=is_recorded,
+        is_expected=built.baseline.is_new_test or _is_recorded_on_the_branch(plan, built.baseline),
+        is_accepted=settings.accepts(built.request.label),
+        is_strict=is_strict,
+        has_lasting_warning=has_lasting_warning,
+    )
     return BuildReport(
         name=build.name,
         verdict=judgement.verdict.value,
         gating=build.gating,
-        failed=build.gating and fails,
+        failed=build.gating and standing is Standing.FAILS,
         recorded=is_recorded,
-        accepted=build.gating and would_fail and not fails,
+        accepted=build.gating and standing is Standing.ACCEPTED,
         withheld=plan.name in recorded.withheld,
         acceptable=judgement.lasting is Verdict.UNCHANGED and not (is_strict and has_lasting_warning),
         notes=judgement.notes + build.warnings + build.notes,

@@ -1,5 +1,6 @@
 """The pytest plugin. Every pytest run imports this, so heavy imports wait until the fixture is used."""
 
+import os
 from typing import TYPE_CHECKING
 
 import pytest
@@ -10,7 +11,7 @@ from pytest_gpuperf.plugin.lifecycle import Lifecycle
 from pytest_gpuperf.plugin.own_pipelines import with_own_pipelines
 from pytest_gpuperf.plugin.reporting import Reporting
 from pytest_gpuperf.plugin.session import Session
-from pytest_gpuperf.plugin.share import is_worker
+from pytest_gpuperf.plugin.share import FIRST_ENVIRONMENT, is_worker
 
 if TYPE_CHECKING:
     from pytest_gpuperf.plugin.fixture import Gpuperf
@@ -24,6 +25,11 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     options.declare(parser)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    early_config.stash[FIRST_ENVIRONMENT] = dict(os.environ)
 
 
 def pytest_configure(config: pytest.Config) -> None:

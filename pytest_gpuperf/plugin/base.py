@@ -1,6 +1,7 @@
 """The base that a run is judged against, if it has one."""
 
 import argparse
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -12,12 +13,13 @@ from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.plugin.collection import Collection
 from pytest_gpuperf.plugin.options import VALUE_OPTIONS
+from pytest_gpuperf.plugin.share import FIRST_ENVIRONMENT, Share
 from pytest_gpuperf.settings import Settings
 
 if TYPE_CHECKING:
     from pytest_gpuperf.baselines.base import Base
     from pytest_gpuperf.baselines.lookup import Lookup
-    from pytest_gpuperf.revisions.base import BaseRevision
+    from pytest_gpuperf.revisions.opening import BaseCommit, TodaysRun
 
 
 # These only select tests, or change how they are run and reported.
@@ -33,7 +35,7 @@ def _as_usage_error() -> Iterator[None]:
         raise pytest.UsageError(f"--gpuperf-base: {error}") from None
 
 
-def _shaping(arguments: Sequence[str], paths: Sequence[str]) -> list[str]:
+def _build_arguments(arguments: Sequence[str], paths: Sequence[str]) -> list[str]:
     """Those that may change what a test builds, such as an option of the project's own conftest.py."""
     harmless = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     harmless.add_argument(*_HARMLESS_FLAGS, action="store_true")
@@ -43,27 +45,27 @@ def _shaping(arguments: Sequence[str], paths: Sequence[str]) -> list[str]:
     return [word for word in arguments if word not in paths and not word.startswith("--gpuperf")]
 
 
-class Bases:
+class BaseOption:
     def __init__(self, config: pytest.Config, settings: Settings, collection: Collection) -> None:
         self._config, self._settings, self._collection = config, settings, collection
-        self._revision: BaseRevision | None = None
+        self._commit: BaseCommit | None = None
 
     def check(self) -> None:
         """An unknown revision ends the run before the tests are collected."""
         if self._settings.base and not self._settings.base_folder:
-            from pytest_gpuperf.revisions.base import BaseRevision
+            from pytest_gpuperf.revisions.opening import BaseCommit
 
             with _as_usage_error():
-                self._revision = BaseRevision(self._settings.base, self._settings, self._collection.lookup_in)
+                self._commit = BaseCommit(self._settings.base, self._settings, self._collection.lookup_in)
 
     @property
     def name(self) -> str | None:
-        return self._revision.name if self._revision else self._settings.base
+        return self._commit.name if self._commit else self._settings.base
 
     @property
     def remarks(self) -> list[str]:
-        if self._revision and self._revision.is_checked_out:
-            return [f"The base, {self._revision.name}, is what is checked out, so today's code faced itself."]
+        if self._commit and self._commit.is_checked_out:
+            return [f"The base, {self._commit.name}, is what is checked out, so today's code faced itself."]
         return []
 
     @cached_property
@@ -74,25 +76,38 @@ class Bases:
         if settings.base_folder:
             return self._collection.lookup_in(Store(settings.base_folder, settings.root, settings.cache_dir))
         with _as_usage_error():
-            return self._revision.committed() if self._revision else None
+            return self._commit.committed() if self._commit else None
 
     @property
     def stored_hardware(self) -> dict[str, Hardware]:
         return self._stored.hardware if self._stored else {}
 
-    def open(self, hardware: Sequence[Hardware], tell: Callable[[str], None]) -> dict[Hardware, "Base"]:
+    def open(self, hardware: Sequence[Hardware], before_building: Callable[[str], None]) -> "Base | None":
         """Once the tests are collected, as it may have to be built for them."""
         from pytest_gpuperf.baselines.base import Base
 
-        if self._stored and self._settings.base_folder:
-            return dict.fromkeys(hardware, Base(str(self.name), self._stored))
-        if not (self._stored and self._revision):
-            return {}
-        from pytest_gpuperf.revisions.base import Suite
-
-        collection, invocation = self._collection, self._config.invocation_params
-        arguments = list(map(str, invocation.args))
-        shaping = _shaping(arguments, self._config.args)
-        suite = Suite(collection.selected_here, collection.children, invocation.dir, arguments, shaping)
+        if self._stored is None:
+            return None
+        if self._commit is None:
+            return Base(str(self.name), [self._stored])
         with _as_usage_error():
-            return self._revision.bases(self._stored, hardware, suite, tell)
+            return self._commit.open(self._stored, self._todays_run(hardware, before_building))
+
+    def _todays_run(self, hardware: Sequence[Hardware], before_building: Callable[[str], None]) -> "TodaysRun":
+        from pytest_gpuperf.revisions.aside import Invocation
+        from pytest_gpuperf.revisions.opening import TodaysRun
+
+        config, share = self._config, Share.of(self._config)
+        environment = share.first_environment or config.stash.get(FIRST_ENVIRONMENT, dict(os.environ))
+        arguments = list(map(str, config.invocation_params.args))
+        return TodaysRun(
+            tests=self._collection.selected_here,
+            children=self._collection.children,
+            hardware=hardware,
+            invocation=Invocation(config.invocation_params.dir, environment),
+            arguments=arguments,
+            build_arguments=_build_arguments(arguments, config.args),
+            gpu_slot=share.slot,
+            shared_id=getattr(config, "workerinput", {}).get("testrunuid"),
+            before_building=before_building,
+        )

@@ -12,8 +12,8 @@ import pytest
 
 from pytest_gpuperf.plugin.collection import TEST_ID, is_gone
 from pytest_gpuperf.plugin.options import OVERRIDES
-from pytest_gpuperf.plugin.share import is_worker
-from pytest_gpuperf.revisions.child import TASK_VARIABLE, Aside, Result, Task
+from pytest_gpuperf.plugin.share import FIXED_SLOT, is_worker
+from pytest_gpuperf.revisions.child import TASK_VARIABLE, Places, Result, Task
 from pytest_gpuperf.revisions.isolation import Isolation
 from pytest_gpuperf.verdicts import CallReport
 
@@ -44,7 +44,7 @@ def _overrides(task: Task) -> dict[str, Any]:
     if task.record or task.aside:
         shared |= _NO_REPORTS
     if task.record:
-        return shared | {"update": "all", "baselines": Path(task.record.folder), "wants_only_binaries": True}
+        return shared | {"update": "all", "baselines": Path(task.record.folder), "records_a_base": True}
     assert task.judge
     base = {"base": task.judge.name, "base_folder": Path(task.judge.folder)}
     return shared | base | {"update": None, "changed": True, "timed_before": task.judge.timed_before}
@@ -54,10 +54,18 @@ class _Selection:
     def __init__(self, task: Task) -> None:
         self._task = task
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_load_initial_conftests(
+        self, early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+    ) -> Generator[None, None, None]:
         early_config.stash[OVERRIDES] = _overrides(self._task)
+        if self._task.record and self._task.record.gpu_slot is not None:
+            early_config.stash[FIXED_SLOT] = self._task.record.gpu_slot
         sys.path.append(str(early_config.invocation_params.dir))  # last, to hide nothing that an environment has
+        yield
+        if self._task.tests is not None:  # the arguments have worked elsewhere, and may hold an option that came later
+            _, unknown = parser.parse_known_and_unknown_args(args)
+            args[:] = [word for word in args if word not in unknown]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -89,7 +97,7 @@ class _Selection:
 
 
 class _Guard:
-    def __init__(self, aside: Aside, cache_dir: Path) -> None:
+    def __init__(self, aside: Places, cache_dir: Path) -> None:
         self._installed = aside.installed
         if aside.installed:
             site.addsitedir(aside.installed)
@@ -125,7 +133,10 @@ class _Outcomes:
         self._note(report.nodeid, report)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._note(getattr(report, "gpuperf_id", report.nodeid), report)
+        test = getattr(report, "gpuperf_id", report.nodeid)
+        self._note(test, report)
+        if report.when == "call" and report.passed:
+            self._result.passed.add(test)
         self._result.leak = self._result.leak or getattr(report, "gpuperf_leak", None)
         if data := getattr(report, "gpuperf", None):
             self._result.calls += msgspec.convert(data["calls"], list[CallReport])

@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from pytest_gpuperf.plugin.session import Session
-from pytest_gpuperf.plugin.share import XDIST_KEY, Share
+from pytest_gpuperf.plugin.share import FIRST_ENVIRONMENT, XDIST_KEY, Share
 
 
 def _machine(spec: Any) -> str:
@@ -56,7 +56,8 @@ class Controller:
             self._files = self._files or self._session.lookup.store.files()
             baselines = str(settings.baselines), str(settings.root), self._files
         copies = node.workerinput["workercount"] if self._config.getoption("dist") == "each" else 1
-        node.workerinput[XDIST_KEY] = asdict(Share(self._workers[machine], copies, baselines))
+        environment = self._config.stash.get(FIRST_ENVIRONMENT, None) if settings.base and not machine else None
+        node.workerinput[XDIST_KEY] = asdict(Share(self._workers[machine], copies, baselines, environment))
         self._workers[machine] += 1
 
     @pytest.hookimpl(optionalhook=True)

@@ -157,7 +157,7 @@ class Reporting:
             list(self._searches.values()),
             self._option_for_baselines,
             self._folds,
-            self._session.bases.name,
+            self._session.base.name,
         )
 
     @property
@@ -170,7 +170,7 @@ class Reporting:
         if self._kernels_seen is not None and not self._has_captured:
             self._remark(_none_matches(str(self._settings.capture), sorted(self._kernels_seen)))
         if self._calls:
-            self._remark(*self._session.bases.remarks, *self._idle_patterns())
+            self._remark(*self._session.base.remarks, *self._idle_patterns())
         if self._settings.strict and exitstatus == pytest.ExitCode.OK:
             self._require_a_judgement()
         try:

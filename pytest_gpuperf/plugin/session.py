@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TextIO
 import pytest
 
 from pytest_gpuperf.errors import BaselineError, InputError, LiftError, NoGpuError, UnusableGpuError
-from pytest_gpuperf.plugin.base import Bases
+from pytest_gpuperf.plugin.base import BaseOption
 from pytest_gpuperf.plugin.collection import Collection
 from pytest_gpuperf.plugin.progress import Progress
 from pytest_gpuperf.plugin.share import Share, is_worker
@@ -38,7 +38,7 @@ class Session:
         self._was_interrupted = False
         self._usage_error: str | None = None
         self._stderr: TextIO | None = None
-        self.bases = Bases(config, settings, collection)
+        self.base = BaseOption(config, settings, collection)
         self.tuning: Tuning | None = None
         self.runs_elsewhere = False  # whether any worker is on another machine
 
@@ -67,7 +67,7 @@ class Session:
 
     def pytest_sessionstart(self) -> None:
         """A GPU's worker takes a second to start, which can pass while the tests are collected."""
-        self.bases.check()
+        self.base.check()
         with suppress(OSError):
             self._stderr = os.fdopen(os.dup(2), "w")  # as it is now, while pytest captures nothing
             self._config.add_cleanup(self._stderr.close)
@@ -176,13 +176,19 @@ class Session:
 
         self._gpu = self._open_device()
         cpu = None if self._gpu else self._open_cpu()
-        stored = self.bases.stored_hardware | self.lookup.hardware if self._gpu is None else {}
+        stored = self.base.stored_hardware | self.lookup.hardware if self._gpu is None else {}
         devices = choose_devices(self.settings, stored, self._gpu, cpu)
-        bases = self.bases.open([device.hardware for device in devices], self._tell)
+        base = self.base.open([device.hardware for device in devices], self._make_way)
         try:
-            return Gate(self.settings, self.lookup, devices, bases)
+            return Gate(self.settings, self.lookup, devices, base)
         except (InputError, BaselineError) as error:
             raise pytest.UsageError(f"--gpuperf-against: {error}") from None
+
+    def _make_way(self, line: str) -> None:
+        """For the run that builds the base. A GPU in exclusive mode takes one process, and ours starts again."""
+        self._tell(line)
+        if self._gpu:
+            self._gpu.close()
 
     def require_gate(self) -> "Gate":
         """For a test, which a usage error can only fail. No later test tries the device again."""

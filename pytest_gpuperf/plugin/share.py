@@ -1,10 +1,12 @@
 """A process's part in a run that pytest-xdist distributes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
 XDIST_KEY = "gpuperf"  # in what the controller and its workers send each other
+FIXED_SLOT = pytest.StashKey[int]()  # in a run that must use the GPU of the run that started it
+FIRST_ENVIRONMENT = pytest.StashKey[dict[str, str]]()  # before any conftest.py was imported
 
 
 @dataclass(frozen=True)
@@ -15,10 +17,12 @@ class Share:
     copies: int = 1  # how many times each test runs
     # If the baselines are out of reach: their folder, the root directory beside it, and their files.
     baselines: tuple[str, str, dict[str, bytes | str]] | None = None
+    first_environment: dict[str, str] | None = None  # the controller's, for a worker beside it that may build a base
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Share":
-        return cls(**getattr(config, "workerinput", {}).get(XDIST_KEY, {}))
+        share = cls(**getattr(config, "workerinput", {}).get(XDIST_KEY, {}))
+        return replace(share, slot=config.stash.get(FIXED_SLOT, share.slot))
 
 
 def is_worker(config: pytest.Config) -> bool:

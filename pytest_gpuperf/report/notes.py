@@ -6,9 +6,15 @@ from dataclasses import dataclass, field
 
 from pytest_gpuperf.report.families import LEAST_FOLDED, Family, Urgency, case_of, urgency, worst_first
 from pytest_gpuperf.report.table import verdict_cell
-from pytest_gpuperf.verdicts import SLOWER, BuildReport, CallReport, distance_text
+from pytest_gpuperf.verdicts import BuildReport, CallReport, distance_text
 
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*(e[-+]?\d+)?")
+# The topics that describe any change of code. Which of them come up varies with the shape, and not with the cause.
+_DETAILS = {
+    *("time", "mean time", "median time", "its time", "slower", "added", "removed", "launches"),
+    *("registers", "spills", "local memory", "shared memory", "occupancy", "toolkit", "instructions"),
+    "arguments with other values",
+}
 
 
 def _build_notes(build: BuildReport) -> tuple[str, ...]:
@@ -80,14 +86,12 @@ def _alike_cases(family: Family) -> Iterator[list[CallReport]]:
 
 
 def _topics(call: CallReport) -> frozenset[str]:
-    """What its notes are about, without their figures. Those of a slowdown always go through the same suspects."""
-    if call.verdict in SLOWER:
-        return frozenset()
+    """What its notes are about, without their figures."""
     said = [*call.notes, *(note for build in call.builds if build.gating for note in _build_notes(build))]
     lines = [line for note in said for line in note.splitlines()]
     if call.builds:  # else it has only an error's message, all of which tells one cause from another
         lines = [line if "error" in line else line.partition(": ")[0] for line in lines]
-    return frozenset(_NUMBER.sub("", line) for line in lines)
+    return frozenset(_NUMBER.sub("", line) for line in lines) - _DETAILS
 
 
 def _heading(family: Family, calls: Sequence[CallReport]) -> str:

@@ -1,28 +1,41 @@
 """A revision of the user's project, checked out and set up in a temporary folder."""
 
 import os
+import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_gpuperf.errors import InputError, LeakError
 from pytest_gpuperf.revisions.checkout import check_out
-from pytest_gpuperf.revisions.child import Aside, Child, Judge, Record, Result, environment_of_a_child
+from pytest_gpuperf.revisions.child import Child, Judge, Places, Record, Result, environment_of_a_child
 from pytest_gpuperf.revisions.git import Repository
 from pytest_gpuperf.revisions.scratch import scratch_space
 from pytest_gpuperf.revisions.set_up import set_up
 from pytest_gpuperf.settings import Settings
 
-SET_UP_ADVICE = (
-    "If it needs a build step or an installed package of its own, give the command, "
-    "such as --gpuperf-base-setup='pip install --no-deps .'"
-)
+_PATH_CHARACTER = r"[^\s:;,\"']"  # within a list of paths or options
 
 
 @dataclass(frozen=True)
-class Revision:
+class Invocation:
+    """How the user started this run."""
+
+    start: Path  # the folder that their arguments count from
+    environment: Mapping[str, str]  # before today's code could set anything
+
+
+def set_up_advice(settings: Settings) -> str:
+    if settings.base_setup:
+        return "See that the set-up command builds and installs all that its tests use."
+    example = "--gpuperf-base-setup='pip install --no-deps .'"
+    return f"If it needs a build step or an installed package of its own, give the command, such as {example}"
+
+
+@dataclass(frozen=True)
+class Copy:
     child: Child
     checkout: Path
     tree: Path
@@ -41,7 +54,7 @@ class Revision:
             own += ["-o", f"gpuperf_nvcc={nvcc}"]
         result = self.child.run(work, [*map(self._redirected, arguments), *own], self.settings)
         if result.leak:
-            raise LeakError(f"{result.leak}, so today's code would be raced against itself. {SET_UP_ADVICE}")
+            raise LeakError(f"{result.leak}, so today's code would be raced against itself.")
         return result
 
     def _redirected(self, argument: str) -> str:
@@ -54,28 +67,41 @@ class Revision:
 
 
 @contextmanager
-def checked_out(repository: Repository, commit: str, start: Path, settings: Settings) -> Iterator[Revision]:
-    """`start` is the folder that the user's arguments count from. Raises InputError if the set-up fails."""
+def checked_out(repository: Repository, commit: str, invocation: Invocation, settings: Settings) -> Iterator[Copy]:
+    """Raises InputError if the set-up fails."""
     checkout = repository.top
     with scratch_space() as scratch:
         tree = scratch.folder / "tree"
         check_out(repository, commit, tree)
         root = tree / settings.root.resolve().relative_to(checkout)
-        its_start = _start_in(tree, start.resolve(), checkout)
-        for folder in (root, its_start):
+        start = _start_in(tree, invocation.start.resolve(), checkout)
+        for folder in (root, start):
             folder.mkdir(parents=True, exist_ok=True)
 
-        environment = environment_of_a_child() | {
-            "GPUPERF_CHECKOUT": str(checkout),
-            # PyTorch keeps extensions by their names, so the two revisions' would replace each other.
-            "TORCH_EXTENSIONS_DIR": str(scratch.folder / "torch-extensions"),
-        }
         installed = None
         if settings.base_setup:
-            installed = str(set_up(settings.base_setup, scratch, root, environment))
+            installed = str(set_up(settings.base_setup, scratch, root, _environment(invocation, checkout, tree)))
+        environment = _environment(invocation, checkout, tree)  # again, as the set-up may have made more folders
+        if installed:
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, [installed, environment.get("PYTHONPATH")]))
-        aside = Aside(str(checkout), str(tree), str(settings.root), _packages(repository), installed)
-        yield Revision(Child(sys.executable, its_start, environment, scratch, aside), checkout, tree, settings)
+        places = Places(str(checkout), str(tree), str(settings.root), _packages(repository), installed)
+        yield Copy(Child(sys.executable, start, environment, scratch, places), checkout, tree, settings)
+
+
+def _environment(invocation: Invocation, checkout: Path, tree: Path) -> dict[str, str]:
+    """A path into the checkout, as in CPATH, leads to the copy's own version if that has one."""
+
+    def redirected(path: re.Match[str]) -> str:
+        twin = f"{tree}{path['inside'] or ''}"
+        return twin if Path(twin).exists() else path[0]
+
+    path_inside = re.compile(rf"{re.escape(str(checkout))}(?P<inside>/{_PATH_CHARACTER}*)?(?!{_PATH_CHARACTER})")
+    given = environment_of_a_child(invocation.environment)
+    return {name: path_inside.sub(redirected, value) for name, value in given.items()} | {
+        "GPUPERF_CHECKOUT": str(checkout),
+        # PyTorch keeps extensions by their names, so the two revisions' would replace each other.
+        "TORCH_EXTENSIONS_DIR": str(tree.parent / "torch-extensions"),
+    }
 
 
 def _start_in(tree: Path, start: Path, checkout: Path) -> Path:

@@ -1,6 +1,7 @@
 """Copies a commit's files out of a repository. `git worktree` would leave an entry in it, and no submodules."""
 
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_gpuperf.errors import InputError
@@ -17,9 +18,8 @@ def check_out(repository: Repository, commit: str, target: Path) -> None:
     elsewhere = {"GIT_INDEX_FILE": str(target / ".git" / "index")}
     git(repository.top, *_PLAIN_INDEX, "read-tree", commit, variables=elsewhere)
     git(repository.top, *_PLAIN_INDEX, "--work-tree", target, "checkout-index", "--all", variables=elsewhere)
-    for path, pinned in _submodules(repository, commit).items():
-        if (repository.top / path / ".git").exists():  # today's tests do without the others
-            _check_out_submodule(Repository(repository.top / path), pinned, target / path)
+    for submodule, pinned in submodules_of(repository, commit):
+        _check_out_submodule(submodule, pinned, target / submodule.top.relative_to(repository.top))
 
 
 def _lend_history(repository: Repository, commit: str, target: Path) -> None:
@@ -35,14 +35,13 @@ def _lend_history(repository: Repository, commit: str, target: Path) -> None:
     (ours / "HEAD").write_text(f"{commit}\n")
 
 
-def _submodules(repository: Repository, commit: str) -> dict[str, str]:
-    """The commit of each, by its path."""
-    found = {}
+def submodules_of(repository: Repository, commit: str) -> Iterator[tuple[Repository, str]]:
+    """Each with its commit. Only those that the checkout has, as today's tests do without the others."""
     for entry in repository.text("ls-tree", "-rz", commit).split("\0"):
         if entry.startswith(_SUBMODULE_MODE):
             about, path = entry.split("\t", 1)
-            found[path] = about.split()[2]
-    return found
+            if (repository.top / path / ".git").exists():
+                yield Repository(repository.top / path), about.split()[2]
 
 
 def _check_out_submodule(submodule: Repository, commit: str, target: Path) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from pytest_gpuperf.errors import InputError
-from pytest_gpuperf.revisions.git import environment_outside_hooks
+from pytest_gpuperf.revisions.git import outside_hooks
 from pytest_gpuperf.revisions.scratch import Scratch
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.verdicts import CallReport
@@ -25,6 +25,7 @@ class Record:
     folder: str
     tests: list[str] | None = None  # None for those that the arguments select
     todays_tests: dict[str, set[str]] = field(default_factory=dict)  # of each file and class, to tell renamed ones
+    gpu_slot: int | None = None  # for all its workers, as `Share` has it
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Judge:
 
 
 @dataclass(frozen=True)
-class Aside:
+class Places:
     """Where an old revision lies, for its `Isolation`."""
 
     checkout: str
@@ -55,7 +56,7 @@ class Task:
     lock_dir: str | None
     record: Record | None
     judge: Judge | None
-    aside: Aside | None
+    aside: Places | None
 
     @property
     def tests(self) -> list[str] | None:
@@ -66,14 +67,15 @@ class Task:
 @dataclass
 class Result:
     calls: list[CallReport] = field(default_factory=list)
+    passed: set[str] = field(default_factory=set)
     # Each with the reason, by the id of a test, or of a file that was not collected.
     failed: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     leak: str | None = None  # how today's code got into an old revision's run
 
 
-def environment_of_a_child() -> dict[str, str]:
-    environment = {name: value for name, value in environment_outside_hooks().items() if name not in _OF_THIS_RUN}
+def environment_of_a_child(ours: Mapping[str, str]) -> dict[str, str]:
+    environment = {name: value for name, value in outside_hooks(ours).items() if name not in _OF_THIS_RUN}
     return environment | {"PYTHONDONTWRITEBYTECODE": "1"}
 
 
@@ -83,7 +85,7 @@ class Child:
     start: Path
     environment: Mapping[str, str]
     scratch: Scratch
-    aside: Aside | None = None
+    aside: Places | None = None
 
     def run(self, work: Record | Judge, arguments: Sequence[str], settings: Settings) -> Result:
         """Raises InputError if pytest does not get as far as the tests."""

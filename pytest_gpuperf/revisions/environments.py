@@ -32,7 +32,9 @@ class Environment:
         python = given / "bin" / "python" if given.is_dir() else given
         if not python.is_file():
             raise InputError(f"there is no {python}: give an environment's folder, or its python")
-        finished = scratch.run([str(python), "-P", "-W", "ignore", "-c", _PROBE], Path.cwd(), environment_of_a_child())
+        finished = scratch.run(
+            [str(python), "-P", "-W", "ignore", "-c", _PROBE], Path.cwd(), environment_of_a_child(os.environ)
+        )
         if finished.status:
             raise InputError(f"{name} needs Python 3.11 and this release of pytest-gpuperf:\n{finished.last_lines}")
         prefix, versions = json.loads(finished.log.splitlines()[-1])
@@ -40,7 +42,7 @@ class Environment:
 
     def child(self, scratch: Scratch) -> Child:
         """As if it were activated, so that it finds its own toolkit."""
-        variables = environment_of_a_child()
+        variables = environment_of_a_child(os.environ)
         variables["PATH"] = os.pathsep.join([str(self.python.parent), variables.get("PATH", "")])
         variables["TORCH_EXTENSIONS_DIR"] = str(scratch.folder / "torch-extensions" / self.prefix.relative_to("/"))
         if (self.prefix / "conda-meta").is_dir():

@@ -24,8 +24,8 @@ class Commit:
         return f"{self.name[:SHORT_NAME]} {self.subject}"
 
 
-def environment_outside_hooks() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _OF_A_HOOK}
+def outside_hooks(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name not in _OF_A_HOOK}
 
 
 def git(folder: Path, *arguments: str | Path, given: str = "", variables: Mapping[str, str] | None = None) -> bytes:
@@ -33,7 +33,7 @@ def git(folder: Path, *arguments: str | Path, given: str = "", variables: Mappin
         done = subprocess.run(
             ["git", "--literal-pathspecs", "--no-optional-locks", "-C", folder, *arguments],
             input=given.encode(),
-            env={**environment_outside_hooks(), **(variables or {})},
+            env={**outside_hooks(os.environ), **(variables or {})},
             capture_output=True,
             check=False,
         )

@@ -7,6 +7,7 @@ today's kernels, and the gate would compare those with themselves.
 import filecmp
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -17,10 +18,12 @@ from types import ModuleType
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
+from pytest_gpuperf.children import INCLUDE_EVENT
+
 _PLUGIN = __name__.partition(".")[0]  # which is always today's
 _CODE_SUFFIXES = (".py", ".so", ".cu", ".cuh", ".h", ".hpp", ".cpp", ".cc", ".inl", ".ptx", ".cubin", ".fatbin")
-# Audit events whose first argument is a path. nvcc reads its folders through links that the plugin makes.
-_FILE_EVENTS, _FOLDER_EVENT = ("open", "ctypes.dlopen"), "os.symlink"
+# Audit events whose first argument is a path.
+_OPENING_EVENTS = ("open", "ctypes.dlopen")
 
 
 def was_built_from(distribution: metadata.Distribution, checkout: Path) -> bool:
@@ -36,7 +39,7 @@ class Isolation:
         beside_the_code = (Path(sys.prefix), Path(sys.base_prefix), cache_dir, Path(__file__).parents[1])
         self._exempt = [folder.resolve() for folder in beside_the_code if not checkout.is_relative_to(folder.resolve())]
         self._opened: set[str] = set()
-        self._linked: set[str] = set()
+        self._files_seen: set[str] = set()
         self._modules_seen = {_PLUGIN}
 
     def install(self) -> None:
@@ -66,51 +69,63 @@ class Isolation:
         return None
 
     def _note(self, event: str, arguments: tuple[object, ...]) -> None:
-        if event in _FILE_EVENTS and isinstance(arguments[0], str | os.PathLike):
-            path = str(arguments[0])
-            if path.endswith(_CODE_SUFFIXES):
-                self._opened.add(path)
-        elif event == _FOLDER_EVENT:
-            self._linked.add(str(arguments[0]))
+        if event == INCLUDE_EVENT or (event in _OPENING_EVENTS and str(arguments[0]).endswith(_CODE_SUFFIXES)):
+            self._opened.add(str(arguments[0]))
 
     def take_leak(self) -> str | None:
         """Something of today's that has been used since the last call."""
         names = sys.modules.keys() - self._modules_seen
         self._modules_seen |= names
-        files = _files_of(names)
-        opened, linked, self._opened, self._linked = self._opened, self._linked, set(), set()
-        return next(self._leaks(files, opened, linked), None)
+        modules = _files_of(names)
+        files = {*modules.values(), *self._opened, *_loaded_libraries()} - self._files_seen
+        self._files_seen |= files
+        return next(self._leaks(modules, sorted(files)), None)
 
-    def _leaks(self, module_files: dict[str, str], opened: set[str], linked: set[str]) -> Iterator[str]:
-        for name, file in module_files.items():
+    def _leaks(self, modules: dict[str, str], files: Sequence[str]) -> Iterator[str]:
+        for name, file in modules.items():
             if self._is_installed_from_today(name, Path(file)):
                 yield f"it imports {name} from {file}, which was installed from today's checkout"
-        for file in sorted({*module_files.values(), *opened}):
+        for file in files:
             twin = self._twin(file)
-            if twin and Path(file).is_file() and not (twin.is_file() and filecmp.cmp(file, twin, shallow=False)):
+            if twin and Path(file).is_file() and not _are_same(Path(file), twin):
                 yield f"it reads today's {file}"
-        for folder in sorted(linked):
-            twin = self._twin(folder)
-            if twin and Path(folder).is_dir() and twin.resolve() != Path(folder).resolve():
-                yield f"it compiles with today's folder {folder}"
 
     def _is_installed_from_today(self, name: str, file: Path) -> bool:
         if file.resolve().is_relative_to(self._tree.parent) or self._twin(file) or name.startswith(_PLUGIN):
             return False
-        if file in self._installed_from_checkout:
-            return True
-        # A wheel that was built elsewhere tells nothing of its source, but holds the same files.
-        originals = [self._checkout / folder / "__init__.py" for folder in self._packages if Path(folder).name == name]
-        return any(original.is_file() and filecmp.cmp(original, file, shallow=False) for original in originals)
+        return file in self._installed_from_checkout or self._is_copy_of_a_package(file.parent, name)
+
+    def _is_copy_of_a_package(self, folder: Path, name: str) -> bool:
+        """A wheel that was built elsewhere tells nothing of its source, but holds the same files."""
+        for package in self._packages:
+            if Path(package).name == name:
+                sources = [file for file in (self._checkout / package).rglob("*.py") if file.stat().st_size]
+                if any(_are_same(file, folder / file.relative_to(self._checkout / package)) for file in sources):
+                    return True
+        return False
+
+    def _is_own(self, distribution: metadata.Distribution) -> bool:
+        record = f"\n{distribution.read_text('RECORD')}"
+        names = [name for package in self._packages if f"\n{(name := Path(package).name)}/" in record]
+        is_copy = any(self._is_copy_of_a_package(Path(str(distribution.locate_file(name))), name) for name in names)
+        return is_copy or was_built_from(distribution, self._checkout)
 
     @cached_property
     def _installed_from_checkout(self) -> set[Path]:
         """Without the modules that only lead an editable install to its source."""
         files: set[Path] = set()
-        for distribution in metadata.distributions():
-            if was_built_from(distribution, self._checkout):
-                files |= {Path(file.locate()) for file in distribution.files or () if "editable" not in file.name}
+        for distribution in filter(self._is_own, metadata.distributions()):
+            files |= {Path(file.locate()) for file in distribution.files or () if "editable" not in file.name}
         return files
+
+
+def _are_same(file: Path, other: Path) -> bool:
+    return other.is_file() and filecmp.cmp(file, other, shallow=False)
+
+
+def _loaded_libraries() -> set[str]:
+    """The dynamic loader raises no audit event."""
+    return set(re.findall(r" (/.*\.so[.\d]*)$", os.fsdecode(Path("/proc/self/maps").read_bytes()), re.MULTILINE))
 
 
 def _files_of(modules: set[str]) -> dict[str, str]:

@@ -1,14 +1,17 @@
 """Has a child store its tests' binaries, and tells why any are missing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from pytest_gpuperf.baselines.base import Gap
+from pytest_gpuperf.baselines.base import NO_SUCH_TEST, MissingBaseline
 from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.files import write_atomically
+from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.revisions.child import Result
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.verdicts import Verdict
+
+_IMPORT_OR_SKIP = "could not import"  # how pytest.importorskip starts its reason
 
 
 def copy_files(paths: Iterable[Path], source: Path, target: Path) -> None:
@@ -25,20 +28,31 @@ def _is_within(test: str, node: str) -> bool:
     return node in (test, "", ".") or test.startswith((f"{node}::", f"{node}/"))
 
 
-def gap_of(test: str, result: Result) -> Gap | None:
-    """None if the test was recorded, or does not exist there."""
+def _reason_for(test: str, reasons: Mapping[str, str]) -> str | None:
+    return next((reason for node, reason in reasons.items() if _is_within(test, node)), None)
+
+
+def why_missing(test: str, result: Result, hardware: Sequence[Hardware], advice: str) -> MissingBaseline | None:
+    """None if the test passed, so that all it had to record is there."""
     calls = [call for call in result.calls if call.id == test]
     if any(call.verdict == Verdict.WRONG for call in calls):
-        return Gap("its results are wrong")
+        return MissingBaseline("its results are wrong")
     if any(build.withheld for call in calls for build in call.builds):
-        return Gap("it was not recorded, as the card was disturbed")
-    for node, reason in result.failed.items():
-        if _is_within(test, node):
-            return Gap(f"it fails:\n{reason}", is_error=True)
-    for node, reason in result.skipped.items():
-        if _is_within(test, node):
-            return Gap(f"it is skipped: {reason}", is_lasting=True)
-    return None
+        return MissingBaseline("it was not recorded, as the card was disturbed")
+    if others := {call.hardware for call in calls} - {each.name for each in hardware}:
+        return MissingBaseline(f"it ran on other hardware, {min(others)}", is_error=True)
+    if failure := _reason_for(test, result.failed):
+        return MissingBaseline(f"it fails:\n{failure}\n{advice}", is_error=True)
+    if skip := _reason_for(test, result.skipped):
+        if skip.startswith(_IMPORT_OR_SKIP):
+            return MissingBaseline(f"it is skipped: {skip}\n{advice}", is_error=True, is_lasting=True)
+        return MissingBaseline(f"it is skipped: {skip}", is_lasting=True)
+    return None if test in result.passed else NO_SUCH_TEST
+
+
+def same_device_as(result: Result) -> list[str]:
+    """The option that keeps a later run from going on without the GPU."""
+    return ["--gpuperf-device=gpu"] if any(call.gpu for call in result.calls) else []
 
 
 def first_error(log: str) -> str:

@@ -1,14 +1,16 @@
 """A step of `gpuperf bisect`: builds one commit aside, and races it against the good revision's binaries."""
 
+import os
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_gpuperf.errors import InputError
-from pytest_gpuperf.revisions.aside import checked_out
+from pytest_gpuperf.revisions.aside import Copy, Invocation, checked_out
 from pytest_gpuperf.revisions.child import Judge, Record, Result
 from pytest_gpuperf.revisions.git import Repository
-from pytest_gpuperf.revisions.recording import copy_recipes, first_error
+from pytest_gpuperf.revisions.recording import copy_recipes, first_error, same_device_as
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.verdicts import SLOWER, BuildReport, CallReport, Verdict, worst
 
@@ -57,31 +59,42 @@ class Stepper:
     wanted: Sequence[CallReport] = ()  # with none, all that the arguments select
     _raced: dict[tuple[str, str], BuildReport] = field(default_factory=dict)  # by label and fingerprint
 
+    def _checked_out(self, commit: str) -> AbstractContextManager[Copy]:
+        return checked_out(self.repository, commit, Invocation(Path.cwd(), os.environ), self.settings)
+
     def record(self, commit: str) -> Result:
-        with checked_out(self.repository, commit, Path.cwd(), self.settings) as revision:
-            copy_recipes(revision.twin(self.settings.baselines), self.folder)
-            return revision.run(Record(str(self.folder)), self.arguments)
+        with self._checked_out(commit) as copy:
+            copy_recipes(copy.twin(self.settings.baselines), self.folder)
+            result = copy.run(Record(str(self.folder)), self.arguments)
+        self.arguments = [*self.arguments, *same_device_as(result)]
+        return result
 
     def judge(self, commit: str) -> Step:
         """Raises LeakError."""
         tests = sorted({call.id for call in self.wanted}) or None
         work = Judge(str(self.folder), self.good_name, tests, frozenset(self._raced))
         try:
-            with checked_out(self.repository, commit, Path.cwd(), self.settings) as revision:
-                result = revision.run(work, self.arguments)
+            with self._checked_out(commit) as copy:
+                result = copy.run(work, self.arguments)
         except InputError as error:
             return Step(why_skipped=f"it does not build or run: {first_error(str(error))}")
         result = replace(result, calls=list(map(self._with_earlier_races, result.calls)))
         return step_of(result, [call.label for call in self.wanted])
 
     def _with_earlier_races(self, call: CallReport) -> CallReport:
-        """Code that an earlier step has raced was not timed again."""
+        """Code that an earlier step has raced was not timed again. A callable's verdict rests on more than its code."""
         builds = []
         for build in call.builds:
             key = call.label, build.fingerprint or ""
-            if build.fingerprint and build.ratio and build.verdict in _DECIDED:
+            is_callable = build.host_us is not None
+            if build.ratio and build.verdict in _DECIDED and not is_callable:
                 self._raced[key] = build
-            elif key in self._raced and build.median_us is None and build.verdict in (Verdict.UNTIMED, *SLOWER):
+            elif (
+                key in self._raced
+                and not is_callable
+                and build.median_us is None
+                and build.verdict in (Verdict.UNTIMED, *SLOWER)
+            ):
                 build = replace(self._raced[key], name=build.name, gating=build.gating)
             builds.append(build)
         if not builds:

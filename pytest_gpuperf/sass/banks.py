@@ -13,7 +13,6 @@ from pytest_gpuperf.sass.image import ADDRESS_BANK, USER_BANK, Image
 from pytest_gpuperf.sass.instructions import Instruction
 
 
-
 def parameter_type(span: range) -> Attribute:
     is_number = len(span) in (1, 2, 4, 8) and span.start % len(span) == 0
     return integer_type(8 * len(span)) if is_number else sass.AGGREGATE

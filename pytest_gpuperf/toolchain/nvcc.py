@@ -1,6 +1,5 @@
 """Finding nvcc, and running it."""
 
-import hashlib
 import os
 import re
 import subprocess
@@ -10,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from pytest_gpuperf.errors import CompileError, CompilerMissingError
-from pytest_gpuperf.toolchain.tools import locate, run_tool
+from pytest_gpuperf.toolchain.tools import locate, run_tool, stamp_of
 
 # These change what nvcc does without showing on its command line.
 _ENVIRONMENT = (
@@ -31,8 +30,6 @@ _ENVIRONMENT = (
     "CICC_PATH",
     "NVVMIR_LIBRARY_DIR",
 )
-# All of a script. Of a program, its headers and symbols, which tell one build from another.
-_STAMPED_BYTES = 1 << 16
 _HEADER_PACKAGES = {
     "cublas": "cuda-toolkit[cublas]",
     "cufft": "cuda-toolkit[cufft]",
@@ -123,11 +120,5 @@ def find_nvcc(configured: str | None) -> Nvcc:
     if not version:
         raise CompilerMissingError(f"{found} is not nvcc: it reports no CUDA version. {install}")
     tools = (path, path.with_name("nvcc.profile"), path.with_name("ptxas"), path.parent.parent / "nvvm/bin/cicc")
-    stamps = [(str(tool), _stamp(tool)) for tool in tools if tool.exists()]
+    stamps = [(str(tool), stamp_of(tool)) for tool in tools if tool.exists()]
     return Nvcc(path, version[1], repr((banner, stamps)))
-
-
-def _stamp(tool: Path) -> tuple[int, str]:
-    """Not its time, which is new with each install: a CI job would never find its cache of use."""
-    with tool.open("rb") as file:
-        return tool.stat().st_size, hashlib.sha256(file.read(_STAMPED_BYTES)).hexdigest()

@@ -7,10 +7,12 @@ checkout either, so a moved checkout still finds its cache entries.
 
 import os
 import re
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_gpuperf.children import INCLUDE_EVENT
 from pytest_gpuperf.errors import CompileError, InputError
 from pytest_gpuperf.files import decode, wide_encoding
 from pytest_gpuperf.toolchain.flags import Flags
@@ -102,6 +104,9 @@ def preprocess(nvcc: Nvcc, source: Source, flags: Flags) -> Preprocessed:
     names = dict.fromkeys(_LINE_MARKER.findall(text))
     read = {name: Path(real_paths(os.fsdecode(name.encode(BYTE_TEXT)), folders)) for name in names}
     stamps = {path: _stamp(path) for path in (source.path, *read.values()) if path.is_absolute()}
+    for path in stamps:
+        if not path.is_relative_to(nvcc.path.parent.parent):
+            sys.audit(INCLUDE_EVENT, path)
     return Preprocessed(text, folders, stamps, tuple(path for name, path in read.items() if _LINK in name))
 
 

@@ -14,7 +14,7 @@ from pytest_gpuperf.model.steps import Code
 from pytest_gpuperf.toolchain import amd
 from pytest_gpuperf.toolchain.cache import cached
 from pytest_gpuperf.toolchain.cubin import read_cubin
-from pytest_gpuperf.toolchain.tools import NVDISASM, in_parallel, run_tool
+from pytest_gpuperf.toolchain.tools import NVDISASM, in_parallel, run_tool, stamp_of
 
 _SECTION = re.compile(r"^\s*\.section\s+\.text\.([^,\s]+)")
 _INSTRUCTION = re.compile(r"^\s*/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;")
@@ -60,7 +60,7 @@ def disassemble(cubin: bytes, entry: str, cache_dir: Path) -> str:
             raise CompileError(f"nvdisasm cannot read the binary: {text.strip()[-300:]}")
         return text.encode()
 
-    inputs = tool, Path(tool).stat().st_mtime_ns, hashlib.sha256(cubin).hexdigest(), *selection
+    inputs = tool, stamp_of(Path(tool)), hashlib.sha256(cubin).hexdigest(), *selection
     return cached(cache_dir, inputs, run).decode()
 
 

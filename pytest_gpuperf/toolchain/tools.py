@@ -1,5 +1,6 @@
 """Finding the toolkit's programs, and running them side by side."""
 
+import hashlib
 import os
 import shutil
 import signal
@@ -141,3 +142,12 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     finally:
         if threading.current_thread() is threading.main_thread():
             _interrupted.clear()
+
+
+def stamp_of(tool: Path) -> tuple[int, str]:
+    """Its size and its start: all of a script, or a program's headers and symbols.
+
+    Not its time, which is new with each install: a CI job would never find its cache of use.
+    """
+    with tool.open("rb") as file:
+        return tool.stat().st_size, hashlib.sha256(file.read(1 << 16)).hexdigest()

@@ -10,7 +10,7 @@ from support.github import TOKEN, Runner, comments_api, pull_request
 from support.project import twice_test
 
 from pytest_gpuperf.action import gate, publish
-from pytest_gpuperf.action.base import base_of
+from pytest_gpuperf.action.fetching import base_of
 from pytest_gpuperf.action.workflow import Workflow, annotate
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.revisions.git import Repository
@@ -60,6 +60,7 @@ def test_a_pull_request_is_gated_against_its_base_and_one_comment_follows_it(pro
     assert comment["body"].endswith(runner.summary.read_text())
     assert "<svg" in (tmp_path / "gpuperf-reports" / "gpuperf.html").read_text()
 
+    runner.variables["GIT_TEST_ASSUME_DIFFERENT_OWNER"] = "1"  # as in a container
     runner.receive(pull_request(base, head, f"It is needed.\r\n\r\ngpuperf-accept: {AWKWARD}\r\n"))
     has_passed, log = runner.run_action(workspace)
     assert has_passed, log
@@ -98,7 +99,7 @@ def test_each_event_has_its_base(project, history, runner, tmp_path):
     second = history.commit("Second")
     project.git("switch", "-c", "merged")
     project.git("merge", "--no-ff", "feature", "-m", "Merge")
-    clone = Repository(shallow_clone(project, "merged", tmp_path / "clone"))
+    clone = shallow_clone(project, "merged", tmp_path / "clone")
 
     def base(event, **inputs):
         return base_of(workflow_of(runner, event, **inputs), clone)
@@ -113,6 +114,25 @@ def test_each_event_has_its_base(project, history, runner, tmp_path):
     assert base(pull_request(first, head), base="none") is None
     with pytest.raises(InputError, match="cannot fetch the base, --upload-pack=x"):
         base({}, base="--upload-pack=x")
+    with pytest.raises(InputError, match="pull_request_target"):
+        base(pull_request(Repository(clone).commit("HEAD"), first))
+
+
+def test_the_bases_own_commit_of_a_submodule_is_fetched(project, history, runner, tmp_path):
+    inner, from_a_folder = tmp_path / "inner", ("-c", "protocol.file.allow=always")
+    project.git("init", "-b", "main", str(inner))
+    for subject in ("Old", "New"):
+        project.git("-C", str(inner), "commit", "--allow-empty", "-m", subject)
+    project.git(*from_a_folder, "submodule", "add", inner.as_uri(), "library")
+    project.git("-C", "library", "checkout", "HEAD~")
+    pinned, base = project.git("-C", "library", "rev-parse", "HEAD").strip(), history.commit("Old library")
+    project.git("-C", "library", "checkout", "main")
+    head = history.commit("New library")
+    clone = shallow_clone(project, "main", tmp_path / "clone")
+    project.git("-C", str(clone), *from_a_folder, "submodule", "update", "--init", "--depth=1")
+    assert not Repository(clone / "library").has(pinned)
+    base_of(workflow_of(runner, pull_request(base, head)), clone)
+    assert Repository(clone / "library").has(pinned)
 
 
 def test_slowdowns_are_accepted_only_by_what_a_reviewer_sees(runner):

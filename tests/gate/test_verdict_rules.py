@@ -223,7 +223,25 @@ def test_a_build_that_a_disturbed_card_kept_from_being_recorded(verdict, was_rac
 def test_which_builds_fail(verdict, lasting, is_recorded, has_warning, fails_plainly, fails_under_strict):
     judgement = rules.Judgement(Verdict(verdict), lasting=Verdict(lasting))
     outcomes = [
-        rules.fails(judgement, is_accepted=is_recorded, is_strict=is_strict, has_lasting_warning=has_warning)
+        rules.standing(judgement, is_recorded=is_recorded, is_strict=is_strict, has_lasting_warning=has_warning)
         for is_strict in (False, True)
     ]
-    assert outcomes == [fails_plainly, fails_under_strict]
+    assert [outcome is rules.Standing.FAILS for outcome in outcomes] == [fails_plainly, fails_under_strict]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "lasting", "if_expected", "if_accepted"),
+    [
+        ("passed", "unchanged", "PASSES", "PASSES"),
+        ("new", "unchanged", "PASSES", "ACCEPTED"),
+        ("untimed", "unchanged", "PASSES", "ACCEPTED"),
+        ("inconclusive", "unchanged", "FAILS", "ACCEPTED"),
+        ("regressed", "unchanged", "FAILS", "ACCEPTED"),
+        ("regressed", "regressed", "FAILS", "FAILS"),
+        ("wrong", "wrong", "FAILS", "FAILS"),
+    ],
+)
+def test_what_a_strict_run_lets_through_against_a_base(verdict, lasting, if_expected, if_accepted):
+    judgement = rules.Judgement(Verdict(verdict), lasting=Verdict(lasting))
+    assert rules.standing(judgement, is_expected=True, is_strict=True).name == if_expected
+    assert rules.standing(judgement, is_accepted=True, is_strict=True).name == if_accepted

@@ -94,6 +94,12 @@ def test_cases_that_fail_in_different_ways_are_told_apart():
     ]
 
 
+def test_slowdowns_are_told_apart_by_their_kind_and_not_by_their_details():
+    notes = [("time: 1 us",), ("mean time: 2 us", "local memory: 0 -> 8"), ("time: 3 us", "peak temporary memory: 9")]
+    calls = [call(f"t.py::t[{index}]", "regressed", notes=notes[index % 3]) for index in range(6)]
+    assert [len(cause.calls) for cause in causes(families_of(calls, fold=True))] == [4, 2]
+
+
 @pytest.mark.parametrize("folds", [True, False])
 @pytest.mark.parametrize(
     ("name", "more"),

@@ -7,8 +7,8 @@ from support.history import spilling_source
 from pytest_gpuperf.revisions.bisection import Bisection
 from pytest_gpuperf.revisions.child import Result
 from pytest_gpuperf.revisions.git import Commit
-from pytest_gpuperf.revisions.steps import step_of
-from pytest_gpuperf.verdicts import CallReport
+from pytest_gpuperf.revisions.steps import Stepper, step_of
+from pytest_gpuperf.verdicts import BuildReport, CallReport
 
 
 def line_of(count):
@@ -67,8 +67,16 @@ def test_either_side_of_a_merge_is_searched(bad):
 )
 def test_a_commit_is_good_only_if_every_slowed_test_is_cleared(verdicts, failed, outcome):
     calls = [CallReport(test, None, "h", verdict, ()) for test, verdict in zip("ab", verdicts.split(), strict=False)]
-    step = step_of(Result(calls, failed), ["a", "b"])
+    step = step_of(Result(calls, failed=failed), ["a", "b"])
     assert (step.why_skipped or ("bad" if step.slower else "good")).startswith(outcome)
+
+
+@pytest.mark.parametrize(("host_us", "verdict"), [(None, "passed"), (30.0, "regressed")])
+def test_an_earlier_race_stands_for_the_same_launches_but_not_for_a_callable(host_us, verdict):
+    stepper, code = Stepper(None, None, [], None, "good"), {"fingerprint": "same", "host_us": host_us}
+    for build in (BuildReport("vendor", "passed", ratio=1.0, **code), BuildReport("vendor", "regressed", **code)):
+        call = stepper._with_earlier_races(CallReport("a", None, "h", build.verdict, (build,)))
+    assert call.verdict == verdict
 
 
 def twenty_commits(project, history):
@@ -94,7 +102,7 @@ def test_it_skips_what_does_not_compile_and_times_each_kernel_once(project, hist
         "Commit 10\n  skipped, as it does not build or run: ",
     ):
         assert phrase in printed
-    assert history.children_that("timed") == 1
+    assert history.children_that("timed") == 2
     assert history.snapshot() == before
 
 

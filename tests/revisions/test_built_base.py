@@ -2,8 +2,10 @@
 
 import os
 import sys
+from dataclasses import replace
 
 import pytest
+from support.children import CONFTEST
 from support.history import spilling_source
 from support.project import twice_test
 from support.trace_device import twice_source
@@ -46,7 +48,7 @@ def test_a_repository_with_no_baselines_is_gated_and_a_second_run_builds_nothing
     run = project.run(BASE, STRICT, "-p", "no:cacheprovider")
     assert by_test(run) == {"test_twice": "regressed", "test_new_name": "regressed", "test_added": "new"}, run.output
     assert (run.outcomes["failed"], run.outcomes["passed"]) == (2, 1)
-    assert (history.children_that("started"), history.children_that("timed")) == (1, 0)
+    assert history.children_that("started") == 1
     (project.path / "report.json").unlink()
     assert history.snapshot() == before
 
@@ -86,24 +88,63 @@ def test_a_cupy_wrapper_is_raced_against_the_bases_launches(project, history, re
 def test_with_no_gpu_added_spills_fail_under_xdist_and_one_worker_builds(project, history):
     history.children_use("none")
     project.write("twice.cu", spilling_source())
-    project.tests(twice_test(), twice_test("test_other", n=2048))
+    project.tests(twice_test(), twice_test("test_other", n=2048, after="assert False"))
     history.start_branch()
     project.write("twice.cu", spilling_source("__launch_bounds__(1024, 2)"))
     run = project.run(BASE, "-n", "2", subprocess=True)
-    assert run.verdicts == ["regressed"] * 2, run.output
-    assert run.output.count("aside, for 2 of 2 tests") == 1
+    assert run.verdicts == ["regressed", "invalid"], run.output
+    assert run.output.count("aside, for") == 1
 
 
 def test_what_fails_at_the_base_is_not_passed_unnoticed(project, traces, history):
     project.tests(twice_test("test_was_wrong", after="").replace("2 * x", "3 * x"), name="test_a.py")
     project.tests("import unbuilt_extension", twice_test("test_was_not_built"), name="test_b.py")
+    project.tests("pytest.importorskip('unbuilt_too')", twice_test("test_was_skipped"), name="test_c.py")
+    project.tests(twice_test(call="name='former'"))
     history.start_branch()
     project.tests(twice_test("test_was_wrong"), name="test_a.py")
+    project.tests(twice_test("test_was_skipped"), name="test_c.py")
+    project.tests(twice_test(call="name='present'"))
     project.tests(twice_test("test_was_not_built"), name="test_b.py")
-    run = project.run(BASE)
-    assert by_test(run) == {"test_was_wrong": "new", "test_was_not_built": "invalid", "test_twice": "unchanged"}
-    run.says("its results are wrong", "No module named 'unbuilt_extension'", "--gpuperf-base-setup")
-    assert project.run(BASE, "--gpuperf-accept=not_built").status == 0
+    run = project.run(BASE, STRICT)
+    assert (run.verdicts, run.outcomes["failed"]) == (["new", "invalid", "invalid", "new"], 4), run.output
+    run.says(
+        "its results are wrong", "No module named 'unbuilt_extension'", "--gpuperf-base-setup", "only with 'former'"
+    )
+    assert project.run(BASE, "--gpuperf-accept=not_built", "--gpuperf-accept=skipped").status == 0
+
+
+def test_a_base_that_ran_on_another_card_is_no_base(project, traces, history):
+    traces.hardware = replace(traces.hardware, model="NVIDIA Trace 2")
+    history.start_branch()
+    project.run(BASE).ends("invalid", fails=True).says("it ran on other hardware, trace-1-132sm")
+
+
+def test_nothing_of_todays_reaches_the_base_through_variables_or_options(project, traces, history, monkeypatch):
+    monkeypatch.setenv("CPATH", f"/usr/local/include:{project.path / 'include'}")
+    monkeypatch.setenv("CHOSEN_KERNEL", "")  # so that it is restored
+    monkeypatch.delenv("CHOSEN_KERNEL")
+    choosing = "import os\nCHOSEN = os.environ.setdefault('CHOSEN_KERNEL', {!r})"
+    chosen_test = twice_test("test_chosen").replace('"twice.cu"', "CHOSEN")
+    project.write("include/body.cuh", twice_source())
+    project.write("twice.cu", "#include <body.cuh>")
+    project.write("fast.cu", twice_source())
+    project.write("slow.cu", twice_source(22000))
+    project.tests(choosing.format("fast.cu"), chosen_test, twice_test())
+    history.start_branch()
+    project.write("include/body.cuh", twice_source(22000))
+    project.tests(choosing.format("slow.cu"), chosen_test, twice_test())
+    project.write("conftest.py", f"{CONFTEST}def pytest_addoption(parser): parser.addoption('--added-today')")
+    run = project.run(BASE, "--added-today", "x")
+    assert run.verdicts == ["regressed"] * 2, run.output
+
+
+def test_a_header_that_the_base_takes_from_the_checkout_is_noticed(project, traces, history):
+    project.write("body.cuh", twice_source())
+    project.write("twice.cu", f'#include "{project.path}/body.cuh"')
+    history.start_branch()
+    project.write("body.cuh", twice_source(22000))
+    project.run(BASE).says(f"it reads today's {project.path}/body.cuh")
 
 
 @pytest.fixture

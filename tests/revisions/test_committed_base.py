@@ -75,11 +75,21 @@ def test_a_changed_machine_is_not_blamed_on_the_branch(project, traces, history)
     project.run(BASE, STRICT).ends("unchanged")
 
 
-def test_a_test_that_the_base_lacks_passes_a_strict_run_once_the_branch_has_recorded_it(project, branch):
-    project.tests(twice_test(), twice_test("test_more", n=2048))
-    project.run(BASE, STRICT, "-k", "more").ends("new", fails=True).says("has no baseline for it")
+def test_a_test_that_the_base_never_recorded_is_built_aside(project, traces, history):
     project.update()
-    project.run(BASE, STRICT, "-k", "more").ends("new")
+    project.tests(twice_test(), twice_test("test_more", n=2048))
+    history.start_branch()
+    project.kernel(22000)
+    project.update()
+    project.run(BASE, "-k", "more").ends("regressed", fails=True)
+
+
+def test_if_that_fails_a_strict_run_passes_once_the_branch_has_recorded_the_test(project, branch):
+    project.tests(twice_test(), twice_test("test_more", n=2048))
+    arguments = BASE, STRICT, "-k", "more", "--gpuperf-base-setup=false"
+    project.run(*arguments).ends("new", fails=True).says("it has no baseline, and main", "ended with status 1")
+    project.update()
+    project.run(*arguments).ends("new")
 
 
 def test_renaming_a_test_hides_no_slowdown(project, branch):

@@ -19,7 +19,7 @@ class EditableFinder:
         return importlib.machinery.PathFinder.find_spec(name, [str(checkout)]) if path is None else None
 sys.meta_path.append(EditableFinder)
 
-isolation = Isolation(checkout, tree, [], site / "cache")
+isolation = Isolation(checkout, tree, ["src/wheeled"], site / "cache")
 isolation.install()
 exec(sys.argv[4])
 print(isolation.take_leak())
@@ -36,6 +36,8 @@ def outcome(tmp_path):
         site: {"own.py": "", "other.py": "", "own-1.dist-info/RECORD": "own.py,,"},
     }
     files[checkout]["generated.py"] = ""
+    files[checkout]["src/wheeled/api.py"] = files[site]["wheeled/api.py"] = "import wheeled_cuda"
+    files[site] |= {"wheeled_cuda.py": "", "wheeled-1.dist-info/RECORD": "wheeled/api.py,,\nwheeled_cuda.py,,"}
     files[site]["own-1.dist-info/direct_url.json"] = origin
     for folder, texts in files.items():
         for name, text in texts.items():
@@ -55,10 +57,10 @@ def outcome(tmp_path):
     [
         ("import lib.part; print(lib.part.AGE)", "old\nNone"),
         ("import other; (checkout / 'same.cu').read_text(); (checkout / 'data.npy').read_bytes()", "None"),
-        ("(tree / 'lent.cu').symlink_to(site / 'other.py'); (tree / 'lent.cu').read_text()", "None"),
+        ("(tree / 'generated.py').symlink_to(checkout / 'generated.py'); import generated", "None"),
         ("(checkout / 'k.cu').read_text()", "it reads today's"),
         ("import generated", "it reads today's"),
-        ("(site / 'link').symlink_to(checkout / 'lib')", "it compiles with today's folder"),
+        ("import wheeled_cuda", "it imports wheeled_cuda from"),
         ("import own", "it imports own from"),
     ],
 )

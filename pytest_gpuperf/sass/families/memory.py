@@ -60,8 +60,7 @@ def _access(m: Machine, space: str) -> dict[str, Setting]:
         settings |= {"scope": m.choose(_SCOPES) if m.take("STRONG") else None, "prefetch": m.choose(_PREFETCHES)}
         if m.image.generation.scopes_weak_accesses:
             m.choose(_SCOPES | {"": ""})
-    if space == "shared":
-        m.take("U")  # Turing's hint that the lanes' addresses are alike
+    m.take("U")  # Turing's hint that the lanes' addresses are alike
     return settings
 
 

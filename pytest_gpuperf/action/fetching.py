@@ -2,22 +2,42 @@
 
 import base64
 import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from pytest_gpuperf.action.workflow import Workflow
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.revisions.checkout import submodules_of
 from pytest_gpuperf.revisions.git import Repository, git
 
 NO_BASE = "none"
 
 
-def base_of(workflow: Workflow, repository: Repository) -> str | None:
+def with_git_settings(variables: Mapping[str, str], settings: Sequence[tuple[str, str]]) -> dict[str, str]:
+    """The variables that add these to the ones that git already takes from its environment."""
+    first = int(variables.get("GIT_CONFIG_COUNT") or 0)
+    added = {"GIT_CONFIG_COUNT": str(first + len(settings))}
+    for number, (key, value) in enumerate(settings, first):
+        added |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return added
+
+
+def base_of(workflow: Workflow, folder: Path) -> str | None:
     """None if the checkout's own baselines are to judge."""
-    wanted = workflow.input("base") or _of_the_event(workflow, repository)
-    if wanted in (None, NO_BASE):
+    if workflow.input("base") == NO_BASE:
         return None
-    if "..." in wanted or repository.has(wanted):
-        return wanted
-    return _fetch(wanted, workflow, repository)
+    repository = Repository(folder)
+    base = workflow.input("base") or _of_the_event(workflow, repository)
+    if base == NO_BASE:
+        return None
+    if "..." in base:
+        return base
+    if not repository.has(base):
+        base = _fetch(base, workflow, repository)
+    if workflow.pull_request and repository.commit(base) == repository.commit("HEAD"):
+        raise InputError("the base is checked out in place of the pull request, as happens under pull_request_target")
+    _fetch_submodules(repository.commit(base), workflow, repository)
+    return base
 
 
 def _of_the_event(workflow: Workflow, repository: Repository) -> str:
@@ -47,13 +67,15 @@ def _credentials(workflow: Workflow) -> dict[str, str]:
         return {}
     key = f"http.{workflow.variables['GITHUB_SERVER_URL']}/.extraheader"
     secret = base64.b64encode(f"x-access-token:{workflow.input('token')}".encode()).decode()
-    return {
-        "GIT_CONFIG_COUNT": "2",
-        "GIT_CONFIG_KEY_0": key,
-        "GIT_CONFIG_VALUE_0": "",
-        "GIT_CONFIG_KEY_1": key,
-        "GIT_CONFIG_VALUE_1": f"Authorization: basic {secret}",
-    }
+    return with_git_settings(workflow.variables, [(key, ""), (key, f"Authorization: basic {secret}")])
+
+
+def _fetch_submodules(commit: str, workflow: Workflow, repository: Repository) -> None:
+    """A pull request may have moved one on."""
+    for submodule, pinned in submodules_of(repository, commit):
+        if not submodule.has(pinned):
+            _fetch(pinned, workflow, submodule)
+        _fetch_submodules(pinned, workflow, submodule)
 
 
 def _fetch(revision: str, workflow: Workflow, repository: Repository) -> str:

@@ -3,15 +3,15 @@
 import fcntl
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
 import msgspec
 
-from pytest_gpuperf.baselines.base import Gap
+from pytest_gpuperf.baselines.base import MissingBaseline
 from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.errors import CompilerMissingError
 from pytest_gpuperf.files import write_atomically
@@ -28,11 +28,16 @@ _FOLDER = "bases"  # in the cache
 # A pull request's base moves with each merge, so few are ever used again.
 _MOST_KEPT = 20
 
-Tried = dict[str, Gap | None]  # by test
+
+@dataclass(frozen=True)
+class Tries:
+    tests: dict[str, MissingBaseline | None] = field(default_factory=dict)  # None for those that were recorded
+    error: str | None = None  # that kept any from running
+    run_id: str | None = None
 
 
 @dataclass(frozen=True)
-class BuiltRevision:
+class CachedBuild:
     folder: Path
 
     @classmethod
@@ -43,7 +48,7 @@ class BuiltRevision:
         hardware: Sequence[Hardware],
         settings: Settings,
         arguments: Sequence[str],
-    ) -> "BuiltRevision":
+    ) -> "CachedBuild":
         """Found by all that is known to go into a build. With an older Triton's, today's would get the blame."""
         code = repository.tree_of(commit), settings.root.resolve().relative_to(repository.top), settings.base_setup
         builds = settings.pipelines, settings.capture, settings.capture_callables, settings.defines, settings.options
@@ -63,17 +68,22 @@ class BuiltRevision:
     def _tried_path(self) -> Path:
         return self.folder / "tried.json"
 
-    def tried(self) -> Tried:
-        """The tests that need no other try."""
+    def tries(self, run_id: str | None) -> Tries:
+        """What may go better next time holds only for the workers of the run that tried it."""
+        stored = Tries()
         with suppress(FileNotFoundError, msgspec.DecodeError):
-            return msgspec.json.decode(self._tried_path.read_bytes(), type=Tried)
-        return {}
+            stored = msgspec.json.decode(self._tried_path.read_bytes(), type=Tries)
+        if run_id and run_id == stored.run_id:
+            return stored
+        settled = {test: why for test, why in stored.tests.items() if why is None or why.is_lasting}
+        return Tries(settled, run_id=run_id)
 
-    def add(self, recorded: Path, gaps: Mapping[str, Gap | None]) -> None:
+    def add(self, recorded: Path) -> None:
         store = Store(recorded)
         copy_files([*store.binary_paths(), *store.paths()], recorded, self.folder)
-        settled = {test: gap for test, gap in gaps.items() if gap is None or gap.is_lasting}
-        write_atomically(self._tried_path, msgspec.json.encode(self.tried() | settled))
+
+    def save(self, tries: Tries) -> None:
+        write_atomically(self._tried_path, msgspec.json.encode(tries))
         self._remove_least_used()
 
     def _remove_least_used(self) -> None:

@@ -1,0 +1,106 @@
+"""Opens the base of --gpuperf-base: its committed baselines, and for the tests that have none, a build aside."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from pytest_gpuperf.baselines.base import Base, MissingBaseline
+from pytest_gpuperf.baselines.document import LFS_POINTER
+from pytest_gpuperf.baselines.lookup import Lookup
+from pytest_gpuperf.baselines.snapshot import Snapshot
+from pytest_gpuperf.baselines.store import Store
+from pytest_gpuperf.errors import InputError, LeakError
+from pytest_gpuperf.model.hardware import Hardware
+from pytest_gpuperf.revisions.aside import Invocation, checked_out, set_up_advice
+from pytest_gpuperf.revisions.cached import CachedBuild, Tries
+from pytest_gpuperf.revisions.child import Record
+from pytest_gpuperf.revisions.committed import CommittedBaselines
+from pytest_gpuperf.revisions.git import SHORT_NAME, Repository
+from pytest_gpuperf.revisions.recording import copy_recipes, why_missing
+from pytest_gpuperf.settings import Settings
+
+
+@dataclass(frozen=True)
+class TodaysRun:
+    """What the base is to repeat."""
+
+    tests: Sequence[str]  # those that were selected
+    children: Mapping[str, set[str]]  # of each file and class that was collected
+    hardware: Sequence[Hardware]
+    invocation: Invocation
+    arguments: Sequence[str]
+    build_arguments: Sequence[str]  # those of them that may change what is built
+    gpu_slot: int
+    shared_id: str | None  # that its pytest-xdist workers have in common
+    before_building: Callable[[str], None]  # gets a line for the user
+
+
+class BaseCommit:
+    def __init__(self, revision: str, settings: Settings, lookup_in: Callable[[Store], Lookup]) -> None:
+        """`REV...` is where the branch forked from REV. Raises InputError if git does not know it."""
+        self._settings, self._lookup_in = settings, lookup_in
+        self._repository = repository = Repository(settings.root)
+        first, dots, second = revision.partition("...")
+        self._commit = repository.merge_base(first or "HEAD", second or "HEAD") if dots else repository.commit(revision)
+        short = self._commit[:SHORT_NAME]
+        self.name = short if self._commit.startswith(revision) else f"{revision} ({short})"
+
+    @property
+    def is_checked_out(self) -> bool:
+        return self._repository.has_checked_out(self._commit)
+
+    def committed(self) -> Lookup:
+        """Git does not hold the files that are in LFS, so those count as missing."""
+        settings, files = self._settings, {}
+        if settings.baselines.resolve().is_relative_to(self._repository.top):
+            files = CommittedBaselines(self._repository, settings.baselines).files(self._commit)
+        if any(isinstance(data, bytes) and data.startswith(LFS_POINTER.encode()) for data in files.values()):
+            files = {}
+        return self._lookup_in(Snapshot(settings.baselines, files, settings.root, settings.cache_dir))
+
+    def open(self, committed: Lookup, run: TodaysRun) -> Base:
+        """Raises InputError if all depends on building it, and it cannot be built."""
+        settings = self._settings
+        lacking = [test for test in run.tests if not all(committed.has(test, each) for each in run.hardware)]
+        if settings.against or not lacking:
+            return Base(self.name, [committed])
+        cached = CachedBuild.of(self._repository, self._commit, run.hardware, settings, run.build_arguments)
+        tries = self._tries(cached, lacking, run)
+        missing = {test: why for test, why in tries.tests.items() if why}
+        if committed.serves(run.hardware[0]):
+            # A project that commits its baselines may never have needed a set-up, and can record what is new.
+            missing = {test: replace(why, is_error=False) for test, why in missing.items()}
+            if tries.error:
+                missing |= dict.fromkeys(lacking, MissingBaseline(f"it has no baseline, and {tries.error}"))
+        elif tries.error:
+            raise InputError(tries.error)
+        built = self._lookup_in(Store(cached.folder, settings.root, settings.cache_dir))
+        return Base(self.name, [committed, built], missing)
+
+    def _tries(self, cached: CachedBuild, tests: Sequence[str], run: TodaysRun) -> Tries:
+        try:
+            with cached.locked():
+                tries = cached.tries(run.shared_id)
+                untried = [test for test in tests if test not in tries.tests]
+                if untried and not tries.error:
+                    run.before_building(f"building {self.name} aside, for {len(untried)} of {len(run.tests)} tests")
+                    tries = self._built(cached, untried, run, tries)
+                    cached.save(tries)
+                return tries
+        except OSError as error:
+            return Tries(error=f"{self.name} cannot be built aside: {error}")
+
+    def _built(self, cached: CachedBuild, tests: list[str], run: TodaysRun, earlier: Tries) -> Tries:
+        settings = self._settings
+        device = "gpu" if run.hardware[0].is_gpu else "cpu"
+        archs = ",".join(each.arch for each in run.hardware)
+        arguments = [*run.arguments, f"--gpuperf-device={device}", f"--gpuperf-arch={archs}"]
+        try:
+            with checked_out(self._repository, self._commit, run.invocation, settings) as copy:
+                recorded = copy.child.scratch.folder / "recorded"
+                copy_recipes(copy.twin(settings.baselines), recorded)
+                result = copy.run(Record(str(recorded), tests, dict(run.children), run.gpu_slot), arguments)
+                cached.add(recorded)
+        except (InputError, LeakError) as error:
+            return replace(earlier, error=f"{self.name} cannot be built aside: {error}\n{set_up_advice(settings)}")
+        tried = {test: why_missing(test, result, run.hardware, set_up_advice(settings)) for test in tests}
+        return replace(earlier, tests=earlier.tests | tried)
