@@ -12,6 +12,9 @@ class InputError(GpuperfError, ValueError):
 class LeakError(GpuperfError):
     """The tests of an old revision used code from today's checkout."""
 
+    def __str__(self) -> str:
+        return f"{self.args[0]}, so today's code would be raced against itself."
+
 
 class CompileError(GpuperfError):
     """The compiler refused the code. The message carries its log."""

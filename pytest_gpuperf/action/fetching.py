@@ -11,6 +11,9 @@ from pytest_gpuperf.revisions.checkout import submodules_of
 from pytest_gpuperf.revisions.git import Repository, git
 
 NO_BASE = "none"
+_FETCH_ADVICE = (
+    "Only a branch, a tag or a whole hash can be fetched. For any other revision, check out with fetch-depth: 0."
+)
 
 
 def with_git_settings(variables: Mapping[str, str], settings: Sequence[tuple[str, str]]) -> dict[str, str]:
@@ -86,5 +89,5 @@ def _fetch(revision: str, workflow: Workflow, repository: Repository) -> str:
     try:
         git(repository.top, "fetch", *options, "--end-of-options", "origin", name, variables=_credentials(workflow))
     except InputError as error:
-        raise InputError(f"cannot fetch the base, {revision}: {error}") from None
+        raise InputError(f"cannot fetch the base, {revision}: {error}\n{_FETCH_ADVICE}") from None
     return repository.commit("FETCH_HEAD")

@@ -11,13 +11,13 @@ from pytest_gpuperf.action.fetching import base_of
 from pytest_gpuperf.action.workflow import TOKEN_VARIABLE, Workflow, log_as_text
 from pytest_gpuperf.errors import InputError
 
-_ACCEPT_LINE = re.compile(r"^[ \t]*gpuperf-accept:(.*)$", re.MULTILINE | re.IGNORECASE)
-_NOT_SHOWN = re.compile(r"<!--.*?(-->|\Z)", re.DOTALL)  # where a template may give an example
+_ACCEPT_LINE = re.compile(r"^[ \t]*(?:[-*] +)?gpuperf-accept:(.*)$", re.MULTILINE | re.IGNORECASE)
+_EXAMPLES = re.compile(r"<!--.*?(-->|\Z)|```.*?(```|\Z)", re.DOTALL)  # as a template may give them
 
 
 def accepted_patterns(workflow: Workflow) -> list[str]:
     description = (workflow.pull_request or {}).get("body") or ""
-    lines = [*workflow.input("accept").splitlines(), *_ACCEPT_LINE.findall(_NOT_SHOWN.sub("", description))]
+    lines = [*workflow.input("accept").splitlines(), *_ACCEPT_LINE.findall(_EXAMPLES.sub("", description))]
     patterns = [line.strip().strip("`") for line in lines]
     return list(filter(None, patterns))
 
@@ -43,4 +43,4 @@ def run(workflow: Workflow) -> int:
     arguments = pytest_arguments(workflow, base_of(workflow, Path.cwd()))
     variables = {name: value for name, value in workflow.variables.items() if name != TOKEN_VARIABLE}
     with log_as_text():
-        return subprocess.run([sys.executable, "-m", "pytest", *arguments], env=variables, check=False).returncode
+        return subprocess.run([sys.executable, "-P", "-m", "pytest", *arguments], env=variables, check=False).returncode

@@ -87,8 +87,10 @@ class Lookup:
         folders = {*self.hardware, *self.unreadable_folders}
         return not folders.isdisjoint(self._folders(hardware, None))
 
-    def has(self, test: str, hardware: Hardware) -> bool:
-        return any(self.store.has(self.store.path(folder, test)) for folder in self._folders(hardware, None))
+    def baseline_of(self, test: str, hardware: Hardware) -> Baseline | None:
+        """The first that can be read."""
+        paths = (self.store.path(folder, test) for folder in self._folders(hardware, None))
+        return next((baseline for _, baseline in self.store.readable(filter(self.store.has, paths))), None)
 
     def _load(self, folder: str, test: str) -> Baseline | None:
         baseline = self.store.load(folder, test)

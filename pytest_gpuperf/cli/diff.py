@@ -135,7 +135,10 @@ def _say_as_markdown(differences: Sequence[Difference], summary: Sequence[str]) 
     for hardware, own in _by_hardware(differences):
         ordered = _worst_first(own)
         rows = [difference.row for difference in ordered]
-        parts += [Part(f"## {escaped(hardware)}"), table_part(Table(_HEADERS, rows, alignments))]
+        parts += [
+            Part(f"## {escaped(hardware)}"),
+            table_part(Table(_HEADERS, rows, alignments).without_empty_columns()),
+        ]
         parts.append(blocks_part(_explanations(ordered)))
     say(page(parts).rstrip())
 

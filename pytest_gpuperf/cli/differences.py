@@ -34,7 +34,8 @@ class Difference:
     def row(self) -> list[str]:
         old, new = self.old, self.new
         change = new.change_from(old) if old and new else ""
-        return [self.place.label, self.place.build, old.time if old else "", new.time if new else "", change, self.kind]
+        what = f"{self.kind}, slower" if self.slowdown else self.kind
+        return [self.place.label, self.place.build, old.time if old else "", new.time if new else "", change, what]
 
 
 def slowdown_of(old: Stored, new: Stored, threshold: float) -> str | None:

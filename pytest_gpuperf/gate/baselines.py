@@ -56,8 +56,9 @@ class Baselines:
         if self._base is None:
             return self._lookup.find(*wanted, self._against(hardware))
         matches = [lookup.find(*wanted, self._against(hardware)) for lookup in self._base.lookups]
-        match = next((match for match in matches if match.entries), None)
-        match = match or self._missing_at(self._base, request, matches)
+        found = [match for match in matches if match.entries]
+        found.sort(key=lambda match: bool(match.notes))  # its own, before one that it adopts
+        match = found[0] if found else self._missing_at(self._base, request, matches)
         return replace(match, base=self._base.name, own=self._lookup.find(*wanted, None))
 
     def _missing_at(self, base: Base, request: Request, matches: Sequence[BaselineMatch]) -> BaselineMatch:
@@ -68,7 +69,11 @@ class Baselines:
         note = f"it has nothing to be compared with. At {base.name}, {missing.reason}"
         if missing.is_error and not self._settings.accepts(request.label):
             raise BaselineError(f"{note}\nIf this branch mends it, let it through with --gpuperf-accept.")
-        return BaselineMatch({}, same_hardware=True, notes=(note,), is_new_test=missing == NO_SUCH_TEST)
+        is_new_test = missing == NO_SUCH_TEST
+        gone = sorted({orphan.test for lookup in base.lookups for orphan in lookup.orphans.values()})
+        if is_new_test and gone:
+            note += f". It does have tests that are gone now, such as {gone[0]}"
+        return BaselineMatch({}, same_hardware=True, notes=(note,), is_new_test=is_new_test)
 
     @property
     def _judging(self) -> Sequence[Lookup]:

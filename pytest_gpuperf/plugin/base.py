@@ -62,11 +62,9 @@ class BaseOption:
     def name(self) -> str | None:
         return self._commit.name if self._commit else self._settings.base
 
-    @property
-    def remarks(self) -> list[str]:
-        if self._commit and self._commit.is_checked_out:
-            return [f"The base, {self._commit.name}, is what is checked out, so today's code faced itself."]
-        return []
+    def remarks(self, *, is_all_unchanged: bool) -> list[str]:
+        doubt = self._commit.doubt(is_all_unchanged=is_all_unchanged) if self._commit else None
+        return [doubt] if doubt else []
 
     @cached_property
     def _stored(self) -> "Lookup | None":

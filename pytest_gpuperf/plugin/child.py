@@ -13,8 +13,8 @@ import pytest
 from pytest_gpuperf.plugin.collection import TEST_ID, is_gone
 from pytest_gpuperf.plugin.options import OVERRIDES
 from pytest_gpuperf.plugin.share import FIXED_SLOT, is_worker
-from pytest_gpuperf.revisions.child import TASK_VARIABLE, Places, Result, Task
-from pytest_gpuperf.revisions.isolation import Isolation
+from pytest_gpuperf.revisions.child import TASK_VARIABLE, Result, Task
+from pytest_gpuperf.revisions.isolation import Isolation, Places
 from pytest_gpuperf.verdicts import CallReport
 
 _RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
@@ -35,7 +35,7 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.register(_Selection(task), "gpuperf-child-selection")
     pluginmanager.register(_Outcomes(task), "gpuperf-child-outcomes")
     if task.aside:
-        pluginmanager.register(_Guard(task.aside, Path(task.cache_dir)), "gpuperf-child-guard")
+        pluginmanager.register(_Guard(task.aside), "gpuperf-child-guard")
 
 
 def _overrides(task: Task) -> dict[str, Any]:
@@ -97,11 +97,11 @@ class _Selection:
 
 
 class _Guard:
-    def __init__(self, aside: Places, cache_dir: Path) -> None:
+    def __init__(self, aside: Places) -> None:
         self._installed = aside.installed
         if aside.installed:
             site.addsitedir(aside.installed)
-        self._isolation = Isolation(Path(aside.checkout), Path(aside.tree), aside.packages, cache_dir)
+        self._isolation = Isolation(aside)
         self._isolation.install()
 
     @pytest.hookimpl(tryfirst=True)

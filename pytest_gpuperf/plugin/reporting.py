@@ -57,6 +57,7 @@ class Reporting:
         self._fails_strict = False
         self._option_for_baselines: str | None = None  # that would find the baselines, if they seem to be elsewhere
         self._never_started: list[str] = []  # files that were not collected, and tests whose set-up failed
+        self._failed: list[str] = []  # files and tests, whatever the reason
         self._remarks = dict.fromkeys(self._root_warnings())  # each once, in order
         self._export: Export | None = None
         if self._settings.export:
@@ -109,8 +110,11 @@ class Reporting:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self._never_started.append(report.nodeid)
+            self._failed.append(report.nodeid)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed:
+            self._failed.append(report.nodeid)
         if report.failed and report.when == "setup":
             self._never_started.append(report.nodeid)
         worker = getattr(report, "worker_id", "")
@@ -158,7 +162,13 @@ class Reporting:
             self._option_for_baselines,
             self._folds,
             self._session.base.name,
+            self._other_failures(),
+            self._session.usage_error,
         )
+
+    def _other_failures(self) -> list[str]:
+        explained = {node for node, calls in self._by_node.items() if any(call.has_failed for call in calls)}
+        return [node for node in dict.fromkeys(self._failed) if node not in explained]
 
     @property
     def _folds(self) -> bool:
@@ -170,7 +180,8 @@ class Reporting:
         if self._kernels_seen is not None and not self._has_captured:
             self._remark(_none_matches(str(self._settings.capture), sorted(self._kernels_seen)))
         if self._calls:
-            self._remark(*self._session.base.remarks, *self._idle_patterns())
+            is_all_unchanged = all(call.verdict == Verdict.UNCHANGED for call in self._calls)
+            self._remark(*self._session.base.remarks(is_all_unchanged=is_all_unchanged), *self._idle_patterns())
         if self._settings.strict and exitstatus == pytest.ExitCode.OK:
             self._require_a_judgement()
         try:

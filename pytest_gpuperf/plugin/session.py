@@ -36,7 +36,7 @@ class Session:
         self._started: Worker | None = None
         self._listener: Listener | None = None
         self._was_interrupted = False
-        self._usage_error: str | None = None
+        self.usage_error: str | None = None
         self._stderr: TextIO | None = None
         self.base = BaseOption(config, settings, collection)
         self.tuning: Tuning | None = None
@@ -192,12 +192,12 @@ class Session:
 
     def require_gate(self) -> "Gate":
         """For a test, which a usage error can only fail. No later test tries the device again."""
-        if self._usage_error is None:
+        if self.usage_error is None:
             try:
                 return self.gate
             except pytest.UsageError as error:
-                self._usage_error = str(error)
-        raise InputError(self._usage_error)
+                self.usage_error = str(error)
+        raise InputError(self.usage_error)
 
     def start_tuning(self, items: Sequence[pytest.Item]) -> None:
         if self.settings.tune and self._gpu and not self.tuning:
@@ -222,6 +222,9 @@ class Session:
             return
         needs_check = self._needs_gpu or self.settings.against or (self.settings.base and not self._distributes)
         if (self.collection.selected or self._distributes) and needs_check:
-            self.gate  # noqa: B018 (making it is the check)
+            try:
+                self.require_gate()
+            except InputError as error:
+                raise pytest.UsageError(str(error)) from None
             if self._gpu and self._distributes:
                 self._gpu.close()

@@ -8,7 +8,7 @@ from pytest_gpuperf.report import charts, sweeps
 from pytest_gpuperf.report.families import Family, Urgency, by_function, by_hardware, families_of, worst_first
 from pytest_gpuperf.report.markup import Markup, page, tag
 from pytest_gpuperf.report.notes import notes
-from pytest_gpuperf.report.summary import RunReport, accepted_lines, closing_lines
+from pytest_gpuperf.report.summary import RunReport, accepted_lines, closing_lines, headline
 from pytest_gpuperf.report.table import FOLDED_LEGEND, Table, row_verdicts, table
 from pytest_gpuperf.report.tuning import tuning_blocks, tuning_table
 from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, BuildReport, CallReport, TuningReport
@@ -179,7 +179,9 @@ def _of_hardware(run: RunReport, calls: Sequence[CallReport]) -> Iterator[Markup
 
 def as_html(run: RunReport) -> str:
     *remarks, last_line = closing_lines(run)
-    body = [tag("h1", "gpuperf"), *(tag("p", line) for line in (last_line, *remarks))]
+    body = [tag("h1", "gpuperf"), *(tag("p", line) for line in (" ".join(headline(run)), last_line, *remarks))]
+    if run.usage_error:
+        body.append(tag("pre", run.usage_error))
     if accepted := accepted_lines(run):
         body += [tag("h2", "Accepted"), tag("pre", "\n".join(accepted))]
     for calls in by_hardware(run.calls).values():

@@ -40,6 +40,8 @@ def _of_hardware(run: RunReport, calls: Sequence[CallReport]) -> Iterator[Part]:
 
 def as_markdown(run: RunReport) -> str:
     parts = [Part("# gpuperf"), Part(" ".join(map(escaped, headline(run))))]
+    if run.usage_error:
+        parts.append(Part(fenced(run.usage_error.splitlines())))
     if accepted := accepted_lines(run):
         parts += [Part("## Accepted"), blocks_part([line] for line in accepted)]
     for calls in by_hardware(run.calls).values():

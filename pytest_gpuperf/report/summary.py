@@ -26,6 +26,8 @@ class RunReport:
     option_for_baselines: str | None = None  # that would find the baselines, if they seem to be elsewhere
     folds: bool = True  # the cases of a test into one row
     base: str | None = None  # the revision that the run was judged against
+    other_failures: Sequence[str] = ()  # the files and tests that failed, but not for a verdict
+    usage_error: str | None = None
 
     def searches_on(self, hardware: str) -> list[TuningReport]:
         order = {(call.id, call.name): place for place, call in enumerate(self.calls)}
@@ -85,7 +87,7 @@ def _next_step_on_a_branch(run: RunReport) -> str:
         return f"To sample for longer: {run.command('--gpuperf', '--gpuperf-budget=30')}"
     if Verdict.UNTIMED in verdicts:
         return "Time the change on a GPU."
-    return "Nothing fails."
+    return "Other tests failed." if run.other_failures else "Nothing fails."
 
 
 def _next_step(run: RunReport) -> str:
@@ -143,11 +145,11 @@ def _totals(run: RunReport) -> str:
 
 def headline(run: RunReport) -> list[str]:
     """The sentences that a report file starts with."""
-    if not run.calls:
-        return ["No kernel was judged."]
-    sentences = [f"{_totals(run)}."]
-    call = worst_first(run.calls)[0]
-    if urgency(call) in (Urgency.FAILED, Urgency.ACCEPTED):
+    sentences = [f"{_totals(run)}." if run.calls else "No kernel was judged."]
+    if others := run.other_failures:
+        sentences.append(f"{len(others)} failed for a reason that pytest's log gives, such as {others[0]}.")
+    call = next(iter(worst_first(run.calls)), None)
+    if call and urgency(call) in (Urgency.FAILED, Urgency.ACCEPTED):
         ratio = slowdown(call)
         change = f", {ratio - 1:+.1%}" if ratio and call.verdict in SLOWER else ""
         sentences.append(f"The worst is {call.label}: {call.verdict}{change}.")

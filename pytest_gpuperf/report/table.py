@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 from pytest_gpuperf.report.families import Family, geometric_mean
 from pytest_gpuperf.verdicts import BuildReport, Verdict, worst
@@ -17,6 +18,11 @@ class Table:
     headers: list[str]
     rows: list[list[str]]
     alignments: list[str]
+
+    def without_empty_columns(self) -> "Table":
+        is_filled = [any(column) for column in zip(*self.rows, strict=True)]
+        rows = [list(compress(row, is_filled)) for row in self.rows]
+        return Table(list(compress(self.headers, is_filled)), rows, list(compress(self.alignments, is_filled)))
 
 
 def duration(us: float | None) -> str:
@@ -139,12 +145,11 @@ def row_verdicts(family: Family) -> list[Verdict]:
 
 
 def table(families: Sequence[Family]) -> Table:
-    """A column with nothing in it is left out."""
     rows = []
     for family in families:
         for index, cases in enumerate(family.builds().values()):
             cells = _folded_cells(cases) if family.is_folded else _cells(cases[0][1])
             rows.append({"test": "" if index else family.label} | cells)
-    headers = [name for name in ("test", *_COLUMNS) if any(row[name] for row in rows)]
+    headers = ["test", *_COLUMNS]
     alignments = ["left" if name in _LEFT_ALIGNED else "right" for name in headers]
-    return Table(headers, [[row[name] for name in headers] for row in rows], alignments)
+    return Table(headers, [[row[name] for name in headers] for row in rows], alignments).without_empty_columns()

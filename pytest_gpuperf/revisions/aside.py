@@ -5,13 +5,14 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_gpuperf.errors import InputError, LeakError
 from pytest_gpuperf.revisions.checkout import check_out
-from pytest_gpuperf.revisions.child import Child, Judge, Places, Record, Result, environment_of_a_child
+from pytest_gpuperf.revisions.child import Child, Judge, Record, Result, environment_of_a_child
 from pytest_gpuperf.revisions.git import Repository
+from pytest_gpuperf.revisions.isolation import Places
 from pytest_gpuperf.revisions.scratch import scratch_space
 from pytest_gpuperf.revisions.set_up import set_up
 from pytest_gpuperf.settings import Settings
@@ -54,7 +55,7 @@ class Copy:
             own += ["-o", f"gpuperf_nvcc={nvcc}"]
         result = self.child.run(work, [*map(self._redirected, arguments), *own], self.settings)
         if result.leak:
-            raise LeakError(f"{result.leak}, so today's code would be raced against itself.")
+            raise LeakError(result.leak)
         return result
 
     def _redirected(self, argument: str) -> str:
@@ -78,30 +79,42 @@ def checked_out(repository: Repository, commit: str, invocation: Invocation, set
         for folder in (root, start):
             folder.mkdir(parents=True, exist_ok=True)
 
-        installed = None
+        places = _places(repository, commit, tree, settings)
         if settings.base_setup:
-            installed = str(set_up(settings.base_setup, scratch, root, _environment(invocation, checkout, tree)))
-        environment = _environment(invocation, checkout, tree)  # again, as the set-up may have made more folders
-        if installed:
-            environment["PYTHONPATH"] = os.pathsep.join(filter(None, [installed, environment.get("PYTHONPATH")]))
-        places = Places(str(checkout), str(tree), str(settings.root), _packages(repository), installed)
+            for_set_up = _environment(invocation, places, must_exist=False)  # it must write nothing into the checkout
+            places = replace(places, installed=str(set_up(settings.base_setup, scratch, root, for_set_up, places)))
+        environment = _environment(invocation, places, must_exist=True)
         yield Copy(Child(sys.executable, start, environment, scratch, places), checkout, tree, settings)
 
 
-def _environment(invocation: Invocation, checkout: Path, tree: Path) -> dict[str, str]:
-    """A path into the checkout, as in CPATH, leads to the copy's own version if that has one."""
+def _places(repository: Repository, commit: str, tree: Path, settings: Settings) -> Places:
+    return Places(
+        checkout=str(repository.top),
+        tree=str(tree),
+        root=str(settings.root),
+        cache_dir=str(settings.cache_dir),
+        packages=_packages(repository),
+        environment=sys.prefix,
+        edited=[name for name in repository.edited_since(commit) if name.endswith(".py")],
+    )
+
+
+def _environment(invocation: Invocation, places: Places, *, must_exist: bool) -> dict[str, str]:
+    """A path into the checkout, as in CPATH, leads into the copy."""
 
     def redirected(path: re.Match[str]) -> str:
-        twin = f"{tree}{path['inside'] or ''}"
-        return twin if Path(twin).exists() else path[0]
+        twin = f"{places.tree}{path['inside'] or ''}"
+        is_kept = not Path(twin).exists() and (must_exist or Path(path[0]).is_relative_to(sys.prefix))
+        return path[0] if is_kept else twin
 
-    path_inside = re.compile(rf"{re.escape(str(checkout))}(?P<inside>/{_PATH_CHARACTER}*)?(?!{_PATH_CHARACTER})")
+    path_inside = re.compile(rf"{re.escape(places.checkout)}(?P<inside>/{_PATH_CHARACTER}*)?(?!{_PATH_CHARACTER})")
     given = environment_of_a_child(invocation.environment)
-    return {name: path_inside.sub(redirected, value) for name, value in given.items()} | {
-        "GPUPERF_CHECKOUT": str(checkout),
-        # PyTorch keeps extensions by their names, so the two revisions' would replace each other.
-        "TORCH_EXTENSIONS_DIR": str(tree.parent / "torch-extensions"),
-    }
+    environment = {name: path_inside.sub(redirected, value) for name, value in given.items()}
+    if places.installed:
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [places.installed, environment.get("PYTHONPATH")]))
+    # PyTorch keeps extensions by their names, so the two revisions' would replace each other.
+    environment["TORCH_EXTENSIONS_DIR"] = str(Path(places.tree).with_name("torch-extensions"))
+    return environment | {"GPUPERF_CHECKOUT": places.checkout}
 
 
 def _start_in(tree: Path, start: Path, checkout: Path) -> Path:

@@ -13,7 +13,6 @@ import msgspec
 
 from pytest_gpuperf.baselines.base import MissingBaseline
 from pytest_gpuperf.baselines.store import Store
-from pytest_gpuperf.errors import CompilerMissingError
 from pytest_gpuperf.files import write_atomically
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.hashing import short_hash
@@ -22,7 +21,7 @@ from pytest_gpuperf.revisions.isolation import was_built_from
 from pytest_gpuperf.revisions.recording import copy_files
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.toolchain.cache import note_use
-from pytest_gpuperf.toolchain.nvcc import find_nvcc
+from pytest_gpuperf.toolchain.toolkits import installed_toolkits
 
 _FOLDER = "bases"  # in the cache
 # A pull request's base moves with each merge, so few are ever used again.
@@ -52,7 +51,7 @@ class CachedBuild:
         """Found by all that is known to go into a build. With an older Triton's, today's would get the blame."""
         code = repository.tree_of(commit), settings.root.resolve().relative_to(repository.top), settings.base_setup
         builds = settings.pipelines, settings.capture, settings.capture_callables, settings.defines, settings.options
-        tools = sys.version, _installed_packages(repository.top), _nvcc_version(settings), _plugins_own_code()
+        tools = sys.version, _installed_packages(repository.top), installed_toolkits(settings.nvcc), _plugins_own_code()
         return cls(settings.cache_dir / _FOLDER / short_hash((code, builds, tools, list(hardware), arguments)))
 
     @contextmanager
@@ -100,13 +99,6 @@ def _installed_packages(checkout: Path) -> list[str]:
         if distribution.read_text("INSTALLER") and not was_built_from(distribution, checkout):
             names.add(f"{distribution.name} {distribution.version}")
     return sorted(names)
-
-
-def _nvcc_version(settings: Settings) -> str | None:
-    try:
-        return find_nvcc(settings.nvcc).version
-    except CompilerMissingError:
-        return None
 
 
 def _plugins_own_code() -> str:

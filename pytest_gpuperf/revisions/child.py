@@ -8,6 +8,7 @@ import msgspec
 
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.revisions.git import outside_hooks
+from pytest_gpuperf.revisions.isolation import Places
 from pytest_gpuperf.revisions.scratch import Scratch
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.verdicts import CallReport
@@ -36,17 +37,6 @@ class Judge:
     name: str  # of what they were built from
     tests: list[str] | None = None
     timed_before: frozenset[tuple[str, str]] = frozenset()  # as `Settings` has it
-
-
-@dataclass(frozen=True)
-class Places:
-    """Where an old revision lies, for its `Isolation`."""
-
-    checkout: str
-    tree: str
-    root: str  # pytest's root directory in the checkout
-    packages: list[str]
-    installed: str | None  # the folder of the packages that its set-up installed
 
 
 @dataclass(frozen=True)

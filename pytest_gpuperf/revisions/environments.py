@@ -36,7 +36,8 @@ class Environment:
             [str(python), "-P", "-W", "ignore", "-c", _PROBE], Path.cwd(), environment_of_a_child(os.environ)
         )
         if finished.status:
-            raise InputError(f"{name} needs Python 3.11 and this release of pytest-gpuperf:\n{finished.last_lines}")
+            reason = finished.log.strip().rpartition("\n")[2]
+            raise InputError(f"{name} needs Python 3.11 or later, and this release of pytest-gpuperf: {reason}")
         prefix, versions = json.loads(finished.log.splitlines()[-1])
         return cls(name, python, Path(prefix).resolve(), versions)
 

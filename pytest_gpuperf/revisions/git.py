@@ -102,11 +102,13 @@ class Repository:
     def tree_of(self, commit: str) -> str:
         return self.text("rev-parse", f"{commit}^{{tree}}")
 
-    def has_checked_out(self, commit: str) -> bool:
-        """Whether the tracked files are exactly that commit's."""
-        if self.is_unborn or self.tree_of(commit) != self.tree_of("HEAD"):
-            return False
-        return not self.text("status", "--porcelain", "--untracked-files=no")
+    def edited_since(self, commit: str) -> list[str]:
+        """The tracked files that may differ from that commit's. `git diff` would refresh the index."""
+        head = commit if self.is_unborn else "HEAD"
+        committed = self.text("diff-tree", "-r", "-z", "--name-only", commit, head, "--").split("\0")
+        status = self.text("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
+        uncommitted = [entry[len("XY ") :] for entry in status.split("\0")]
+        return sorted(set(filter(None, [*committed, *uncommitted])))
 
     def commits_between(self, old: str, new: str) -> list[Commit]:
         """The descendants of `old` that lead to `new`, parents first. `new` is the last."""

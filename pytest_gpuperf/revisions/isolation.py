@@ -4,12 +4,14 @@ An editable install, PYTHONPATH or an absolute path leads to the user's checkout
 today's kernels, and the gate would compare those with themselves.
 """
 
+import atexit
 import filecmp
 import json
 import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata, util
 from importlib.machinery import ModuleSpec
@@ -32,12 +34,39 @@ def was_built_from(distribution: metadata.Distribution, checkout: Path) -> bool:
     return url.scheme == "file" and Path(url2pathname(url.path)).resolve().is_relative_to(checkout)
 
 
+@dataclass(frozen=True)
+class Places:
+    checkout: str
+    tree: str  # that holds the old revision
+    root: str  # pytest's root directory in the checkout
+    cache_dir: str
+    packages: list[str]  # the folders of the checkout's own Python packages
+    environment: str  # the user's, which may lie in the checkout
+    edited: list[str]  # its Python files that differ from the revision's
+    installed: str | None = None  # the folder of the packages that the revision's set-up installed
+
+
+def guard_a_set_up(places_json: str, leak_file: str) -> None:
+    """In each Python that a set-up command starts, as a code generator may import the project."""
+    isolation = Isolation(Places(**json.loads(places_json)))
+    isolation.install()
+    sys.path[:] = map(isolation.redirected, sys.path)
+
+    def report() -> None:
+        if leak := isolation.take_leak():
+            Path(leak_file).write_bytes(os.fsencode(leak))
+
+    atexit.register(report)
+
+
 class Isolation:
-    def __init__(self, checkout: Path, tree: Path, packages: Sequence[str], cache_dir: Path) -> None:
-        """`tree` holds the old revision. `packages` are the folders of the checkout's own Python packages."""
-        self._checkout, self._tree, self._packages = checkout, tree, packages
-        beside_the_code = (Path(sys.prefix), Path(sys.base_prefix), cache_dir, Path(__file__).parents[1])
-        self._exempt = [folder.resolve() for folder in beside_the_code if not checkout.is_relative_to(folder.resolve())]
+    def __init__(self, places: Places) -> None:
+        checkout = Path(places.checkout)
+        self._checkout, self._tree, self._packages = checkout, Path(places.tree), places.packages
+        self._edited = [checkout / name for name in places.edited]
+        tools = (places.environment, sys.base_prefix, places.cache_dir, str(Path(__file__).parents[1]))
+        folders = [Path(folder).resolve() for folder in tools]
+        self._exempt = [folder for folder in folders if not checkout.is_relative_to(folder)]
         self._opened: set[str] = set()
         self._files_seen: set[str] = set()
         self._modules_seen = {_PLUGIN}
@@ -55,7 +84,7 @@ class Isolation:
 
     def redirected(self, path: str) -> str:
         twin = self._twin(path)
-        return str(twin) if twin and twin.exists() else path
+        return str(twin) if twin and twin.exists() and not self._twin(twin) else path
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         """As the import system asks. An editable install may have a finder of its own, which ignores sys.path."""
@@ -87,12 +116,15 @@ class Isolation:
                 yield f"it imports {name} from {file}, which was installed from today's checkout"
         for file in files:
             twin = self._twin(file)
-            if twin and Path(file).is_file() and not _are_same(Path(file), twin):
-                yield f"it reads today's {file}"
+            is_linked = twin and self._twin(twin)  # to the checkout, so of course the two are the same
+            if twin and Path(file).is_file() and (is_linked or not _are_same(Path(file), twin)):
+                yield f"it reads today's {os.path.realpath(file)}"
 
     def _is_installed_from_today(self, name: str, file: Path) -> bool:
         if file.resolve().is_relative_to(self._tree.parent) or self._twin(file) or name.startswith(_PLUGIN):
             return False
+        if any(edited.name == file.name and _are_same(file, edited) and file.stat().st_size for edited in self._edited):
+            return True
         return file in self._installed_from_checkout or self._is_copy_of_a_package(file.parent, name)
 
     def _is_copy_of_a_package(self, folder: Path, name: str) -> bool:

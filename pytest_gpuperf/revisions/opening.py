@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from pytest_gpuperf.baselines.base import Base, MissingBaseline
 from pytest_gpuperf.baselines.document import LFS_POINTER
@@ -17,6 +18,7 @@ from pytest_gpuperf.revisions.committed import CommittedBaselines
 from pytest_gpuperf.revisions.git import SHORT_NAME, Repository
 from pytest_gpuperf.revisions.recording import copy_recipes, why_missing
 from pytest_gpuperf.settings import Settings
+from pytest_gpuperf.toolchain.toolkits import installed_toolkits, parts_of
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,18 @@ class BaseCommit:
         short = self._commit[:SHORT_NAME]
         self.name = short if self._commit.startswith(revision) else f"{revision} ({short})"
 
-    @property
-    def is_checked_out(self) -> bool:
-        return self._repository.has_checked_out(self._commit)
+    def doubt(self, *, is_all_unchanged: bool) -> str | None:
+        """What to say if today's code may have faced itself."""
+        edited = self._repository.edited_since(self._commit)
+        if not edited:
+            return f"The base, {self.name}, is what is checked out, so today's code faced itself."
+        sources = [name for name in edited if name.endswith((".cu", ".cuh"))]
+        if sources and is_all_unchanged:
+            return (
+                f"{sources[0]} differs from that of {self.name}, but no tested kernel does. "
+                "If one should, see that the tests load nothing from a build folder that both revisions share."
+            )
+        return None
 
     def committed(self) -> Lookup:
         """Git does not hold the files that are in LFS, so those count as missing."""
@@ -60,7 +71,7 @@ class BaseCommit:
     def open(self, committed: Lookup, run: TodaysRun) -> Base:
         """Raises InputError if all depends on building it, and it cannot be built."""
         settings = self._settings
-        lacking = [test for test in run.tests if not all(committed.has(test, each) for each in run.hardware)]
+        lacking = [test for test in run.tests if not all(self._serves(committed, test, each) for each in run.hardware)]
         if settings.against or not lacking:
             return Base(self.name, [committed])
         cached = CachedBuild.of(self._repository, self._commit, run.hardware, settings, run.build_arguments)
@@ -74,7 +85,19 @@ class BaseCommit:
         elif tries.error:
             raise InputError(tries.error)
         built = self._lookup_in(Store(cached.folder, settings.root, settings.cache_dir))
-        return Base(self.name, [committed, built], missing)
+        return Base(self.name, [built, committed], missing)
+
+    def _serves(self, committed: Lookup, test: str, hardware: Hardware) -> bool:
+        """With no GPU, spills are judged only under one toolkit. A race holds across toolkits, and shows an upgrade."""
+        baseline = committed.baseline_of(test, hardware)
+        if baseline is None:
+            return False
+        stored = {part for entry in baseline.entries for part in parts_of(entry.toolkit).items()}
+        return hardware.is_gpu or all(self._toolkits.get(name, version) == version for name, version in stored)
+
+    @cached_property
+    def _toolkits(self) -> dict[str, str]:
+        return installed_toolkits(self._settings.nvcc)
 
     def _tries(self, cached: CachedBuild, tests: Sequence[str], run: TodaysRun) -> Tries:
         try:

@@ -1,5 +1,6 @@
 """Runs the user's set-up command in a checked-out revision, so that what it installs stays out of their environment."""
 
+import json
 import os
 import shlex
 import site
@@ -7,19 +8,29 @@ import sys
 import sysconfig
 import venv
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 
-from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.errors import InputError, LeakError
+from pytest_gpuperf.revisions import isolation
 from pytest_gpuperf.revisions.scratch import Scratch
 
 
-def set_up(command: str, scratch: Scratch, start: Path, environment: Mapping[str, str]) -> Path:
+def set_up(
+    command: str, scratch: Scratch, start: Path, environment: Mapping[str, str], places: isolation.Places
+) -> Path:
     """Returns the folder of the packages that it installed."""
     prefix = scratch.folder / "venv"
     packages = make_venv(prefix)
     search_path = os.pathsep.join([str(prefix / "bin"), sysconfig.get_path("scripts"), environment.get("PATH", "")])
     activated = {**environment, "VIRTUAL_ENV": str(prefix), "PATH": search_path}
+    guard, leak_file = packages / "~last.pth", scratch.folder / "leak"
+    given = json.dumps(asdict(places)), str(leak_file)
+    guard.write_text(f"import {isolation.__name__} as isolation; isolation.guard_a_set_up{given!a}\n")
     finished = scratch.run(["/bin/sh", "-c", command], start, activated)
+    guard.unlink()
+    if leak_file.exists():
+        raise LeakError(f"in the set-up command, {os.fsdecode(leak_file.read_bytes())}")
     if finished.status:
         raise InputError(f"the set-up command ended with status {finished.status}:\n{finished.last_lines}".rstrip())
     return packages

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from importlib import metadata
 
-from pytest_gpuperf.toolchain.nvcc import pin_command
+from pytest_gpuperf.errors import CompilerMissingError
+from pytest_gpuperf.toolchain.nvcc import find_nvcc, pin_command
 
 _JOINT, _TRITON = " + ", "Triton "
 
@@ -26,6 +29,16 @@ def parts_of(toolkit: str | None) -> dict[str, str]:
     """The version of each, by its name."""
     pairs = (part.rpartition(" ") for part in (toolkit or "").split(_JOINT) if part)
     return {name or "CUDA": version for name, _, version in pairs}
+
+
+def installed_toolkits(nvcc: str | None) -> dict[str, str]:
+    """As `parts_of` gives them."""
+    versions = {}
+    with suppress(CompilerMissingError):
+        versions["CUDA"] = find_nvcc(nvcc).version
+    with suppress(metadata.PackageNotFoundError):
+        versions[_TRITON.strip()] = metadata.version("triton").partition("+")[0]
+    return versions
 
 
 def spelled_toolkit(toolkit: str | None) -> str:

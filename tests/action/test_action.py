@@ -136,7 +136,8 @@ def test_the_bases_own_commit_of_a_submodule_is_fetched(project, history, runner
 
 
 def test_slowdowns_are_accepted_only_by_what_a_reviewer_sees(runner):
-    body = "<!--\ngpuperf-accept: *\n-->\nSee gpuperf-accept: x\n GPUPERF-ACCEPT: `test_a[1]` \ngpuperf-accept:\n"
+    body = "<!--\ngpuperf-accept: *\n-->\nSee gpuperf-accept: x\n - GPUPERF-ACCEPT: `test_a[1]` \ngpuperf-accept:\n"
+    body += "```\ngpuperf-accept: test_example\n```"
     workflow = workflow_of(runner, pull_request("a", "b", body), accept="test_b\ntest_c")
     assert gate.accepted_patterns(workflow) == ["test_b", "test_c", "test_a[1]"]
 

@@ -265,7 +265,9 @@ def test_diff_fails_on_a_recorded_slowdown_only_if_asked(project, commit, gpuper
     assert "2 got slower. The worst is test_it.py::test_" in gpuperf_command("diff")
     gpuperf_command("diff", "--fail-on-slowdown", "--threshold=20%")
     markdown = gpuperf_command("diff", "--fail-on-slowdown", "--markdown", status=1)
-    assert re.search(r"^\| test_it.py::test_twice \| vendor \| .* \| \+\d+\.\d% \| code changed \|$", markdown, re.M)
+    assert re.search(
+        r"^\| test_it.py::test_twice \| vendor \| .* \| \+\d+\.\d% \| code changed, slower \|$", markdown, re.M
+    )
 
 
 def test_with_no_times_diff_fails_on_grown_spills(project, history, gpuperf_command):

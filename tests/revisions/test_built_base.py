@@ -183,11 +183,34 @@ def test_an_installed_copy_of_todays_package_is_noticed_and_a_set_up_replaces_it
     project.run(BASE, f"--gpuperf-base-setup={install}").ends("regressed", fails=True)
 
 
+def test_a_set_up_runs_the_bases_own_generator_and_writes_only_aside(project, traces, history, monkeypatch):
+    generator = "import os, pathlib\npathlib.Path(os.environ['BUILD'], 'twice.cu').write_text({!r})"
+    project.write(".git/info/exclude", "build")
+    project.write("src/generator.py", generator.format(twice_source()))
+    project.tests(twice_test().replace('"twice.cu"', '"build/twice.cu"'))
+    history.start_branch()
+    project.write("src/generator.py", generator.format(twice_source(22000)))
+    todays = project.write("build/twice.cu", twice_source(22000))
+    monkeypatch.setenv("BUILD", str(todays.parent))
+    importing = f"""python -c 'import sys; sys.path.append("{project.path}/src"); import generator'"""
+    project.run(BASE, f'--gpuperf-base-setup=mkdir -p "$BUILD" && {importing}').ends("regressed", fails=True)
+    assert "22000" in todays.read_text()
+
+
+def test_a_kernel_that_both_sides_take_from_one_folder_gets_a_remark(project, traces, history, tmp_path):
+    (tmp_path / "built.cu").write_text(twice_source())
+    project.tests(twice_test().replace("twice.cu", str(tmp_path / "built.cu")))
+    history.start_branch()
+    project.kernel(22000)
+    project.run(BASE).ends("unchanged").says("twice.cu differs from that of main")
+
+
 def test_pip_in_a_set_up_installs_aside(project, traces, history):
     project.write("setup.py", "import setuptools\nsetuptools.setup(name='only-aside', py_modules=['only_aside'])")
     project.write("only_aside.py", "")
     history.start_branch()
     command = "pip install -q --no-index --no-build-isolation . && cd / && python -c 'import only_aside as a; print(a)'"
-    run = project.run(BASE, f"--gpuperf-base-setup={command}; exit 3")
+    run = project.run(BASE, f"--gpuperf-base-setup={command}; exit 3", "--gpuperf-md=report.md")
+    assert "ended with status 3" in (project.path / "report.md").read_text()
     run.says("the set-up command ended with status 3", "<module 'only_aside' from", "gpuperf-aside-")
     assert not any(os.path.exists(f"{folder}/only_aside.py") for folder in sys.path if "site-packages" in folder)  # noqa: PTH110

@@ -109,13 +109,22 @@ def test_with_no_gpu_a_strict_run_passes_changed_code_once_it_is_recorded(projec
     project.run(BASE, STRICT).ends("untimed")
 
 
-def test_recorded_spills_fail_with_no_gpu(project, history):
+@pytest.mark.parametrize("toolkit", [{}, {"toolkit": "12.8.93"}], ids=["today's toolkit", "another"])
+def test_recorded_spills_fail_with_no_gpu(project, history, toolkit):
+    history.children_use("none")
     project.write("twice.cu", spilling_source())
     project.update()
+    project.edit_baselines(lambda entry: entry.update(toolkit))
     history.start_branch()
     project.write("twice.cu", spilling_source("__launch_bounds__(1024, 2)"))
     project.update()
     project.run(BASE).ends("regressed", fails=True).says("spills grew")
+
+
+def test_a_report_does_not_hide_a_test_that_failed_by_itself(project, branch):
+    project.tests(twice_test(after="assert False"))
+    assert "Nothing fails" not in project.run(BASE, "--gpuperf-md=report.md").output
+    assert "1 failed for a reason that pytest's log gives" in (project.path / "report.md").read_text()
 
 
 def test_the_ini_key_holds_for_runs_that_gate_and_not_for_updates(project, branch, history):

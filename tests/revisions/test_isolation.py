@@ -9,7 +9,7 @@ import pytest
 PROGRAM = """
 import sys
 from pathlib import Path
-from pytest_gpuperf.revisions.isolation import Isolation
+from pytest_gpuperf.revisions.isolation import Isolation, Places
 checkout, tree, site = map(Path, sys.argv[1:4])
 sys.path.append(str(site))
 
@@ -19,7 +19,8 @@ class EditableFinder:
         return importlib.machinery.PathFinder.find_spec(name, [str(checkout)]) if path is None else None
 sys.meta_path.append(EditableFinder)
 
-isolation = Isolation(checkout, tree, ["src/wheeled"], site / "cache")
+places = Places(str(checkout), str(tree), "", "/nowhere", ["src/wheeled"], sys.prefix, ["src/spaced/kernel.py"])
+isolation = Isolation(places)
 isolation.install()
 exec(sys.argv[4])
 print(isolation.take_leak())
@@ -38,6 +39,7 @@ def outcome(tmp_path):
     files[checkout]["generated.py"] = ""
     files[checkout]["src/wheeled/api.py"] = files[site]["wheeled/api.py"] = "import wheeled_cuda"
     files[site] |= {"wheeled_cuda.py": "", "wheeled-1.dist-info/RECORD": "wheeled/api.py,,\nwheeled_cuda.py,,"}
+    files[checkout]["src/spaced/kernel.py"] = files[site]["spaced/kernel.py"] = "BLOCK = 64"
     files[site]["own-1.dist-info/direct_url.json"] = origin
     for folder, texts in files.items():
         for name, text in texts.items():
@@ -57,7 +59,8 @@ def outcome(tmp_path):
     [
         ("import lib.part; print(lib.part.AGE)", "old\nNone"),
         ("import other; (checkout / 'same.cu').read_text(); (checkout / 'data.npy').read_bytes()", "None"),
-        ("(tree / 'generated.py').symlink_to(checkout / 'generated.py'); import generated", "None"),
+        ("(tree / 'generated.py').symlink_to(checkout / 'generated.py'); import generated", "it reads today's"),
+        ("import spaced.kernel", "it imports spaced.kernel from"),
         ("(checkout / 'k.cu').read_text()", "it reads today's"),
         ("import generated", "it reads today's"),
         ("import wheeled_cuda", "it imports wheeled_cuda from"),
