@@ -4,7 +4,7 @@
     python benchmarks/agreement.py 0-9 475 --record kept.npz # also keeps what the vendor's builds gave
     python benchmarks/agreement.py 475 --against kept.npz    # no GPU: the lifted builds run on the CPU too
 
-Code for sm_80 cannot run on a later card, so what is lifted from it is assembled for the card.
+Code for another --arch cannot run on the card, so what is lifted from it is assembled for the card.
 """
 
 import argparse
@@ -33,7 +33,7 @@ from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.units import CubinUnit
 from pytest_gpuperf.workload.binding import MAIN, bind
 
-_BATCH = 8  # kernels in a file, which shares out the time that the headers take
+BATCH = 8  # kernels in a file, which shares out the time that the headers take
 _TIMEOUT_S = 10
 
 
@@ -63,7 +63,7 @@ def _lifted(job, pipeline, target):
     return product_of(job, [first_that_fit(job, unit, forms, job.vendor_codes(0))]).program
 
 
-def prepare(seeds, archs, target, cache_dir=None):
+def prepare(seeds, archs, target, cache_dir=None, *, rebuilds=True):
     """Builds each kernel, and runs it on the CPU. With no `target` for a GPU, the lifted builds run there too."""
     with tempfile.TemporaryDirectory() as folder:
         path, cache_dir = Path(folder, "random.cu"), cache_dir or Path(folder, "cache")
@@ -85,12 +85,12 @@ def prepare(seeds, archs, target, cache_dir=None):
                     if arch == target:
                         case.programs["vendor"] = vendor
                     if arch in archs:
-                        _add_builds(case, job, vendor, arch, target, cpu)
+                        _add_builds(case, job, vendor, arch, target, cpu, rebuilds)
         return cases
 
 
-def _add_builds(case, job, vendor, arch, target, cpu):
-    pipelines = {"lift": Lift(), "lift-unoptimized": Lift(optimizes=False)}
+def _add_builds(case, job, vendor, arch, target, cpu, rebuilds):
+    pipelines = {"lift": Lift(), "lift-unoptimized": Lift(optimizes=False)} if rebuilds else {}
     try:
         lifted = {f"{name} from {arch}": _lifted(job, each, target or arch) for name, each in pipelines.items()}
     except GpuperfError as error:
@@ -149,7 +149,7 @@ def main():
     gpu = None if archive else open_gpu()
     seeds, counts, kept = [seed for seeds in arguments.seeds for seed in seeds], Counter(), []
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        batches = [seeds[start : start + _BATCH] for start in range(0, len(seeds), _BATCH)]
+        batches = [seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH)]
         tasks = [pool.submit(prepare, batch, arguments.arch, gpu and gpu.hardware.arch) for batch in batches]
         for case in (case for task in tasks for case in task.result()):
             wanted = recorded(archive, case.seed) if archive else run_on(gpu, case)

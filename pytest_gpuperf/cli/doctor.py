@@ -18,6 +18,7 @@ from pytest_gpuperf.report.table import duration
 from pytest_gpuperf.sass import LIBRARIES, require_lifter
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.toolchain.compiler import Compiler
+from pytest_gpuperf.toolchain.extras import fitting_cuda, fitting_extra, installed_cuda, pytorch_cuda
 from pytest_gpuperf.toolchain.toolkits import parts_of, pin
 from pytest_gpuperf.toolchain.tools import NVDISASM, SANITIZER
 
@@ -89,6 +90,18 @@ def _kernel_runs(checks: _Checklist, compiler: Compiler, device: GpuDevice | Non
     return True
 
 
+def _check_extra(checks: _Checklist) -> None:
+    installed, needed = installed_cuda(), pytorch_cuda()
+    install = f'pip install "{fitting_extra()}"'
+    if installed is None:
+        checks.add(MISSING, "extra", f"for a GPU{', and to fit your PyTorch' if needed else ''}: {install}")
+    elif needed in (None, installed):
+        checks.add(OK, "extra", f"cu{installed}{', which fits your PyTorch' if needed else ''}")
+    else:
+        remedy = f"pip uninstall cupy-cuda{installed}x, then {install}"
+        checks.add(MISSING, "extra", f"cu{installed} is installed, but your PyTorch is for CUDA {needed}: {remedy}")
+
+
 def _check_lifter(checks: _Checklist) -> None:
     try:
         require_lifter()
@@ -105,7 +118,7 @@ def _check_cupti(checks: _Checklist) -> None:
     if has_cupti():
         checks.add(OK, "CUPTI", use)
     else:
-        checks.add(MISSING, "CUPTI", f'only {use}: pip install "cuda-toolkit[cupti]==13.*"')
+        checks.add(MISSING, "CUPTI", f'only {use}: pip install "cuda-toolkit[cupti]=={fitting_cuda()}.*"')
 
 
 def _check_triton(checks: _Checklist) -> dict[str, str]:
@@ -182,6 +195,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     checks, compiler = _Checklist(), Compiler(settings.nvcc, settings.cache_dir)
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("pytest-gpuperf", "pytest"))
     checks.add(OK, "Python", f"{platform.python_version()}, with {versions}")
+    _check_extra(checks)
     device = _open_gpu(checks, settings)
     try:
         compiles = _compiler_works(checks, compiler, device.hardware if device else Hardware.without_gpu(DEFAULT_ARCH))

@@ -8,7 +8,7 @@ from pytest_gpuperf.errors import NoGpuError, UnusableGpuError
 _NO_CARD = re.compile("NoDevice|NO_DEVICE|StubLibrary|STUB_LIBRARY")
 # By the runtime's name for an error, and the driver's.
 _REMEDIES = {
-    "InsufficientDriver": "Upgrade the NVIDIA driver: CUDA 13 needs release 580 or later",
+    "InsufficientDriver": "Upgrade the NVIDIA driver: CUDA 13 needs release 580 or later, and CUDA 12 release 525",
     "SystemDriverMismatch|SYSTEM_DRIVER_MISMATCH": (
         "The driver's library and its kernel module are of different releases: reboot, or reinstall the driver"
     ),

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from pytest_gpuperf.devices.channel import Channel, Failed
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.toolchain.extras import fitting_extra
 
 _PARENT_POLL_MS = 200
 
@@ -43,7 +44,7 @@ def serve(make: Callable[[Callable[[object], None], int], object], prepare: Call
         except InputError as error:
             reply = Failed(str(error), is_fault=False)
         except ImportError as error:
-            reply = Failed(f"{error}: install pytest-gpuperf[cu13]", is_fault=True)
+            reply = Failed(f"{error}: install {fitting_extra()}", is_fault=True)
         except Exception as error:
             reply = Failed(str(error) or repr(error), is_fault=True)
         libc.fflush(None)  # what kernels printed

@@ -29,6 +29,7 @@ class Target:
     block_shared_bytes: int | None = None
     cluster_blocks: int = 1  # the most in a cluster
     has_tma: bool = False
+    tensor_memory_columns: int | None = None
     prefetch_sizes_bytes: tuple[int, ...] = (64, 128, 256)  # that a load may ask the L2 cache for
     maker: str = "NVIDIA"
     warp_threads: int = WARP
@@ -39,15 +40,22 @@ class Target:
 
 
 _HOPPER_OR_LATER = Target("", cluster_blocks=16, has_tma=True)
+_B200 = Target("sm_100", 148, SmLimits(2048, 32, 228), 232_448, 16, has_tma=True, tensor_memory_columns=512)
+_RTX_5090 = Target("sm_120", 170, SmLimits(1536, 24, 100), 101_376, cluster_blocks=8, has_tma=True)
+# Where an entry has 132 SMs but is not sm_90, that is the default, which stored launches may have been sized by.
 _KNOWN = (
     Target("sm_75", 40, SmLimits(1024, 16, 64, 0, 256), 65_536, prefetch_sizes_bytes=(64, 128)),
     Target("sm_80", 108, SmLimits(2048, 32, 164), 166_912),
     Target("sm_86", 82, SmLimits(1536, 16, 100), 101_376),
     Target("sm_87", 132, SmLimits(1536, 16, 164), 166_912),
+    Target("sm_88", 132, SmLimits(1536, 16, 100), 101_376),
     Target("sm_89", 128, SmLimits(1536, 24, 100), 101_376),
     Target("sm_90", 132, SmLimits(2048, 32, 228), 232_448, cluster_blocks=16, has_tma=True),
-    Target("sm_100", 148, SmLimits(2048, 32, 228), 232_448, cluster_blocks=16, has_tma=True),
-    Target("sm_120", 170, SmLimits(1536, 24, 100), 101_376, cluster_blocks=8, has_tma=True),
+    _B200,
+    replace(_B200, arch="sm_103", usual_sm_count=132),
+    replace(_B200, arch="sm_110", usual_sm_count=132, sm=SmLimits(1536, 24, 228)),
+    _RTX_5090,
+    replace(_RTX_5090, arch="sm_121", usual_sm_count=132),
     Target(
         "gfx942",  # MI300X
         usual_sm_count=304,
@@ -74,6 +82,11 @@ def target_of(arch: str) -> Target:
     if int(arch.removeprefix("sm_")) >= _FIRST_WITH_CLUSTERS:
         return replace(_HOPPER_OR_LATER, arch=arch)
     return Target(arch)
+
+
+def is_in_family(sm: int, first_sm: int) -> bool:
+    """Whether `sm` runs code for `first_sm`, unless that uses the features of one architecture, as sm_100a does."""
+    return sm // 10 == first_sm // 10 and sm >= first_sm
 
 
 def block_registers(per_thread: int, threads: int) -> int:

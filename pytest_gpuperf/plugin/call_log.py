@@ -22,6 +22,7 @@ class CallLog:
         self._reports: list[CallReport] = []
         self._to_check: list[BuildReport] = []
         self.names: list[str | None] = []  # of the calls so far
+        self.turn_starts_at = 0  # among those, if the test runs once for each architecture
         self.to_ship: list[Data] = []
         self.skipped_for_output = False
         self.not_built: str | None = None  # why a call was not built for any hardware
@@ -31,6 +32,8 @@ class CallLog:
 
     def add(self, hardware: Hardware, outcome: Outcome, *, is_first_device: bool) -> None:
         report = outcome.report
+        # A call may have been made before the test asked for its device, and then again in that device's turn.
+        self._reports = [each for each in self._reports if (each.name, each.hardware) != (report.name, report.hardware)]
         self._reports.append(report)
         self.pending.add(hardware, report, outcome.recorded)
         # Hardware that never runs anything counts only if there is no other.

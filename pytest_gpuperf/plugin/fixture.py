@@ -18,6 +18,7 @@ from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.plugin.benchmark import share_samples
 from pytest_gpuperf.plugin.call_log import CallLog
 from pytest_gpuperf.plugin.options import arguments_to_rerun
+from pytest_gpuperf.plugin.turns import Turns
 from pytest_gpuperf.report.summary import failure_message
 from pytest_gpuperf.settings import parse_threshold
 from pytest_gpuperf.stats import call_alpha
@@ -79,13 +80,23 @@ class Result:
 
 class Gpuperf:
     def __init__(
-        self, request: pytest.FixtureRequest, gate: Gate, log: CallLog, tests: int, tuning: "Tuning | None"
+        self,
+        request: pytest.FixtureRequest,
+        gate: Gate,
+        log: CallLog,
+        tests: int,
+        tuning: "Tuning | None",
+        turns: Turns,
     ) -> None:
         self._request, self._gate, self._log, self._tests, self._tuning = request, gate, log, tests, tuning
         self._has_shared_samples = False
         self.rng = np.random.default_rng(_SEED)
-        hardware = gate.devices[0].hardware
-        self.device = DeviceInfo(hardware.name, hardware.arch, hardware.sm_count)
+        self._turns = turns
+
+    @property
+    def device(self) -> DeviceInfo:
+        hardware = self._turns.single().hardware
+        return DeviceInfo(hardware.name, hardware.arch, hardware.sm_count)
 
     def __call__(
         self,
@@ -115,7 +126,7 @@ class Gpuperf:
             raise InputError("`min_speedup` is for the optimized build of launches, and a callable has none")
         if max_host_us is not None and not subjects.callables:
             raise InputError("`max_host_us` limits the time that a callable takes to return, and this call has none")
-        if subjects.callables and self._gate.devices[0].hardware.is_gpu:
+        if subjects.callables and self._turns.current[0].hardware.is_gpu:
             reference = taken_now(reference)
         elif callable(reference) and self._tuning:
             reference = functools.cache(reference)
@@ -137,7 +148,7 @@ class Gpuperf:
             flops=positive(flops, "flops"),
             bytes_moved=positive(bytes_moved, "bytes_moved"),
         )
-        if self._tuning:
+        if self._tuning and self._turns.current[0].hardware.is_gpu:
             request = self._tuning.take(self._request.node, request, self._log.pending)
 
         outcomes = self._run_on_each_device(request)
@@ -150,11 +161,11 @@ class Gpuperf:
         return Result(outcomes, self._log, is_callable=subjects.is_callable)
 
     def _run_on_each_device(self, request: Request) -> list[Outcome]:
-        devices, outcomes = self._gate.devices, []
+        devices, outcomes = self._turns.current, []
         for device in devices:
             if subjects := request.subjects.for_target(device.hardware.target):
                 outcome = self._gate.run(replace(request, subjects=subjects), device)
-                self._log.add(device.hardware, outcome, is_first_device=device is devices[0])
+                self._log.add(device.hardware, outcome, is_first_device=device is self._gate.devices[0])
                 outcomes.append(outcome)
         if not outcomes:
             self._log.not_built = request.subjects.why_not_for(devices[0].hardware.target)
@@ -168,7 +179,7 @@ class Gpuperf:
     def _claim(self, name: str | None) -> None:
         if name is not None and (not isinstance(name, str) or not name):
             raise InputError(f"`name` must be a string that is not empty, not {name!r}")
-        if name in self._log.names:
+        if name in self._log.names[self._log.turn_starts_at :]:
             raise InputError(
                 f"gpuperf() was already called {f'with name={name!r}' if name else 'with no name'} in this test: "
                 "give each call a name= of its own, which its baseline is stored under"

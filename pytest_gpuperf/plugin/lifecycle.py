@@ -1,5 +1,6 @@
 """What happens around each test: it gets its fixture, its errors are put plainly, and its records are written."""
 
+import copy
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -16,6 +17,21 @@ from pytest_gpuperf.plugin.session import Session
 if TYPE_CHECKING:
     from pytest_gpuperf.plugin.call_log import CallLog
     from pytest_gpuperf.plugin.fixture import Gpuperf
+    from pytest_gpuperf.plugin.turns import Turns
+
+_READ_IN_A_FIXTURE = (
+    "A fixture reads gpuperf.device, and is set up only for the first architecture. Read it in the test instead."
+)
+
+
+@contextmanager
+def _noting_skip(skips: list[BaseException | None]) -> Iterator[None]:
+    try:
+        yield
+    except pytest.skip.Exception as skip:
+        skips.append(skip)
+    else:
+        skips.append(None)
 
 
 @dataclass
@@ -23,6 +39,8 @@ class _Attempt:
     """The running test. Its outcome is read from its reports: subtests and unittest fail or skip without raising."""
 
     log: "CallLog | None" = None
+    fixture: "Gpuperf | None" = None
+    turns: "Turns | None" = None
     own_skip: BaseException | None = None  # one that says nothing against the test
     own_failure: BaseException | None = None  # one of our errors, put plainly
     body_passed: bool = False  # whether its body ended with no exception but `own_skip`
@@ -43,6 +61,7 @@ class Lifecycle:
 
     def fixture_for(self, request: pytest.FixtureRequest) -> "Gpuperf":
         from pytest_gpuperf.plugin.fixture import Gpuperf
+        from pytest_gpuperf.plugin.turns import Turns
 
         if not uses_fixture(request.node):
             raise InputError(
@@ -52,7 +71,9 @@ class Lifecycle:
         session = self._session
         gate, log = session.require_gate(), self._start_log(request.node)
         session.start_tuning(request.session.items)
-        return Gpuperf(request, gate, log, session.tests_in_run, session.tuning)
+        turns = self._attempt.turns = Turns(gate.devices)
+        self._attempt.fixture = Gpuperf(request, gate, log, session.tests_in_run, session.tuning, turns)
+        return self._attempt.fixture
 
     def _start_log(self, item: pytest.Item) -> "CallLog":
         from pytest_gpuperf.gate.pending import PendingWrites
@@ -100,6 +121,28 @@ class Lifecycle:
                 raise
             if attempt.log:
                 self._end_body(attempt.log)
+
+    @pytest.hookimpl(specname="pytest_runtest_call", wrapper=True, trylast=True)
+    def pytest_runtest_call_in_turns(self, item: pytest.Item) -> Generator[None, None, None]:
+        """Runs the body again for each device that waits, within pytest's capturing. It skips only if all turns do."""
+        attempt = self._attempt
+        if not (attempt.fixture and attempt.turns and attempt.log):
+            yield
+            return
+        if attempt.turns.has_next:
+            attempt.log.remarks.append(_READ_IN_A_FIXTURE)
+        first_rng = copy.deepcopy(attempt.fixture.rng)
+        skips: list[BaseException | None] = []
+        with _noting_skip(skips):
+            yield
+        while attempt.turns.has_next:
+            attempt.turns.advance()
+            attempt.fixture.rng, attempt.log.turn_starts_at = copy.deepcopy(first_rng), len(attempt.log.names)
+            with _noting_skip(skips):
+                item.runtest()
+        if skips[0] and all(skips):
+            raise skips[0]
+        attempt.is_cut_short |= any(skips)
 
     def _end_body(self, log: "CallLog") -> None:
         if reason := log.why_skipped():

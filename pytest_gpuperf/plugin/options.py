@@ -67,6 +67,8 @@ _VALUES = {
 }
 PATH_OPTIONS = tuple(f"--gpuperf-{name}" for name, (metavar, _) in _VALUES.items() if metavar.endswith(("DIR", "PATH")))
 VALUE_OPTIONS = tuple(f"--gpuperf-{name}" for name in (*_VALUES, "accept"))
+# Before, a key of [tool.pytest] could take either text such as "2%" or a number.
+_HAS_UNION_TYPES = pytest.version_tuple >= (9, 2)
 _MODE_FLAGS = (
     "--gpuperf",
     "--gpuperf-update",
@@ -126,6 +128,8 @@ def declare(parser: pytest.Parser) -> None:
         group.addoption(_flag(name), dest=_key(name), metavar=metavar, help=text)
         if name in ("arch", "pipelines"):
             parser.addini(_key(name), text, type="args")
+        elif metavar in ("FRACTION", "SECONDS") and _HAS_UNION_TYPES:
+            parser.addini(_key(name), text, type=str | int | float, default="")
         else:
             parser.addini(_key(name), text)
     parser.addini(_key("capture_callables"), "gate callables on the binaries they launch", type="bool", default=True)
@@ -137,6 +141,12 @@ def declare(parser: pytest.Parser) -> None:
     parser.addini(_key("include_dirs"), "include folders for every kernel, one a line", type="linelist")
     parser.addini(_key("pipeline_commands"), "your own pipelines, as NAME = COMMAND, one a line", type="linelist")
     parser.addini(_key("options"), "nvcc options for every kernel", type="args")
+
+
+def _as_text(value: object) -> str:
+    if value is None:
+        return ""
+    return ",".join(value) if isinstance(value, list) else str(value)
 
 
 class _Reader:
@@ -156,7 +166,7 @@ class _Reader:
     def value(self, name: str, parse: Callable[[str], T], default: T) -> T:
         given = self._config.getoption(_key(name), None)
         if given is None:
-            return self.ini(name, lambda v: parse(",".join(v) if isinstance(v, list) else str(v)) if v else default)
+            return self.ini(name, lambda value: parse(text) if (text := _as_text(value)) else default)
         try:
             return parse(given)
         except InputError as error:

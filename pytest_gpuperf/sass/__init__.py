@@ -9,6 +9,7 @@ from importlib import metadata, util
 from pathlib import Path
 
 from pytest_gpuperf.errors import LiftError
+from pytest_gpuperf.toolchain.extras import fitting_extra
 from pytest_gpuperf.toolchain.tools import NVDISASM
 
 LIBRARIES = ("xdsl", "llvmlite")
@@ -17,7 +18,7 @@ LIBRARIES = ("xdsl", "llvmlite")
 def require_lifter() -> None:
     """Raises LiftError with what to install."""
     if missing := [name for name in LIBRARIES if util.find_spec(name) is None]:
-        raise LiftError(f'lifting needs {" and ".join(missing)}: pip install "pytest-gpuperf[cu13]"')
+        raise LiftError(f'lifting needs {" and ".join(missing)}: pip install "{fitting_extra()}"')
     if NVDISASM.find() is None:
         raise LiftError(NVDISASM.missing)
 

@@ -53,13 +53,15 @@ def _kernel(name: str, launches: Sequence[Data], cubins: dict[str, bytes]) -> Da
                 "export them to separate folders, choosing with -k"
             )
         by_arch[launch["arch"]].append(launch)
-    architectures = {}
+    architectures: dict[str, Data] = {}
     for arch, own in sorted(by_arch.items()):
         # Kernels that share variables must come from the one cubin that has them all.
         vendor = max((launch["vendor"] for launch in own), key=lambda code: len(read_cubin(code["cubin"]).entries))
         cases = {launch["situation"]: launch["tuned"] for launch in own if launch["tuned"]}
         tuned = [case | {"runs": filed(case["runs"], arch)} for case in cases.values()]
         architectures[arch] = {"vendor": filed(vendor, arch), "tuned": tuned}
+        if read_cubin(vendor["cubin"]).is_arch_specific:
+            architectures[arch]["arch_specific"] = True
     return {"parameters": launches[0]["parameters"], "architectures": architectures}
 
 

@@ -100,7 +100,8 @@ def _function(function: str, name: str, kernel: Data) -> Iterator[str]:
         yield from (f"    {line}" for line in _run(runs, f"{{{_geometry(runs)}, launch.stream}}", arguments))
         yield "  }"
     for arch in sorted(builds, key=lambda arch: -int(arch[3:])):
-        yield f"  if (device.runs({arch[3:]})) {{"
+        fits = f"device.arch == {arch[3:]}" if builds[arch].get("arch_specific") else f"device.runs({arch[3:]})"
+        yield f"  if ({fits}) {{"
         yield from (f"    {line}" for line in _run(builds[arch]["vendor"], "launch", addresses))
         yield "  }"
     yield "  return cudaErrorNoKernelImageForDevice;\n}\n"

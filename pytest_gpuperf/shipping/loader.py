@@ -85,6 +85,12 @@ _device = cache(_Device)
 _loading = threading.Lock()
 
 
+def _runs_on(target: str, arch: int) -> bool:
+    """Code for sm_100 also runs on sm_103, but code for sm_100a does not."""
+    built_for = int(target[3:].rstrip("a"))
+    return arch == built_for if target.endswith("a") else arch // 10 == built_for // 10 and arch >= built_for
+
+
 class _Function:
     """A kernel, with memory for its launch: the configuration, the pointers, and then the other arguments."""
 
@@ -219,10 +225,11 @@ class Kernel:
 
     def _load(self, index: int) -> tuple[_Function, dict[object, list[_Case]]]:
         with _loading:
-            device, built_for = _device(index), [int(arch[3:]) for arch in self._builds]
-            fitting = [arch for arch in built_for if arch // 10 == device.arch // 10 and arch <= device.arch]
+            device = _device(index)
+            targets = [arch + ("a" if build.get("arch_specific") else "") for arch, build in self._builds.items()]
+            fitting = [int(target[3:].rstrip("a")) for target in targets if _runs_on(target, device.arch)]
             if not fitting:
-                raise RuntimeError(f"{self.name} was exported for {', '.join(self._builds)}, not for sm_{device.arch}")
+                raise RuntimeError(f"{self.name} was exported for {', '.join(targets)}, not for sm_{device.arch}")
             build, offsets, end = self._builds[f"sm_{max(fitting)}"], {}, struct.calcsize(f"<{_GEOMETRY}{_STREAM}")
             for at in (*self._pointers, *self._scalars):
                 offsets[at], end = end, end + self._parameters[at]["size_bytes"]

@@ -7,7 +7,7 @@ from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.model.occupancy import occupancy
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Code, KernelLaunch
-from pytest_gpuperf.model.targets import SM_REGISTERS, WARP, Target, block_registers
+from pytest_gpuperf.model.targets import SM_REGISTERS, WARP, Target, block_registers, is_in_family
 from pytest_gpuperf.toolchain.cubin import CTA_PER_CLUSTER, EXPLICIT_CLUSTER, MAX_THREADS, REQNTID, Cubin, read_cubin
 
 
@@ -27,9 +27,12 @@ def check_launchable(program: Program, hardware: Hardware) -> None:
 
 
 def _check_architecture(code: Code, cubin: Cubin, hardware: Hardware) -> None:
-    if hardware.is_gpu and not cubin.runs_on(int(hardware.arch.removeprefix("sm_"))):
+    """With no GPU any generation's cubin can be checked, but one such as sm_100a must not pass for sm_103's."""
+    sm = int(hardware.arch.removeprefix("sm_"))
+    if not cubin.runs_on(sm) and (hardware.is_gpu or is_in_family(sm, cubin.sm)):
+        whose = "the GPU is" if hardware.is_gpu else "this run is for"
         raise InputError(
-            f"the cubin of {code.kernel} is for sm_{cubin.sm}, but the GPU is {hardware.arch}: "
+            f"the cubin of {code.kernel} is for {cubin.target}, but {whose} {hardware.arch}: "
             f"build it with -arch={hardware.arch}"
         )
 

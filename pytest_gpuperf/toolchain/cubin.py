@@ -3,6 +3,7 @@
 import struct
 from functools import cached_property, lru_cache
 
+from pytest_gpuperf.model.targets import is_in_family
 from pytest_gpuperf.toolchain import elf
 from pytest_gpuperf.toolchain.elf import Header, Relocation, Section, Symbol
 
@@ -11,6 +12,7 @@ MAX_THREADS, REQNTID, FRAME_SIZE, MIN_STACK_SIZE = 0x05, 0x10, 0x11, 0x12
 PARAM_CBANK, KPARAM_INFO, REGCOUNT, KPARAM_INFO_V2 = 0x0A, 0x17, 0x2F, 0x45
 COOP_GROUP_INSTR_OFFSETS, COOP_GROUP_MASK_REGIDS, INDIRECT_BRANCH_TARGETS = 0x28, 0x29, 0x34
 CTA_PER_CLUSTER, EXPLICIT_CLUSTER, MAX_CLUSTER_RANK = 0x3D, 0x3E, 0x3F
+_ARCH_SPECIFIC_FLAG, _OLD_ARCH_SPECIFIC_FLAG, _ACCELERATOR_TARGET = 0x8, 0x800, 0x09
 _SIZED_FORMAT = 4
 _STORED_KINDS = (elf.PROGBITS, elf.SYMTAB, elf.STRTAB, elf.REL, elf.RELA)
 _CUDA_MACHINE = 190
@@ -60,7 +62,7 @@ class Cubin:
             raise ValueError(f"it is not a whole ELF file ({error})") from None
 
     def _read(self, data: bytes) -> None:
-        header = elf.read_header(data)
+        header = self._header = elf.read_header(data)
         if header.machine != _CUDA_MACHINE:
             raise ValueError(f"it holds code for {header.machine_name}, not for a GPU")
         if header.kind != elf.EXECUTABLE:
@@ -129,7 +131,17 @@ class Cubin:
         return max(self._per_function(entry, FRAME_SIZE), 0 if stack == _UNKNOWN_STACK else stack)
 
     def runs_on(self, sm: int) -> bool:
-        return self.sm // 10 == sm // 10 and self.sm <= sm
+        return sm == self.sm if self.is_arch_specific else is_in_family(sm, self.sm)
+
+    @cached_property
+    def is_arch_specific(self) -> bool:
+        """Whether it was built for a target such as sm_100a. CUDA 12 says so in the header, and 13 in a section."""
+        flag = _ARCH_SPECIFIC_FLAG if self._header.abi_version >= 8 else _OLD_ARCH_SPECIFIC_FLAG
+        return bool(self._header.flags & flag) or any(map(any, self._values(".nv.compat", _ACCELERATOR_TARGET)))
+
+    @property
+    def target(self) -> str:
+        return f"sm_{self.sm}{'a' if self.is_arch_specific else ''}"
 
     def shared_bytes(self, entry: str) -> int:
         section = self.sections.get(f".nv.shared.{entry}")

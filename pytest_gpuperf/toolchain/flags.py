@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_gpuperf.errors import InputError
+from pytest_gpuperf.model.targets import is_in_family
 from pytest_gpuperf.workload.source import Source
 
 _INCLUDE = ("-I", "--include-path")
@@ -69,8 +70,16 @@ def anchored(options: tuple[str, ...], folder: Path) -> tuple[str, ...]:
     return tuple(words)
 
 
+def _sm(target: str) -> int:
+    return int(target.removeprefix("sm_").rstrip("af"))
+
+
+def _is_fit(target: str, arch: str) -> bool:
+    return is_in_family(_sm(arch), _sm(target)) if target.endswith("f") else target.rstrip("a") == arch
+
+
 def sort_flags(source: Source, arch: str) -> Flags:
-    """`arch` is the device's. The options may only refine it, as sm_90a does sm_90."""
+    """`arch` is the device's. The options may only refine it, as sm_90a does sm_90, or name its family, as sm_100f."""
     pairs = list(_pairs(anchored(source.options, source.options_dir)))
 
     def paths(names: tuple[str, ...]) -> tuple[Path, ...]:
@@ -82,7 +91,7 @@ def sort_flags(source: Source, arch: str) -> Flags:
         if name in _ARCH
         for number in re.findall(r"(?:sm|compute)_(\d+[af]?)", value or "")
     }
-    fitting = [target for target in asked if target.rstrip("af") == arch]
+    fitting = [target for target in asked if _is_fit(target, arch)]
     if asked and not fitting:
         raise InputError(
             f"the options of {source.path.name} compile for {', '.join(sorted(asked))}, but this run is for "
@@ -95,7 +104,7 @@ def sort_flags(source: Source, arch: str) -> Flags:
         for word in ([name] if value is None else [name, value])
     ]
     return Flags(
-        max(fitting, key=len, default=arch),
+        max(fitting, key=lambda target: (_sm(target), target.endswith("a"), len(target)), default=arch),
         source.include_dirs + paths(_INCLUDE),
         paths(_SYSTEM_INCLUDE),
         paths(_PRE_INCLUDE),

@@ -9,6 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from pytest_gpuperf.errors import CompileError, CompilerMissingError
+from pytest_gpuperf.toolchain.extras import fitting_cuda
+from pytest_gpuperf.toolchain.removed import advice_on_removed_names
 from pytest_gpuperf.toolchain.tools import locate, run_tool, stamp_of
 
 # These change what nvcc does without showing on its command line.
@@ -54,7 +56,7 @@ def pin_command(version: str) -> str:
     release = ".".join(version.split(".")[:2])
     if release.startswith("12"):
         return f"install CUDA {release} and set the ini key gpuperf_nvcc to its nvcc"
-    return f'pip install "cuda-toolkit[nvrtc,cudart,cccl,crt,nvcc]=={release}.*"'
+    return f'pip install "cuda-toolkit[nvrtc,cudart,cccl,crt,nvcc,nvvm]=={release}.*"'
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Nvcc:
     def _advice(self, log: str) -> str:
         missing = re.search(r"fatal error: (.+?): No such file", log)
         if not missing:
-            return ""
+            return advice_on_removed_names(log)
         header = missing[1]
         for prefix, package in _HEADER_PACKAGES.items():
             if header.startswith(prefix):
@@ -104,21 +106,26 @@ def _options(tool: Path, build: str) -> frozenset[str]:
     return frozenset(re.findall(r"^--[\w-]+", text, re.MULTILINE))
 
 
+def _how_to_install() -> str:
+    if fitting_cuda() == 12:
+        return "CUDA 12's wheels have none: put the system's on PATH, or conda install -c conda-forge cuda-nvcc=12.9"
+    return f"Install pytest-gpuperf[cu13], or the compiler alone: {pin_command('13')}"
+
+
 def find_nvcc(configured: str | None) -> Nvcc:
     """The configured nvcc; else that of the toolkit's wheels, conda or CUDA_HOME; else that on PATH."""
     found = configured or locate("nvcc")
-    install = f"Install pytest-gpuperf[cu13], or the compiler alone: {pin_command('13')}"
     if found is None:
-        raise CompilerMissingError(f"no CUDA compiler (nvcc) was found. {install}")
+        raise CompilerMissingError(f"no CUDA compiler (nvcc) was found. {_how_to_install()}")
     # nvcc looks for its tools beside the path it was started by, so a link to it must be followed.
     path = Path(found).resolve()
     try:
         banner = subprocess.run([path, "--version"], capture_output=True, text=True, check=False).stdout
     except OSError as error:
-        raise CompilerMissingError(f"{found} does not run: {error.strerror}. {install}") from None
+        raise CompilerMissingError(f"{found} does not run: {error.strerror}. {_how_to_install()}") from None
     version = re.search(r"\bV(\d+\.\d+\.\d+)", banner)
     if not version:
-        raise CompilerMissingError(f"{found} is not nvcc: it reports no CUDA version. {install}")
+        raise CompilerMissingError(f"{found} is not nvcc: it reports no CUDA version. {_how_to_install()}")
     tools = (path, path.with_name("nvcc.profile"), path.with_name("ptxas"), path.parent.parent / "nvvm/bin/cicc")
     stamps = [(str(tool), stamp_of(tool)) for tool in tools if tool.exists()]
     return Nvcc(path, version[1], repr((banner, stamps)))

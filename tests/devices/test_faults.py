@@ -1,5 +1,5 @@
 import pytest
-from support import DATA
+from support import DATA, OTHER_GENERATIONS
 
 
 def fault_test(kernel, *, reference=True, scale=1):
@@ -49,6 +49,15 @@ def test_a_lifted_fault_is_the_same_fault(project, checked_on):
     for vendor, lifted in (test["builds"] for test in run.tests):
         assert (lifted["verdict"], lifted["fallback"]) == (vendor["verdict"], None)
         assert lifted["ulps_from_vendor"] == (0 if lifted["verdict"] == "passed" else None)
+
+
+@pytest.mark.parametrize("arch", OTHER_GENERATIONS)
+def test_the_cpu_finds_each_fault_in_the_code_of_other_generations(project, cpu, arch):
+    wrong = ["skips_last", "writes_past_end", "clobbers_input", "needs_zeroed_output", "drops_low_bits", "one_nan"]
+    project.tests(*map(fault_test, ["right", *wrong, "illegal_address"]), fault_test("writes_zeros", scale=1e-9))
+    run = project.run(f"--gpuperf-arch={arch}", "--gpuperf-pipelines=vendor")
+    assert run.verdicts == ["passed", *["wrong"] * len(wrong), "crashed", "wrong"]
+    run.says("element 999 of `y` was never written", "0 bytes past the end of `y`", "NaN at index 500")
 
 
 def test_a_nan_is_located(project, checked_on):

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from support import DATA
+from support import DATA, OTHER_ARCHS
 
 TRAPS = {
     "handoff": """
@@ -40,6 +40,14 @@ def test_correct_kernels_pass_under_every_pipeline(project, checked_on, name):
     builds = gate_trap(project, name).tests[0]["builds"]
     assert [(b["gating"], b["fallback"], b["checked_on"]) for b in builds] == [(True, None, checked_on)] * 5
     assert name == "atomic_sum" or [build["ulps_from_vendor"] for build in builds] == [0] * 5
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize("arch", OTHER_ARCHS)
+@pytest.mark.parametrize("name", TRAPS)
+def test_correct_kernels_pass_on_the_cpu_for_other_architectures(project, cpu, name, arch):
+    builds = gate_trap(project, name, f"--gpuperf-arch={arch}").tests[0]["builds"]
+    assert [(build["fallback"], build["checked_on"]) for build in builds] == [(None, "cpu")] * 5
 
 
 @pytest.mark.gpu

@@ -127,3 +127,13 @@ def test_with_no_reference_the_report_says_what_was_compared(project, traces):
 def test_of_many_outputs_with_no_reference_only_the_first_are_named():
     expectations = dict.fromkeys("abcde", SimpleNamespace(check=None, reference=None))
     assert "for `a`, `b`, `c`, and 2 more, so" in next(blind_spots(expectations, {}))
+
+
+@pytest.mark.parametrize("threshold", ["0.15", "'15%'"])
+def test_the_native_toml_table_takes_numbers(project, traces, threshold):
+    (project.path / "pytest.ini").unlink()
+    project.write("pyproject.toml", f"[tool.pytest]\ngpuperf_threshold = {threshold}\ngpuperf_timeout = 7")
+    project.update()
+    project.kernel(22000)
+    project.gate().ends("passed").says("the threshold is 15%")
+    assert traces.timeout_s == 7

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from agreement import difference, differences, prepare, recorded, run_on
-from support import DATA
+from support import DATA, OTHER_GENERATIONS
 
 ARCHS = ["sm_90", "sm_80"]
 RECORDED = dict(np.load(DATA / "random-outputs.npz"))
@@ -21,6 +21,14 @@ def batches(seeds, marks=()):
 def test_random_kernels_and_their_lifted_builds_give_on_the_cpu_what_a_gpu_gave(compiler, seeds):
     for case in prepare(seeds, ARCHS, None, compiler.cache_dir):
         assert (case.refusal, len(case.outputs)) == (None, 6), case.seed
+        assert differences(case, recorded(RECORDED, case.seed)) == {}, case.seed
+
+
+@pytest.mark.parametrize("arch", OTHER_GENERATIONS)
+@pytest.mark.parametrize("seeds", batches([3, 18]) + batches(SEEDS, pytest.mark.nightly))
+def test_code_for_other_generations_gives_on_the_cpu_what_sm_90s_gave_on_a_gpu(compiler, seeds, arch):
+    for case in prepare(seeds, [arch], None, compiler.cache_dir):
+        assert (case.refusal, len(case.outputs)) == (None, 3), case.seed
         assert differences(case, recorded(RECORDED, case.seed)) == {}, case.seed
 
 

@@ -25,6 +25,7 @@ from pytest_gpuperf.toolchain.units import CubinUnit
 SOURCE, RECORDED = Path(__file__).with_name("library.cu"), DATA / "library-outputs.npz"
 NAMES = re.findall(r"^KERNEL\((\w+)\)", SOURCE.read_text(), re.MULTILINE)
 APPROXIMATE = {"special_math": 1e-5, "half_math": 2e-3}
+BLACKWELL = ("sm_100", "sm_103", "sm_120", "sm_121")
 X = (np.arange(1, 1025, dtype=np.uint64) ** 3 * 2654435761 >> np.uint64(7)).astype(np.uint32)
 
 
@@ -50,7 +51,9 @@ def vendor_program(job):
     return job.program([job.vendor_codes(0)])
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_90"])
+@pytest.mark.parametrize(
+    "arch", ["sm_80", "sm_86", "sm_90", *(pytest.param(a, marks=pytest.mark.nightly) for a in BLACKWELL)]
+)
 def test_the_cpu_gives_what_a_gpu_gave(compiler, arch):
     (contents, found), recorded = jobs(compiler, arch), np.load(RECORDED)
     with closing(Cpu(compiler.cache_dir, 20, 20)) as cpu, cpu.bench(contents) as observer:

@@ -3,7 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support import DATA
+from support import DATA, OTHER_ARCHS
 from support.building import vendor_code
 from xdsl.parser import Parser
 
@@ -38,7 +38,7 @@ def instructions_after_lifting(compiler, tmp_path, body, launch):
     return read_image(rebuilt, "k", compiler.cache_dir).instructions
 
 
-@pytest.mark.parametrize("arch", [pytest.param("sm_80", marks=pytest.mark.nightly), "sm_90"])
+@pytest.mark.parametrize("arch", ["sm_90", *(pytest.param(arch, marks=pytest.mark.nightly) for arch in OTHER_ARCHS)])
 @pytest.mark.parametrize(
     "path",
     [*sorted([*KERNELS.glob("textbook/*.cu"), *KERNELS.glob("tuned/*.cu")]), DATA / "faults.cu", DATA / "traps.cu"],
@@ -47,6 +47,8 @@ def instructions_after_lifting(compiler, tmp_path, body, launch):
 def test_every_kernel_lifts_to_mlir_that_parses_again_after_each_pass(compiler, path, arch):
     kernels = kernels_in(path)
     assert kernels
+    if (path.stem, arch) == ("matmul_tensor_core", "sm_75"):
+        pytest.skip("it uses cp.async, which Turing lacks")
     for code in compiler.assemble(compiler.read(kernels[0].source, [k.name for k in kernels], arch)).values():
         module = lift(code.cubin, [code.entry], compiler.cache_dir)
         for passes in ((), PASSES[:2], PASSES[2:]):
@@ -75,7 +77,7 @@ WGMMA = 'asm volatile("wgmma.fence.sync.aligned; wgmma.commit_group.sync.aligned
             {"before": "__device__ float a, *p = &a;"},
             r"at 0x00\w0: what this constant holds is not known",
         ),
-        ("x[0] = n;", {"arch": "sm_100"}, "it is for sm_100"),
+        ("x[0] = n;", {"arch": "sm_110"}, "it is for sm_110"),
     ],
     ids=["clock", "texture", "modifier", "malloc", "recursion", "register", "wgmma", "pointer", "architecture"],
 )
@@ -98,6 +100,11 @@ def test_no_instruction_accepts_a_modifier_that_it_does_not_know(compiler, path)
         ]
         with pytest.raises(LiftError, match=rf"{chosen.opcode}.*\.NEW is not understood"):
             lift_image(replace(image, instructions=changed), {})
+
+
+def test_a_return_address_that_an_assert_leaves_behind_refuses_nothing(compiler):
+    code = vendor_code(compiler, Kernel(DATA / "assert_bf16.cu", "scale<8>"))
+    assert "__assertfail" in str(lift(code.cubin, [code.entry], compiler.cache_dir))
 
 
 def test_a_division_becomes_one_operation_and_its_slow_path_goes(compiler, tmp_path):

@@ -123,6 +123,21 @@ def test_the_default_is_the_first_configuration_that_the_hardware_can_run(compil
         vendor_step(compiler, launch(large, refused), "gfx942")
 
 
+def test_a_configuration_that_needs_too_much_tensor_memory_does_not_fit(compiler):
+    @triton.jit
+    def product(a, b, c, SIDE: tl.constexpr):
+        side, depth = tl.arange(0, SIDE), tl.arange(0, 16)
+        first, second = tl.zeros((SIDE, SIDE), tl.float32), tl.zeros((SIDE, SIDE), tl.float32)
+        for step in range(4):
+            left, right = tl.load(a + side[:, None] * 16 + depth + step), tl.load(b + depth[:, None] * SIDE + side)
+            first, second = tl.dot(left, right, first), tl.dot(left + 1, right, second)
+        tl.store(c + side[:, None] * SIDE + side, first * second)
+
+    arrays = np.zeros(1 << 13, "f2"), np.zeros(1 << 12, "f2"), Out((256, 256), "f")
+    with pytest.raises(GpuperfError, match=r"needs 10\d\d columns of tensor memory, where sm_100 has 512"):
+        vendor_step(compiler, Kernel(product)(1, args=arrays, constants={"SIDE": 256}, num_warps=8), "sm_100")
+
+
 def test_a_descriptor_gets_its_scratch_memory_for_each_block(compiler):
     @triton.jit
     def copy(x, y, n):

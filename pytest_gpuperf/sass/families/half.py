@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from xdsl.dialects.builtin import bf16, f16, f32, i16
+from xdsl.dialects.builtin import bf16, f16, f32, i16, i32
 from xdsl.ir import Attribute
 
 from pytest_gpuperf.sass import dialect as sass
@@ -32,7 +32,9 @@ def _pair(m: Machine, operand: Operand, kind: Attribute) -> Value:
     if operand.suffix == "F32":  # on Turing: a float, rounded towards zero into both halves
         m.check(kind == sass.F16X2)
         value = m.real(replace(operand, suffix=""))
-        return m.b.pure(sass.Convert, (value, value), kind, source="f32", target="f16x2", rounding="rz")
+        half = m.b.pure(sass.Convert, (value,), f16, source="f32", target="f16", rounding="rz")
+        word = m.b.resize(m.b.bits(half), i32)
+        return m.b.bitcast(m.b.or_(word, m.b.shl(word, 16)), kind)
     word = _plain_word(m, operand)
     if not operand.is_zero:
         word = permuted(m.b, word, m.b.constant(_SWIZZLES[operand.suffix]), word)

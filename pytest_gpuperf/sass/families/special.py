@@ -16,6 +16,7 @@ _REGISTERS = {
 }
 # The first register and the number of words of each argument.
 _ARGUMENTS = {"vprintf": ((4, 2), (6, 2)), "__assertfail": ((4, 2), (6, 2), (8, 1), (10, 2), (12, 2))}
+_RETURN_ADDRESS = ("R20", "R21")
 
 
 def _special_value(m: Machine, name: str) -> Value:
@@ -60,6 +61,8 @@ def _call_driver(m: Machine) -> None:
     arguments = [m.long(register) if count == 2 else m.word(register) for register, count in registers]
     if results := m.effect(sass.Call, arguments, [i32] * (function == "vprintf"), function=function):
         m.write("R4", results[0])
+    for name in _RETURN_ADDRESS:  # later code may name them as operands that do not matter
+        m.write(name, m.b.constant(0))
 
 
 def _sleep(m: Machine) -> None:

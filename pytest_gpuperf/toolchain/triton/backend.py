@@ -22,7 +22,7 @@ from pytest_gpuperf.toolchain.forks import run_forked
 
 # Triton hashes and imports lazily, under locks that a fork must not find taken.
 _TRITON = threading.Lock()
-_METADATA = ("name", "num_warps", "shared", "global_scratch_size", "profile_scratch_size")
+_METADATA = ("name", "num_warps", "shared", "tmem_size", "global_scratch_size", "profile_scratch_size")
 _UNSUPPORTED = {"num_ctas": 1, "launch_pdl": False}  # with the value that is
 
 
@@ -149,7 +149,7 @@ def compile_kernel(kernel: Specialized, cache_dir: Path) -> Compiled:
             facts = [*json.loads((folder / "facts").read_text()), log]
             return json.dumps(facts).encode() + b"\0" + (folder / "binary").read_bytes()
 
-    facts, _, binary = cached(cache_dir, ("triton", kernel.key), make).partition(b"\0")
+    facts, _, binary = cached(cache_dir, ("triton", kernel.key, _METADATA), make).partition(b"\0")
     metadata, assembly, log = json.loads(facts)
     return Compiled(metadata, assembly, binary, log)
 

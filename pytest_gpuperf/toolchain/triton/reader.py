@@ -107,9 +107,13 @@ def _read(launch: Launch, call: TritonCall, hardware: Hardware, cache_dir: Path)
         refusal = CompileError(f"{name} in {path} does not compile for {arch}:\n{error}")
         raise (_UnfitError(refusal, configs) if is_skipped_by_autotune(error) else refusal) from None
     entry, shared_bytes = compiled.metadata["name"], compiled.metadata["shared"]
-    if target.block_shared_bytes and shared_bytes > target.block_shared_bytes:
-        needs = f"{name} needs {shared_bytes} bytes of shared memory, where {arch} has {target.block_shared_bytes}"
-        raise _UnfitError(InputError(f"{needs} a block: use smaller blocks or fewer num_stages"), configs)
+    for what, needed, most in (
+        ("bytes of shared memory", shared_bytes, target.block_shared_bytes),
+        ("columns of tensor memory", compiled.metadata["tmem_size"] or 0, target.tensor_memory_columns),
+    ):
+        if most and needed > most:
+            needs = f"{name} needs {needed} {what}, where {arch} has {most} a block"
+            raise _UnfitError(InputError(f"{needs}: use smaller blocks or fewer num_stages"), configs)
     for hidden in _HIDDEN:
         size_bytes = compiled.metadata[f"{hidden}_size"] * math.prod(grid)
         memory = Scratch(size_bytes, np.uint8) if size_bytes else None
