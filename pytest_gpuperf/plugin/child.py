@@ -32,7 +32,7 @@ _NO_SELECTION = {"keyword": "", "markexpr": "", "deselect": None}
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     """The first hook that a plugin gets: the project's own plugins are not imported yet."""
     task = msgspec.json.decode(Path(os.environ[TASK_VARIABLE]).read_bytes(), type=Task)
-    pluginmanager.register(_Selection(task), "gpuperf-child-selection")
+    pluginmanager.register(_Steering(task), "gpuperf-child-steering")
     pluginmanager.register(_Outcomes(task), "gpuperf-child-outcomes")
     if task.aside:
         pluginmanager.register(_Guard(task.aside), "gpuperf-child-guard")
@@ -50,7 +50,7 @@ def _overrides(task: Task) -> dict[str, Any]:
     return shared | base | {"update": None, "changed": True, "timed_before": task.judge.timed_before}
 
 
-class _Selection:
+class _Steering:
     def __init__(self, task: Task) -> None:
         self._task = task
 
