@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
 
-from pytest_gpuperf.errors import CompileError, InputError
+from pytest_gpuperf.errors import CompileError, InputError, LiftError
 from pytest_gpuperf.pipelines.forms import Draft, merge_factors
 from pytest_gpuperf.pipelines.knobs import FACTS, LIFT, PIPELINE, Knob, plain_drafts, tweaks_in
 from pytest_gpuperf.pipelines.merge import MOST_STATEMENTS
@@ -85,7 +85,7 @@ class Proposals:
     def _drafts(self) -> dict[tuple[int, str], Draft]:
         found: dict[tuple[int, str], Draft] = {}
         for index in range(len(self._job.units)):
-            with suppress(CompileError, InputError):
+            with suppress(CompileError, InputError, LiftError):
                 found |= {(index, kernel): draft for kernel, draft in plain_drafts(self._job, index)[1].items()}
         return found
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pytest_gpuperf.baselines.recipes import Recipe
-from pytest_gpuperf.errors import CompileError, InputError
+from pytest_gpuperf.errors import CompileError, InputError, LiftError
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.pipelines import OPTIMIZED
 from pytest_gpuperf.pipelines.fitting import first_error
@@ -71,7 +71,10 @@ class Builder:
     def build(self, settings: Chosen, job: Job | None = None) -> Product:
         """Raises CompileError or InputError."""
         job = job or self.job_for(settings)
-        product = pipeline_for(settings, job.compiler, self.context.settings.root).build(job)
+        try:
+            product = pipeline_for(settings, job.compiler, self.context.settings.root).build(job)
+        except LiftError as error:  # as when LLVM fails on one layout
+            raise CompileError(str(error)) from None
         check_launchable(product.program, self.context.hardware)
         is_configured = any(map(is_of_launches, settings)) and all(isinstance(u, TritonUnit) for u in job.units)
         return replace(product, fallback=None) if is_configured else product

@@ -5,7 +5,9 @@ import json
 import pytest
 from support.trace_device import TraceDevice, fit_and_tag
 
+from pytest_gpuperf.errors import LiftError
 from pytest_gpuperf.pipelines import lift
+from pytest_gpuperf.pipelines.proposals import Proposals
 from pytest_gpuperf.tuning import confirm
 
 TESTS = """
@@ -55,6 +57,27 @@ def test_a_recipe_rebuilds_the_kernels_that_lift_and_then_gates(project, monkeyp
     run = project.gate().ends("regressed", fails=True)
     assert run.build("optimized")["verdict"] == "regressed"
     run.says("but was found for other code")
+
+
+def test_a_kernel_that_does_not_lift_keeps_no_other_from_being_merged(project, monkeypatch):
+    answers, narrowed = [], Proposals.narrowed
+
+    def asking_about_a_merge(proposals, knobs):
+        answers.append(proposals.allows({"gpuperf --pipeline": "lift", "twice.merge_x": 2}))
+        return narrowed(proposals, knobs)
+
+    monkeypatch.setattr(Proposals, "narrowed", asking_about_a_merge)
+    project.tune(SEARCH)
+    assert set(answers) == {True}
+
+
+def test_a_recipe_whose_build_the_lifter_refuses_no_longer_applies(project, monkeypatch):
+    def refuse(pipeline, job):
+        raise LiftError("LLVM failed on the lifted code")
+
+    project.tune(SEARCH, "--gpuperf-update")
+    monkeypatch.setattr(lift.Lift, "build", refuse)
+    project.gate().says("no longer applies: LLVM failed on the lifted code")
 
 
 def test_a_launch_of_a_test_with_no_fixture_is_tuned(project):

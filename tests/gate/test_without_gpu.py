@@ -67,7 +67,7 @@ def test_spills_under_another_toolkit_are_shown_but_do_not_fail(project):
     run = project.gate()
     assert (run.verdicts, run.status) == (["untimed"] * 2, 0)
     run.says(f"toolkit: 13.1.7 -> {run.build()['toolkit']}", f"-> {run.build()['spill_store_bytes']} bytes of stores")
-    assert run.output.count('nvcc]==13.1.*"') == 1
+    assert run.output.count('nvcc,nvvm]==13.1.*"') == 1
 
 
 def test_a_gpus_baseline_serves_and_gives_the_architecture_and_the_sm_count(project, traces):
