@@ -29,8 +29,12 @@ SLOWER = frozenset({Verdict.DRIFTED, Verdict.REGRESSED})
 BROKEN = frozenset({Verdict.WRONG, Verdict.CRASHED, Verdict.INVALID})
 
 
+def severity(verdict: str) -> int:
+    return list(Verdict).index(Verdict(verdict))
+
+
 def worst(verdicts: Iterable[str]) -> Verdict:
-    return max(map(Verdict, verdicts), key=list(Verdict).index)
+    return max(map(Verdict, verdicts), key=severity)
 
 
 def label_of(test: str, name: str | None) -> str:
@@ -181,6 +185,14 @@ class CallReport:
     @property
     def has_failed(self) -> bool:
         return self.verdict == Verdict.INVALID or any(build.failed for build in self.builds)
+
+    @property
+    def is_accepted(self) -> bool:
+        return any(build.gating and build.is_accepted for build in self.builds)
+
+    @property
+    def is_recorded(self) -> bool:
+        return any(build.recorded for build in self.builds)
 
     def unrecorded(self, *, withheld: bool = False) -> "CallReport":
         builds = (replace(b, recorded=False, withheld=withheld) if b.recorded else b for b in self.builds)

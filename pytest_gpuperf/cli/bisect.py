@@ -44,7 +44,7 @@ def _record_good(stepper: Stepper, good: str) -> set[str]:
         result = stepper.record(stepper.repository.commit(good))
     except (InputError, LeakError) as error:
         raise InputError(f"cannot build {good}: {error}{advice}") from None
-    recorded = {call.id for call in result.calls if any(build.recorded for build in call.builds)}
+    recorded = {call.id for call in result.calls if call.is_recorded}
     problems = [f"{test} fails at {good}:\n{reason}" for test, reason in result.failed.items()]
     if not recorded:
         raise InputError(problems[0] + advice if problems else f"at {good}, the arguments select no kernel to gate")

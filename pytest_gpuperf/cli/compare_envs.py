@@ -112,7 +112,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         folder, for_pytest = scratch.folder / "old", [*arguments.rest, *gating_pipelines_only(settings)]
         copy_recipes(settings.baselines, folder)
         before = _run_in(old, Record(str(folder)), for_pytest, settings, scratch)
-        if not any(build.recorded for call in before.calls for build in call.builds):
+        if not any(call.is_recorded for call in before.calls):
             reason = next(iter((before.failed | before.skipped).values()), "  the arguments select no kernel to gate")
             raise InputError(f"nothing could be recorded in {old.name}:\n{reason}")
         after = _run_in(new, Judge(str(folder), old.name), [*for_pytest, *same_device_as(before)], settings, scratch)

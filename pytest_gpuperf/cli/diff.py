@@ -131,14 +131,10 @@ def _say_as_text(differences: Sequence[Difference], summary: Sequence[str]) -> N
 
 def _say_as_markdown(differences: Sequence[Difference], summary: Sequence[str]) -> None:
     parts = [Part("# gpuperf diff"), Part(" ".join(map(escaped, summary)))]
-    alignments = ["right" if header in _FIGURES else "left" for header in _HEADERS]
     for hardware, own in _by_hardware(differences):
         ordered = _worst_first(own)
         rows = [difference.row for difference in ordered]
-        parts += [
-            Part(f"## {escaped(hardware)}"),
-            table_part(Table(_HEADERS, rows, alignments).without_empty_columns()),
-        ]
+        parts += [Part(f"## {escaped(hardware)}"), table_part(Table.of(_HEADERS, rows, _FIGURES))]
         parts.append(blocks_part(_explanations(ordered)))
     say(page(parts).rstrip())
 

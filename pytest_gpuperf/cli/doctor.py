@@ -19,7 +19,7 @@ from pytest_gpuperf.sass import LIBRARIES, require_lifter
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.extras import fitting_cuda, fitting_extra, installed_cuda, pytorch_cuda
-from pytest_gpuperf.toolchain.toolkits import parts_of, pin
+from pytest_gpuperf.toolchain.toolkits import installed_triton, parts_of, pin
 from pytest_gpuperf.toolchain.tools import NVDISASM, SANITIZER
 
 OK, MISSING, PROBLEM = "ok", "missing", "PROBLEM"
@@ -122,9 +122,8 @@ def _check_cupti(checks: _Checklist) -> None:
 
 
 def _check_triton(checks: _Checklist) -> dict[str, str]:
-    try:
-        version = metadata.version("triton").partition("+")[0]
-    except metadata.PackageNotFoundError:
+    version = installed_triton()
+    if version is None:
         checks.add(MISSING, "Triton", 'only for Triton kernels: pip install "triton>=3.6"')
         return {}
     checks.add(OK, "Triton", version)

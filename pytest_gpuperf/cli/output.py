@@ -8,6 +8,7 @@ from typing import TypeVar
 from tabulate import tabulate
 
 from pytest_gpuperf.files import printable
+from pytest_gpuperf.report.table import Table
 
 T = TypeVar("T")
 
@@ -24,11 +25,9 @@ def complain(line: str) -> None:
 
 
 def say_table(headers: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[str] = ()) -> None:
-    """A column with nothing in it is left out."""
-    kept = [index for index in range(len(headers)) if any(row[index] for row in rows)]
-    sides = ["right" if headers[index] in right else "left" for index in kept]
-    cells = [[printable(row[index]) for index in kept] for row in rows]
-    say(tabulate(cells, [headers[index] for index in kept], colalign=sides, disable_numparse=True))
+    table = Table.of(headers, rows, right)
+    cells = [list(map(printable, row)) for row in table.rows]
+    say(tabulate(cells, table.headers, colalign=table.alignments, disable_numparse=True))
 
 
 def with_progress(items: Sequence[T], what: str) -> Iterator[T]:

@@ -72,6 +72,6 @@ class PendingWrites:
         """A call's report says what was to be recorded. This one says what was."""
         if self._has_stored_calls:
             return report
-        if not self.may_write and any(build.recorded for build in report.builds):
+        if not self.may_write and report.is_recorded:
             report = replace(report, notes=(*report.notes, "no baseline was written, as the test did not pass"))
         return report.unrecorded(withheld=self.may_write and self._is_disturbed)

@@ -11,13 +11,12 @@ import msgspec
 import pytest
 
 from pytest_gpuperf.plugin.collection import TEST_ID, is_gone
-from pytest_gpuperf.plugin.options import OVERRIDES
-from pytest_gpuperf.plugin.share import FIXED_SLOT, is_worker
+from pytest_gpuperf.plugin.options import OVERRIDES, drop_unknown_options
+from pytest_gpuperf.plugin.share import FIXED_SLOT, RAN_TO_THE_END, is_worker
 from pytest_gpuperf.revisions.child import TASK_VARIABLE, Result, Task
 from pytest_gpuperf.revisions.isolation import Isolation, Places
 from pytest_gpuperf.verdicts import CallReport
 
-_RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 _REASON_LINES = 12
 _NO_OTHER_MODE: dict[str, Any] = {
     **dict.fromkeys(("prune", "strict", "tune", "sanitize"), False),
@@ -64,8 +63,7 @@ class _Steering:
         sys.path.append(str(early_config.invocation_params.dir))  # last, to hide nothing that an environment has
         yield
         if self._task.tests is not None:  # the arguments have worked elsewhere, and may hold an option that came later
-            _, unknown = parser.parse_known_and_unknown_args(args)
-            args[:] = [word for word in args if word not in unknown]
+            drop_unknown_options(parser, args)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -149,7 +147,7 @@ class _Outcomes:
             self._result.skipped[node] = reason.removeprefix("Skipped: ")
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        if not is_worker(session.config) and (exitstatus in _RAN_TO_THE_END or self._result.leak):
+        if not is_worker(session.config) and (exitstatus in RAN_TO_THE_END or self._result.leak):
             self._path.write_bytes(msgspec.json.encode(self._result))
 
 

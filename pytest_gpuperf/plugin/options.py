@@ -78,6 +78,11 @@ _MODE_FLAGS = (
 )
 
 
+def drop_unknown_options(parser: pytest.Parser, args: list[str]) -> None:
+    _, unknown = parser.parse_known_and_unknown_args(args)
+    args[:] = [word for word in args if word not in unknown]
+
+
 def without_modes(arguments: Iterable[str]) -> list[str]:
     """A command line, fit to be run again in another mode."""
     kept, words = [], iter(arguments)

@@ -17,8 +17,7 @@ class _Reader:
 
     def pytest_load_initial_conftests(self, parser: pytest.Parser, args: list[str]) -> None:
         """`addopts` may hold options that only a conftest.py or another plugin knows."""
-        _, unknown = parser.parse_known_and_unknown_args(args)
-        args[:] = [word for word in args if word not in unknown]
+        options.drop_unknown_options(parser, args)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> int:

@@ -14,15 +14,13 @@ from pytest_gpuperf.files import remove_abandoned, write_atomically
 from pytest_gpuperf.plugin.distribution import Controller
 from pytest_gpuperf.plugin.options import PATH_OPTIONS, without_modes
 from pytest_gpuperf.plugin.session import Session
+from pytest_gpuperf.plugin.share import RAN_TO_THE_END
 from pytest_gpuperf.settings import is_like
 from pytest_gpuperf.verdicts import CallReport, TuningReport, Verdict
 
 if TYPE_CHECKING:
     from pytest_gpuperf.plugin.export import Export
     from pytest_gpuperf.report.summary import RunReport
-
-_RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
-
 
 T = TypeVar("T")
 
@@ -185,14 +183,14 @@ class Reporting:
         if self._settings.strict and exitstatus == pytest.ExitCode.OK:
             self._require_a_judgement()
         try:
-            if self._settings.gating and exitstatus in _RAN_TO_THE_END and not self._controller.uses_copies:
+            if self._settings.gating and exitstatus in RAN_TO_THE_END and not self._controller.uses_copies:
                 self._handle_orphans(
                     ran_all=not (session.shouldfail or session.shouldstop or self._controller.lost_a_worker)
                 )
             if self._settings.update or self._settings.tune:
                 for folder in self._settings.baselines.glob("**/"):
                     remove_abandoned(folder)
-            if (self._settings.update or self._settings.prune) and exitstatus in _RAN_TO_THE_END:
+            if (self._settings.update or self._settings.prune) and exitstatus in RAN_TO_THE_END:
                 self._prune_binaries()
             self._write_export(has_passed=exitstatus == pytest.ExitCode.OK and not self._fails_strict)
             self._write_files()

@@ -7,6 +7,7 @@ import pytest
 XDIST_KEY = "gpuperf"  # in what the controller and its workers send each other
 FIXED_SLOT = pytest.StashKey[int]()  # in a run that must use the GPU of the run that started it
 FIRST_ENVIRONMENT = pytest.StashKey[dict[str, str]]()  # before any conftest.py was imported
+RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
 @dataclass(frozen=True)

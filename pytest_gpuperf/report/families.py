@@ -4,8 +4,9 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
-from pytest_gpuperf.verdicts import WARNING, BuildReport, CallReport, Verdict, label_of
+from pytest_gpuperf.verdicts import WARNING, BuildReport, CallReport, label_of, severity
 
 # Fewer take hardly more room, and keep their own figures.
 LEAST_FOLDED = 4
@@ -29,10 +30,14 @@ def case_of(call: CallReport) -> str:
     return split_id(call.id)[1]
 
 
+def function_of(call: CallReport) -> str:
+    return label_of(split_id(call.id)[0], call.name)
+
+
 def urgency(call: CallReport) -> Urgency:
     if call.has_failed:
         return Urgency.FAILED
-    if any(build.is_accepted for build in call.builds if build.gating):
+    if call.is_accepted:
         return Urgency.ACCEPTED
     if any(build.verdict in WARNING and not build.recorded for build in call.builds if build.gating):
         return Urgency.WARNING
@@ -49,7 +54,7 @@ def worst_first(calls: Iterable[CallReport]) -> list[CallReport]:
 
 
 def _rank(call: CallReport) -> tuple[Urgency, int, float]:
-    return urgency(call), -list(Verdict).index(Verdict(call.verdict)), -(slowdown(call) or 1)
+    return urgency(call), -severity(call.verdict), -(slowdown(call) or 1)
 
 
 def geometric_mean(values: Iterable[float | None]) -> float | None:
@@ -67,7 +72,7 @@ class Family:
     def is_folded(self) -> bool:
         return len(self.calls) > 1
 
-    @property
+    @cached_property
     def worst(self) -> CallReport:
         return min(self.calls, key=_rank)
 
@@ -77,7 +82,7 @@ class Family:
 
     @property
     def function(self) -> str:
-        return label_of(split_id(self.calls[0].id)[0], self.calls[0].name)
+        return function_of(self.calls[0])
 
     @property
     def label(self) -> str:

@@ -5,7 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from pytest_gpuperf.model.hashing import short_hash
 from pytest_gpuperf.report import charts, sweeps
-from pytest_gpuperf.report.families import Family, Urgency, by_function, by_hardware, families_of, worst_first
+from pytest_gpuperf.report.families import (
+    Family,
+    Urgency,
+    by_function,
+    by_hardware,
+    families_of,
+    function_of,
+    worst_first,
+)
 from pytest_gpuperf.report.markup import Markup, page, tag
 from pytest_gpuperf.report.notes import notes
 from pytest_gpuperf.report.summary import RunReport, accepted_lines, closing_lines, headline
@@ -169,9 +177,9 @@ def _of_hardware(run: RunReport, calls: Sequence[CallReport]) -> Iterator[Markup
     if any(family.is_folded for family in families):
         yield tag("p", FOLDED_LEGEND, class_="faint")
     functions = {family.function for family in failing}
-    yield tag("div", *_sweeps([call for call in calls if Family([call]).function in functions]), class_="charts")
+    yield tag("div", *_sweeps([call for call in calls if function_of(call) in functions]), class_="charts")
     yield from map(_details, failing)
-    yield tag("div", *_sweeps([call for call in calls if Family([call]).function not in functions]), class_="charts")
+    yield tag("div", *_sweeps([call for call in calls if function_of(call) not in functions]), class_="charts")
     yield from _searches(run.searches_on(calls[0].hardware))
     yield tag("div", *_comparisons([family.worst for family in families]), *_ceilings(calls), class_="charts")
     yield from map(_details, families[len(failing) :])

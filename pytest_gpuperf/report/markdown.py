@@ -29,8 +29,8 @@ def _of_hardware(run: RunReport, calls: Sequence[CallReport]) -> Iterator[Part]:
         yield from _table_and_notes(run, urgent, is_urgent=True)
     if others:
         count = sum(len(family.calls) for family in others)
-        is_all = "" if urgent else " open"
-        yield Part(f"<details{is_all}><summary>No action needed: {count:,}</summary>")
+        attribute = "" if urgent else " open"
+        yield Part(f"<details{attribute}><summary>No action needed: {count:,}</summary>")
         yield from _table_and_notes(run, others, is_urgent=False)
         yield Part("</details>")
     if searches := run.searches_on(calls[0].hardware):

@@ -67,7 +67,7 @@ def causes(families: Sequence[Family]) -> list[Cause]:
             said = _notes_in(family, calls[0])
             if said:
                 cause = by_notes.setdefault(tuple(said), Cause(said))
-                cause.headings.append(_heading(family, calls))
+                cause.headings.append(_heading(family, calls, said))
                 cause.calls += calls
     return list(by_notes.values())
 
@@ -94,11 +94,11 @@ def _topics(call: CallReport) -> frozenset[str]:
     return frozenset(_NUMBER.sub("", line) for line in lines) - _DETAILS
 
 
-def _heading(family: Family, calls: Sequence[CallReport]) -> str:
+def _heading(family: Family, calls: Sequence[CallReport], first_notes: list[str]) -> str:
     if len(calls) == 1:
         return calls[0].label
     heading = f"{family.function}, {len(calls)} of {len(family.calls)} cases"
-    if all(_notes_in(family, call) == _notes_in(family, calls[0]) for call in calls):
+    if all(_notes_in(family, call) == first_notes for call in calls[1:]):
         return heading
     return f"{heading}; the worst is {case_of(calls[0])}"
 

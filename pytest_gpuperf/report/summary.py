@@ -70,7 +70,7 @@ def _accepted_line(family: Family) -> str:
 
 def accepted_lines(run: RunReport) -> list[str]:
     """What would have failed, had it not been let through."""
-    accepted = [call for call in run.calls if any(build.gating and build.is_accepted for build in call.builds)]
+    accepted = [call for call in run.calls if call.is_accepted]
     return list(map(_accepted_line, families_of(accepted, fold=run.folds)))
 
 

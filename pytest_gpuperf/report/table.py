@@ -1,12 +1,12 @@
 """The table of builds, as the terminal, Markdown and HTML all show it."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
 from pytest_gpuperf.report.families import Family, geometric_mean
-from pytest_gpuperf.verdicts import BuildReport, Verdict, worst
+from pytest_gpuperf.verdicts import BuildReport, Verdict, severity, worst
 
 Cases = Sequence[tuple[str, BuildReport]]  # one build, with the parameters of each case
 
@@ -19,10 +19,13 @@ class Table:
     rows: list[list[str]]
     alignments: list[str]
 
-    def without_empty_columns(self) -> "Table":
-        is_filled = [any(column) for column in zip(*self.rows, strict=True)]
-        rows = [list(compress(row, is_filled)) for row in self.rows]
-        return Table(list(compress(self.headers, is_filled)), rows, list(compress(self.alignments, is_filled)))
+    @classmethod
+    def of(cls, headers: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[str]) -> "Table":
+        """`right` names the columns of figures. A column with nothing in it is left out."""
+        is_filled = [any(column) for column in zip(*rows, strict=True)]
+        kept = list(compress(headers, is_filled))
+        alignments = ["right" if header in right else "left" for header in kept]
+        return cls(kept, [list(compress(row, is_filled)) for row in rows], alignments)
 
 
 def duration(us: float | None) -> str:
@@ -129,7 +132,7 @@ def _counted(cells: Sequence[str]) -> str:
 
 
 def _folded_cells(cases: Cases) -> dict[str, str]:
-    builds = sorted((build for _, build in cases), key=lambda build: -list(Verdict).index(Verdict(build.verdict)))
+    builds = sorted((build for _, build in cases), key=lambda build: -severity(build.verdict))
     numerics = list(map(_numerics, builds))
     return _cells(_typical(builds)) | {
         "speed-up": _folded_speedup(cases),
@@ -151,5 +154,4 @@ def table(families: Sequence[Family]) -> Table:
             cells = _folded_cells(cases) if family.is_folded else _cells(cases[0][1])
             rows.append({"test": "" if index else family.label} | cells)
     headers = ["test", *_COLUMNS]
-    alignments = ["left" if name in _LEFT_ALIGNED else "right" for name in headers]
-    return Table(headers, [[row[name] for name in headers] for row in rows], alignments).without_empty_columns()
+    return Table.of(headers, [[row[name] for name in headers] for row in rows], right=_COLUMNS.keys() - _LEFT_ALIGNED)

@@ -71,8 +71,8 @@ class BaseCommit:
     def open(self, committed: Lookup, run: TodaysRun) -> Base:
         """Raises InputError if all depends on building it, and it cannot be built."""
         settings = self._settings
-        lacking = [test for test in run.tests if not all(self._serves(committed, test, each) for each in run.hardware)]
-        if settings.against or not lacking:
+        lacking = [] if settings.against else self._lacking(committed, run)
+        if not lacking:
             return Base(self.name, [committed])
         cached = CachedBuild.of(self._repository, self._commit, run.hardware, settings, run.build_arguments)
         tries = self._tries(cached, lacking, run)
@@ -86,6 +86,9 @@ class BaseCommit:
             raise InputError(tries.error)
         built = self._lookup_in(Store(cached.folder, settings.root, settings.cache_dir))
         return Base(self.name, [built, committed], missing)
+
+    def _lacking(self, committed: Lookup, run: TodaysRun) -> list[str]:
+        return [test for test in run.tests if not all(self._serves(committed, test, each) for each in run.hardware)]
 
     def _serves(self, committed: Lookup, test: str, hardware: Hardware) -> bool:
         """With no GPU, spills are judged only under one toolkit. A race holds across toolkits, and shows an upgrade."""

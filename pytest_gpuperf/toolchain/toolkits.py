@@ -31,13 +31,20 @@ def parts_of(toolkit: str | None) -> dict[str, str]:
     return {name or "CUDA": version for name, _, version in pairs}
 
 
+def installed_triton() -> str | None:
+    try:
+        return metadata.version("triton").partition("+")[0]
+    except metadata.PackageNotFoundError:
+        return None
+
+
 def installed_toolkits(nvcc: str | None) -> dict[str, str]:
     """As `parts_of` gives them."""
     versions = {}
     with suppress(CompilerMissingError):
         versions["CUDA"] = find_nvcc(nvcc).version
-    with suppress(metadata.PackageNotFoundError):
-        versions[_TRITON.strip()] = metadata.version("triton").partition("+")[0]
+    if version := installed_triton():
+        versions[_TRITON.strip()] = version
     return versions
 
 
