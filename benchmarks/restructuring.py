@@ -5,6 +5,7 @@ python benchmarks/restructuring.py 0-9 --cpu     # no GPU: both builds are emula
 """
 
 import argparse
+import math
 import multiprocessing
 import random
 import tempfile
@@ -25,6 +26,7 @@ from pytest_gpuperf.pipelines.fitting import product_of
 from pytest_gpuperf.pipelines.protocol import Job, Site
 from pytest_gpuperf.pipelines.restructure import Restructure, original_of
 from pytest_gpuperf.pipelines.specialize import Specialize
+from pytest_gpuperf.sass.restructure.pipeline import OPENED, PARALLEL_LOOPS, UNROLLED
 from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads
 from pytest_gpuperf.sass.restructurer import Restructurer
 from pytest_gpuperf.sass.routes import lifting
@@ -38,7 +40,7 @@ _TIMEOUT_S = 20
 # The launches are small. With a small card to fill, the cost model offers them the layouts of large ones too.
 _SM_COUNTS = (1, 4, 132)
 _SEEDS_FOR_A_SPLIT = 6  # most layouts merge threads, so one seed in so many gets none that does
-_FORM_WEIGHT = 4
+_FORM_WEIGHTS = {PARALLEL_LOOPS: 1000, UNROLLED: 2, OPENED: 1}
 
 
 @dataclass
@@ -52,6 +54,10 @@ class Case:
     problems: list = field(default_factory=list)
 
 
+def _weight(offer):
+    return math.prod(_FORM_WEIGHTS[step] for step in offer.form)
+
+
 def drawn(offers, seed):
     """One of each kind, whatever it costs: a layout that is no good must be right too. Rare forms are preferred."""
     rng, by_kind = random.Random(seed), {}
@@ -59,7 +65,7 @@ def drawn(offers, seed):
     for offer in offers:
         if not (is_split and offer.kind == RegroupThreads.name and max(offer.settings["copies"]) > 1):
             by_kind.setdefault(offer.kind, []).append(offer)
-    return [rng.choices(own, [_FORM_WEIGHT ** len(offer.form) for offer in own])[0] for own in by_kind.values()]
+    return [rng.choices(own, list(map(_weight, own)))[0] for own in by_kind.values()]
 
 
 def _restructure(case, job, kernel):

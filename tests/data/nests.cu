@@ -95,6 +95,31 @@ __global__ void quotients(const int* x, int* y, int n, int divisor) {
   y[i] = x[i] / divisor + 3 * (x[i] % divisor);
 }
 
+__global__ void quotients_of_quotients(const int* x, int* y, int n, int divisor) {
+  INDEX;
+  y[i] = x[i] / (n / divisor);
+}
+
+__global__ void ragged_sums(const float* x, const int* starts, float* y, int n) {
+  INDEX;
+  float sum = 0;
+  for (int j = starts[i]; j < starts[i + 1]; j++) sum += x[j];
+  y[i] = sum;
+}
+
+__global__ void triangles(const float* x, float* y, int n, int side) {
+  INDEX;
+  for (int row = 0; row < side; row++) {
+    for (int col = 0; col <= row; col++) y[(i * side + row) * side + col] = x[(i * side + row) * side + col];
+  }
+}
+
+__global__ void two_updates(float* x, float* y, int n) {
+  INDEX;
+  x[i] *= 3;
+  y[i] *= 5;
+}
+
 __global__ void orbits(const float* x, float* y, int n) {
   INDEX;
   float z = 0, c = x[i];

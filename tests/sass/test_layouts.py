@@ -7,7 +7,7 @@ import pytest
 from restructuring import compare, prepare
 from restructuring import emulated as emulated_cases
 from support.building import builder_of
-from support.nests import by_rows, elementwise, emulated, flat, floats, product, restructurer
+from support.nests import by_rows, elementwise, emulated, flat, floats, product, ragged, restructurer
 
 from pytest_gpuperf import Out
 from pytest_gpuperf.pipelines.fitting import product_of
@@ -44,6 +44,7 @@ CASES = {
     ),
     "early exits": (by_rows("until_negative", 101, 50), (), RegroupThreads((2,), (32,)), (3, 32), "bra"),
     "spread": (by_rows("row_sums", 37, 212), (), SpreadLoops(8, 4, 64), (5, 64), "bar.warp.sync"),
+    "ragged rows": (ragged(37, 300), (), SpreadLoops(8, 4, 64), (5, 64), "bar.warp.sync"),
     "a scan": (by_rows("running_sums", 37, 203, writes_rows=True), (), SpreadLoops(32, 2, 64), (19, 64), "st.shared"),
     "kept sums": (by_rows("sums_in_memory", 37, 100), (), SpreadLoops(4, 4, 64), (3, 64), "ld.shared.v4"),
     "a branch": (by_rows("positive_roots", 37, 100), (OPENED,), SpreadLoops(16, 2, 64), (10, 64), "bar.warp.sync"),

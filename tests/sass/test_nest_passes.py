@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.nests import by_rows, elementwise, flat, floats, original, outline, product
+from support.nests import by_rows, elementwise, flat, floats, original, outline, product, ragged
 from xdsl.dialects import arith
 
 from pytest_gpuperf import At, InOut, Out
@@ -14,6 +14,7 @@ from pytest_gpuperf.sass.nest.copier import tidied
 from pytest_gpuperf.sass.nest.structure import structured
 from pytest_gpuperf.sass.passes.division import FoldDivision
 from pytest_gpuperf.sass.passes.pipeline import RECOVERY, run_passes
+from pytest_gpuperf.sass.restructure.advancing import AdvanceLoads
 from pytest_gpuperf.sass.restructure.counting import CountLoops
 from pytest_gpuperf.sass.restructure.hoisting import HoistInvariants
 from pytest_gpuperf.sass.restructure.indices import TrimIndices, UnflattenIndices, interior
@@ -90,12 +91,14 @@ def test_the_interior_has_no_tests_for_the_edges(nest):
     assert [count(each, arith.MinSIOp | arith.MaxSIOp) > 0 for each in (kernel, interior(kernel))] == [True, False]
 
 
-@pytest.mark.parametrize("divisor", [7, -12])
-def test_division_by_a_known_value_needs_no_reciprocal(lifted, divisor):
-    launch = flat("quotients", 64, np.arange(64, dtype="i4"), Out(64, "i4"), 64, divisor)
+@pytest.mark.parametrize(
+    ("name", "divisor", "divisions"), [("quotients", 7, 1), ("quotients", -12, 1), ("quotients_of_quotients", 5, 2)]
+)
+def test_division_by_a_known_value_needs_no_reciprocal(lifted, name, divisor, divisions):
+    launch = flat(name, 64, np.arange(64, dtype="i4"), Out(64, "i4"), 64, divisor)
     before, _ = lifted(launch, [kind for kind in RECOVERY if kind is not FoldDivision])
     after, _ = lifted(launch)
-    assert [count(each, sass.Approximate) for each in (before, after)] == [1, 0]
+    assert [count(each, sass.Approximate) for each in (before, after)] == [divisions, 0]
 
 
 def test_a_loop_is_counted_and_then_rerolled(nest):
@@ -109,6 +112,27 @@ def test_a_loop_is_counted_and_then_rerolled(nest):
 
 def test_a_loop_that_data_ends_is_not_counted(nest):
     assert outline(nest(by_rows("until_negative", 64, 64))).startswith("[64] while (")
+
+
+def test_a_loop_whose_limit_is_loaded_is_counted(nest):
+    kernel = nest(ragged(64, 100))
+    assert "while" not in outline(kernel)
+    assert len(spreadable_loops(kernel)) == 1
+
+
+def test_triangular_loops_are_unrolled_together(nest):
+    kernel = nest(flat("triangles", 64, floats(64, 169), InOut(floats(64, 169)), 64, 13))
+    assert outline(kernel).count("repeat") > 1
+    assert outline(through([UnrollShortLoops(128, 1200)], kernel)) == "[64] " + " ".join(["load4 store4"] * 91)
+
+
+@pytest.mark.parametrize(
+    ("is_one_array", "after"), [(False, "load4 load4 store4 store4"), (True, "load4 store4 load4 store4")]
+)
+def test_a_load_moves_ahead_of_a_store_that_cannot_touch_it(nest, is_one_array, after):
+    x, y = InOut(floats(65)), InOut(floats(64))
+    kernel = nest(flat("two_updates", 64, x, At(x, 1) if is_one_array else y, 64))
+    assert before_and_after(kernel, AdvanceLoads(32)) == ("[64] load4 store4 load4 store4", f"[64] {after}")
 
 
 def test_a_sum_in_memory_is_kept_in_a_register(nest):

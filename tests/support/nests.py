@@ -37,6 +37,12 @@ def by_rows(name, rows, cols, *, writes_rows=False, **options):
     return flat(name, rows, floats(rows, cols), out, rows, cols, **options)
 
 
+def ragged(rows, longest, **options):
+    """Some rows are empty."""
+    starts = np.cumsum(np.random.default_rng(0).integers(-longest // 8, longest, rows + 1).clip(0), dtype="i4")
+    return flat("ragged_sums", rows, floats(int(starts[-1])), starts, Out(rows, "f4"), rows, **options)
+
+
 def product(rows, cols, depth, source=SOURCE):
     arguments = floats(rows, depth), floats(depth, cols), Out((rows, cols), "f4"), rows, cols, depth
     return Kernel(source, "product")((-(-cols // 32), -(-rows // 8)), (32, 8), arguments)

@@ -6,9 +6,10 @@ from xdsl.dialects.func import FuncOp
 
 from pytest_gpuperf.sass.cost.options import Option
 from pytest_gpuperf.sass.cost.timing import Rates
+from pytest_gpuperf.sass.cost.trips import is_data_driven
 from pytest_gpuperf.sass.dialect import flag
 from pytest_gpuperf.sass.nest.memory import accesses_in
-from pytest_gpuperf.sass.nest.ops import Loop, While, parallel_of, within
+from pytest_gpuperf.sass.nest.ops import Loop, parallel_of, within
 from pytest_gpuperf.sass.nest.size import size
 from pytest_gpuperf.sass.plans import Stay
 
@@ -31,7 +32,7 @@ def _only_computes(kernel: FuncOp) -> bool:
 def chosen(options: Sequence[Option], launched: Option, rates: Rates) -> Option | Stay:
     """`options` have the best first."""
     best = next(option for option in options if option.parted_share < _MOST_PARTED_SHARE)
-    is_counted = not any(isinstance(op, While) for op in launched.kernel.walk())
+    is_counted = not any(is_data_driven(op) for op in launched.kernel.walk() if isinstance(op, Loop))
     if is_counted and launched.cycles - rates.launch_cycles < _FEWEST_CYCLES:
         return Stay.TOO_SHORT
     if best.cycles * _SMALLEST_PREDICTED_GAIN < launched.cycles:

@@ -6,8 +6,9 @@ from xdsl.dialects.func import FuncOp
 
 from pytest_gpuperf.model.targets import WARP
 from pytest_gpuperf.sass.cost.spans import Span, Spans, in_flat_order
-from pytest_gpuperf.sass.cost.survey import BROADCAST_CYCLES, ROUND_INSTRUCTIONS, Survey, chain_cycles, trips_of
+from pytest_gpuperf.sass.cost.survey import BROADCAST_CYCLES, ROUND_INSTRUCTIONS, Survey, chain_cycles
 from pytest_gpuperf.sass.cost.timing import Blocks, Parts
+from pytest_gpuperf.sass.cost.trips import trips_of
 from pytest_gpuperf.sass.nest.ops import Loop, Repeat, parallel_of
 from pytest_gpuperf.sass.nest.ranges import known
 from pytest_gpuperf.sass.restructure.launching import VECTOR_WORDS, ceil_div
@@ -33,10 +34,10 @@ class _SpreadSurvey(Survey):
         layout = self.layout
         lanes = tuple(lane % layout.lanes * adjacent for lane in range(WARP))
         copies = tuple(turn // adjacent * adjacent * layout.lanes + turn % adjacent for turn in range(layout.trips))
-        return Span(lanes, copies, adjacent, extent=trips_of(op))
+        return Span(lanes, copies, adjacent, extent=trips_of(self.kernel, op))
 
     def _spread_loop(self, op: Repeat, runs: float, spans: Spans, held: int) -> None:
-        work, layout, phases, trips = self.work, self.layout, self.loops[op], trips_of(op)
+        work, layout, phases, trips = self.work, self.layout, self.loops[op], trips_of(self.kernel, op)
         rounds = runs * math.ceil(trips / layout.lanes / layout.trips)
         turns = runs * math.ceil(trips / layout.lanes)
         if known(op.count) is None:  # its last round costs as much as a whole one, and the warp waits for the longest

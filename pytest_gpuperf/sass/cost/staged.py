@@ -7,8 +7,9 @@ from xdsl.dialects.func import FuncOp
 
 from pytest_gpuperf.model.targets import WARP
 from pytest_gpuperf.sass.cost.spans import Span, Spans, lanes_in
-from pytest_gpuperf.sass.cost.survey import BROADCAST_CYCLES, ROUND_INSTRUCTIONS, Survey, chain_cycles, trips_of
+from pytest_gpuperf.sass.cost.survey import BROADCAST_CYCLES, ROUND_INSTRUCTIONS, Survey, chain_cycles
 from pytest_gpuperf.sass.cost.timing import Blocks, Parts
+from pytest_gpuperf.sass.cost.trips import trips_of
 from pytest_gpuperf.sass.nest.ops import Loop, Repeat, parallel_of
 from pytest_gpuperf.sass.restructure.launching import VECTOR_WORDS, ceil_div, lead_first, words_of
 from pytest_gpuperf.sass.restructure.operands import Operand, staged_loops
@@ -38,7 +39,7 @@ class _StagingSurvey(Survey):
         near, far = (op.index, index) if walks_row else (index, op.index)
         across = (layout.depth if walks_row else length) // run
         own = {each: replace(span, lanes=(0,) * WARP, copies=(0,)) for each, span in spans.items()}
-        own[op.index] = Span(extent=trips_of(op))
+        own[op.index] = Span(extent=trips_of(self.kernel, op))
         near_lanes = tuple(lane % across * run for lane in range(WARP))
         own[near] = replace(own[near], lanes=near_lanes, copies=tuple(range(run)), step=run, start=0)
         own[far] = replace(own[far], lanes=tuple(lane // across for lane in range(WARP)))
@@ -62,7 +63,7 @@ class _StagingSurvey(Survey):
 
     def _staged_loop(self, op: Repeat, runs: float, spans: Spans, held: int) -> None:
         work, staged = self.work, self.loops[op]
-        whole_rounds, rest = divmod(int(trips_of(op)), self.layout.depth)
+        whole_rounds, rest = divmod(int(trips_of(self.kernel, op)), self.layout.depth)
         rounds, trips = runs * whole_rounds, runs * whole_rounds * self.layout.depth
         held += self.held_words(op, spans)
         if rest:
@@ -74,7 +75,9 @@ class _StagingSurvey(Survey):
         work.waits += runs
         work.syncs += rounds
         work.chain_cycles += trips * chain_cycles(op)
-        round_span = Span(copies=tuple(range(self.layout.depth)), step=self.layout.depth, extent=trips_of(op))
+        round_span = Span(
+            copies=tuple(range(self.layout.depth)), step=self.layout.depth, extent=trips_of(self.kernel, op)
+        )
         self.steps(staged.rest, trips, {**spans, op.index: round_span}, self.layout.depth, held)
 
 

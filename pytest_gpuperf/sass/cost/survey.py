@@ -14,11 +14,11 @@ from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.cost.spans import Span, Spans
 from pytest_gpuperf.sass.cost.timing import Work
 from pytest_gpuperf.sass.cost.traffic import traffic_of
+from pytest_gpuperf.sass.cost.trips import trips_of
 from pytest_gpuperf.sass.dialect import Value, guard_of, integers, text
 from pytest_gpuperf.sass.nest.flow import controls, inputs_of
 from pytest_gpuperf.sass.nest.memory import Access, accesses_in, is_access, root_of
 from pytest_gpuperf.sass.nest.ops import Loop, Nested, Repeat, Sum, When, parallel_of, within
-from pytest_gpuperf.sass.nest.ranges import interval
 from pytest_gpuperf.sass.nest.size import instructions, is_double
 from pytest_gpuperf.sass.restructure.idling import may_run_idly
 from pytest_gpuperf.sass.restructure.launching import words_of
@@ -26,7 +26,7 @@ from pytest_gpuperf.sass.restructure.lock_step import Axes, variation_of
 from pytest_gpuperf.sass.restructure.unrolling import unrolling_factor
 
 # Guesses at what only the data can tell. A branch that touches no array is mostly a slow path.
-_UNCOUNTED_TRIPS, _ARITHMETIC_BRANCH_SHARE, _BRANCH_SHARE = 8, 0.15, 0.7
+_ARITHMETIC_BRANCH_SHARE, _BRANCH_SHARE = 0.15, 0.7
 _LINK_CYCLES = 4  # from one instruction to the next that needs its result
 PLAIN_REGISTERS = 20  # for indices and addresses
 _TRIP_INSTRUCTIONS = 3  # for its counter and its branch
@@ -92,10 +92,6 @@ def _held_by(loop: Loop) -> list[Value]:
 def _share_taken(branch: Nested) -> float:
     of_arrays = [access for access in accesses_in(branch.steps) if access.buffer is not None or access.writes]
     return _BRANCH_SHARE if any(access.space == "global" for access in of_arrays) else _ARITHMETIC_BRANCH_SHARE
-
-
-def trips_of(loop: Loop) -> float:
-    return sum(interval(loop.count)) / 2 if isinstance(loop, Repeat) else _UNCOUNTED_TRIPS
 
 
 class Survey:
@@ -180,7 +176,7 @@ class Survey:
         return unrolling_factor(words, size + words, self.words_in_flight)
 
     def loop(self, op: Loop, runs: float, spans: Spans, held: int) -> None:
-        trips, batch = trips_of(op), 1
+        trips, batch = trips_of(self.kernel, op), 1
         if isinstance(op, Repeat):
             batch = min(self.batch(op, spans), max(1, int(trips)))
             spans = {**spans, op.index: Span(copies=tuple(range(batch)), step=batch, extent=trips)}

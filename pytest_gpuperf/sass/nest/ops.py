@@ -12,6 +12,8 @@ from xdsl.traits import IsTerminator
 from pytest_gpuperf.sass.dialect import SassOp, Value
 from pytest_gpuperf.sass.graph import entry_of, terminator
 
+MOST_TRIPS = (1 << 31) - 1  # that a count can be
+
 
 @irdl_attr_definition
 class Numbers(Data[tuple[int, ...]]):

@@ -149,6 +149,8 @@ def _of_result(op: Operation) -> Interval | None:
             return interval(op.lhs).plus(interval(op.rhs).times(Interval(-1, -1)))
         case arith.MuliOp():
             return interval(op.lhs).times(interval(op.rhs))
+        case arith.ShLIOp() if (shift := constant_of(op.rhs)) is not None and shift < width(op.result.type):
+            return interval(op.lhs).times(Interval(1 << shift, 1 << shift))
         case arith.MinSIOp() | arith.MaxSIOp():
             extreme = min if isinstance(op, arith.MinSIOp) else max
             return Interval(*map(extreme, interval(op.lhs), interval(op.rhs)))

@@ -17,8 +17,9 @@ from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.builder import Builder
 from pytest_gpuperf.sass.dialect import Value, flag, text
 from pytest_gpuperf.sass.folding import constant_of, made_by, signed
-from pytest_gpuperf.sass.graph import operations
+from pytest_gpuperf.sass.graph import entry_of, operations
 from pytest_gpuperf.sass.passes.base import KernelPass
+from pytest_gpuperf.sass.simplify import simplify
 
 _WORDS = 1 << 32
 # Added to a float's bits, this multiplies it by 2^32 and takes off two units, so that the guess is never too large.
@@ -93,7 +94,14 @@ class FoldDivision(KernelPass):
     name = "fold-division"
 
     def rewrite(self, function: FuncOp, builder: Builder, launch: LaunchFacts) -> bool:
-        has_folded = False
+        """A quotient of known values may itself be a divisor."""
+        while self._fold_all(function):
+            function.attributes |= sass.attributes(folded_division=True)
+            simplify(function)
+        return False
+
+    def _fold_all(self, function: FuncOp) -> bool:
+        builder, has_folded = Builder(entry_of(function)), False
         for op in operations(function):
             words = _product_words(op.results[0]) if isinstance(op, sass.High) else []
             for reciprocal, dividend in (words, words[::-1]) if words else ():
@@ -101,6 +109,4 @@ class FoldDivision(KernelPass):
                     _fold(builder, op, dividend, divisor)
                     has_folded = True
                     break
-        if has_folded:
-            function.attributes |= sass.attributes(folded_division=True)
         return has_folded

@@ -1,14 +1,15 @@
 """Turns a loop into one with a count, and its counters and walking pointers into sums of the trip's index.
 
-Legal where the loop ends by comparing a counter with a limit, and the launch bounds both.
+Legal where the loop ends by comparing a counter with a steady limit. The counter is taken to reach that without
+wrapping around, and in fewer than 2^31 trips, which alone would take a thread many seconds.
 """
 
 from dataclasses import dataclass
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import i1
+from xdsl.dialects.builtin import i1, i32, i64
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block
+from xdsl.ir import Attribute, Block
 
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import Value
@@ -17,14 +18,13 @@ from pytest_gpuperf.sass.nest.affine import Affine, Interval
 from pytest_gpuperf.sass.nest.copier import Copier
 from pytest_gpuperf.sass.nest.emitter import Values
 from pytest_gpuperf.sass.nest.flow import cone
-from pytest_gpuperf.sass.nest.ops import While, block_of
-from pytest_gpuperf.sass.nest.ranges import Form, as_signed, as_unsigned, bounds, form_of
+from pytest_gpuperf.sass.nest.ops import MOST_TRIPS, While, block_of
+from pytest_gpuperf.sass.nest.ranges import Form, as_signed, as_unsigned, bounds, form_of, interval
 from pytest_gpuperf.sass.restructure.base import NestPass
 from pytest_gpuperf.sass.restructure.hoisting import invariant_steps
 
 _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
-# Limits within this leave a 32-bit counter room for its last step, so that it cannot wrap.
-_BOUNDED = Interval.of_signed(31)
+_WORD, _SMALL = Interval.of_signed(32), Interval.of_signed(31)
 
 
 @dataclass(frozen=True)
@@ -85,35 +85,40 @@ class _Probe:
                 first += Affine.of(unknown) * factor
         return first, step
 
-    def _gap(self, test: _Test) -> tuple[Form, int] | None:
-        """The progression of `left` less `right`."""
-        left, right = self.progression(test.left), self.progression(test.right)
-        if not (left and right):
+    def _exactly(self, form: Form, kind: Attribute, *, is_signed: bool) -> Form:
+        """The number that a register holds. No long counter comes near its sign bit."""
+        value = self.e.sum(form, kind)
+        if is_signed or sass.width(kind) > 32:
+            return as_signed(value)
+        return as_unsigned(value) or as_signed(self.e.resize(value, i64))
+
+    def _distance(self, test: _Test) -> tuple[Form, int] | None:
+        """How far the counter is from its limit after the first trip, and how much nearer each trip brings it."""
+        left, right, kind = self.progression(test.left), self.progression(test.right), test.left.type
+        if not (left and right) or test.order == "eq":
             return None
-        step = left[1] - right[1]
+        if test.order in ("gt", "ge") or (test.order == "ne" and left[1] < right[1]):
+            left, right = right, left
+        step, is_inclusive = left[1] - right[1], test.order in ("le", "ge")
         if test.order == "ne" or any(value.type == sass.POINTER for value in left[0].terms):
-            return as_signed(self.e.sum(left[0] - right[0], test.left.type)), step
-        exact = as_signed if test.is_signed else as_unsigned
-        start, limit = (exact(self.e.sum(side[0], test.left.type)) for side in (left, right))
-        if not (start and limit and _BOUNDED.holds(bounds(start)) and _BOUNDED.holds(bounds(limit))):
-            return None
-        may_wrap = not test.is_signed and min(left[1], right[1]) < -min(bounds(start).low, bounds(limit).low)
-        return None if may_wrap else (start - limit, step)
+            gap = right[0] - left[0]
+            is_small = _SMALL.holds(interval(self.e.sum(gap, kind)))  # then it is negative only where no trip runs
+            return self._exactly(gap, kind, is_signed=is_small) + is_inclusive, step
+        low, high = (self._exactly(side[0], kind, is_signed=test.is_signed) for side in (left, right))
+        may_pass_zero = not test.is_signed and min(left[1], right[1]) < -min(bounds(low).low, bounds(high).low)
+        return None if may_pass_zero else (high - low + is_inclusive, step)
 
     def count(self) -> Value | None:
-        gap = self.test and self._gap(self.test)
-        if not (self.test and gap):
+        e, found = self.e, self.test and self._distance(self.test)
+        if not (self.test and found):
             return None
-        (first, step), order = gap, self.test.order
-        if order in ("gt", "ge") or (order == "ne" and step < 0):
-            first, step = first * -1, -step
-        distance = first * -1 + (order in ("le", "ge"))
-        if order == "eq" or not 0 < step < _BOUNDED.high or not _BOUNDED.holds(bounds(distance)):
+        distance, step = found
+        misses_limit = self.test.order == "ne" and not distance.terms and distance.constant % max(step, 1)
+        if not 0 < step <= MOST_TRIPS or misses_limit:
             return None
-        if order == "ne" and not distance.terms and (distance.constant < 0 or distance.constant % step):
-            return None
-        further, _ = self.e.divided(self.e.most(self.e.sum(distance + (step - 1)), 0), step)
-        return self.e.add(further, 1)
+        rounded = distance + (step - 1)
+        further, _ = e.divided(e.most(e.sum(rounded, i32 if _WORD.holds(bounds(rounded)) else i64), 0), step)
+        return e.add(e.resize(e.least(further, MOST_TRIPS - 1), i32), 1)
 
 
 class _Counter(Copier):

@@ -9,7 +9,9 @@ from pytest_gpuperf.model.facts import LaunchFacts
 from pytest_gpuperf.sass.nest.copier import tidied
 from pytest_gpuperf.sass.nest.flow import has_effect
 from pytest_gpuperf.sass.nest.ops import Loop, parallel_of
+from pytest_gpuperf.sass.nest.size import size
 from pytest_gpuperf.sass.nest.structure import structured
+from pytest_gpuperf.sass.restructure.advancing import AdvanceLoads
 from pytest_gpuperf.sass.restructure.base import NestPass
 from pytest_gpuperf.sass.restructure.counting import CountLoops
 from pytest_gpuperf.sass.restructure.hoisting import HoistInvariants
@@ -31,7 +33,9 @@ LAYOUTS: dict[str, type[Layout]] = {kind.name: kind for kind in (RegroupThreads,
 LoopForm = tuple[str, ...]  # of these steps, in this order
 PARALLEL_LOOPS, UNROLLED, OPENED = "parallel loops", "unrolled", "branch-free"
 
-_INDICES = (TrimIndices(), UnflattenIndices(), TrimIndices())
+# Trimming may leave a last row short, or be what makes the rows whole.
+_INDICES = (UnflattenIndices(), TrimIndices(), UnflattenIndices(), TrimIndices())
+_MOST_UNROLLED_INSTRUCTIONS = 2600  # the size of triangular loops is known only once they are unrolled
 _LOOPS = (CountLoops(), KeepSums(), RerollLoops(), UnrollShortLoops(most_trips=4, most_instructions=64), KeepSums())
 
 
@@ -75,8 +79,10 @@ def _with_parallel_loops(kernel: FuncOp) -> FuncOp | None:
 
 
 def _unrolled(kernel: FuncOp) -> FuncOp | None:
-    after = through([UnrollShortLoops(most_trips=128, most_instructions=640)], kernel)
-    return through([KeepSums(), HoistInvariants()], after) if _loop_count(after) < _loop_count(kernel) else None
+    after = through([UnrollShortLoops(most_trips=128, most_instructions=1200)], kernel)
+    if _loop_count(after) >= _loop_count(kernel) or size([parallel_of(after)]) > _MOST_UNROLLED_INSTRUCTIONS:
+        return None
+    return through([KeepSums(), HoistInvariants()], after)
 
 
 def _opened(kernel: FuncOp) -> FuncOp | None:
@@ -88,6 +94,12 @@ _STEPS = {PARALLEL_LOOPS: _with_parallel_loops, UNROLLED: _unrolled, OPENED: _op
 
 
 def laid_out(kernel: FuncOp, layout: NestPass, words_in_flight: int) -> FuncOp:
-    for each in (layout, UnrollLongLoops(words_in_flight), JoinAccesses(), PrefetchLoads()):
+    for each in (
+        layout,
+        UnrollLongLoops(words_in_flight),
+        JoinAccesses(),
+        AdvanceLoads(words_in_flight),
+        PrefetchLoads(),
+    ):
         kernel = each.apply(kernel)
     return kernel

@@ -21,14 +21,13 @@ from pytest_gpuperf.sass.nest.copier import Copier, own_attributes
 from pytest_gpuperf.sass.nest.emitter import Values
 from pytest_gpuperf.sass.nest.flow import cone, has_effect, inputs_of
 from pytest_gpuperf.sass.nest.memory import Access, accesses_in, is_access
-from pytest_gpuperf.sass.nest.ops import Loop, Repeat, Sum, When, within
-from pytest_gpuperf.sass.nest.ranges import Form, form_of, interval, known
+from pytest_gpuperf.sass.nest.ops import MOST_TRIPS, Loop, Repeat, Sum, When, within
+from pytest_gpuperf.sass.nest.ranges import Form, form_of, known
 from pytest_gpuperf.sass.restructure.base import NestPass
 
 _RENAMINGS = arith.BitcastOp | sass.Reinterpret
 _LARGEST_FACTOR = 64
 _MOST_GUESSES = 8
-_MOST_TRIPS = (1 << 31) - 1
 
 _Name = Affine[Hashable]  # of an expression
 
@@ -142,7 +141,7 @@ def _guesses(loop: Repeat) -> Iterator[_Trip]:
     common = math.gcd(*strides)
     for factor in range(min(common, _LARGEST_FACTOR), 1, -1):
         writes = None if common % factor else _first_writes(loop, factor)
-        if writes is None or factor * interval(loop.count).high > _MOST_TRIPS:
+        if writes is None:
             continue
         updates = [_first_updates(loop, position, factor) for position in range(len(loop.carried))]
         for yielded in islice(product(*updates), _MOST_GUESSES):
@@ -189,7 +188,8 @@ class _Reroller(Copier):
             inner.steps(single.steps)
             return [self.e.bitcast(inner[new], old.type) for new, old in zip(single.yielded, carried, strict=True)]
 
-        return self.e.repeat(self.e.mul(self[op.count], single.factor), self.initial(op), trip)
+        count = self.e.least(self[op.count], MOST_TRIPS // single.factor)  # which shows the product's range
+        return self.e.repeat(self.e.mul(count, single.factor), self.initial(op), trip)
 
 
 @dataclass(frozen=True)

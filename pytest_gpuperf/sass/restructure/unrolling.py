@@ -1,35 +1,57 @@
 """Unrolls loops: short ones whole, long ones by a factor. Legal always."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
+from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import Value, flag
+from pytest_gpuperf.sass.graph import closure
 from pytest_gpuperf.sass.nest.copier import Copier
 from pytest_gpuperf.sass.nest.emitter import Values
 from pytest_gpuperf.sass.nest.memory import accesses_in
-from pytest_gpuperf.sass.nest.ops import Loop, Nested, Repeat, While, within
+from pytest_gpuperf.sass.nest.ops import Loop, Nested, Repeat, When, While, within
 from pytest_gpuperf.sass.nest.ranges import interval, known
 from pytest_gpuperf.sass.nest.size import instructions, size
 from pytest_gpuperf.sass.restructure.base import NestPass
+from pytest_gpuperf.sass.restructure.launching import WORD_BYTES, ceil_div
 
 _LARGEST_FACTOR = 32
+_TRIANGULAR_SHARE = 0.4  # of a loop or a branch that outer indices decide, about so much is left
 # Beyond this, a trip's own branch and counter are too small a share to matter.
 _MOST_INSTRUCTIONS_IN_TRIP = 256
 
 
-def _unrolled_size(op: Operation, most_trips: int) -> int | None:
-    """None if it has a loop that would stay."""
+def _sources(value: Value) -> Sequence[Value]:
+    op = value.owner
+    if isinstance(op, When):
+        return [op.operands[0], op.yielded[op.results.index(value)]]
+    return op.operands if isinstance(op, Operation) and not isinstance(op, Loop | sass.Effect) else ()
+
+
+def _follows_from(value: Value, indices: Sequence[Value]) -> bool:
+    """Whether it is known once they are."""
+    leaves = [source for source in closure([value], _sources) if not _sources(source)]
+    return all(leaf in indices or known(leaf) is not None for leaf in leaves)
+
+
+def _unrolled_size(op: Operation, most_trips: int, outer: Sequence[Value] = ()) -> float | None:
+    """None if it has a loop that would stay. `outer` are the indices of the loops that are unrolled with it."""
     if not isinstance(op, Nested):
         return instructions(op)
     if isinstance(op, While):
         return None
-    trips = known(op.count) if isinstance(op, Repeat) else 1
-    sizes = [_unrolled_size(inner, most_trips) for inner in op.steps]
-    if trips is None or trips > most_trips or None in sizes:
-        return None
-    return trips * sum(filter(None, sizes))
+    is_triangular = known(op.operands[0]) is None and _follows_from(op.operands[0], outer)
+    share = _TRIANGULAR_SHARE if is_triangular else 1
+    if isinstance(op, Repeat):
+        most = interval(op.count).high
+        if most > most_trips or not _follows_from(op.count, outer):
+            return None
+        share, outer = share * most, [*outer, op.index]
+    sizes = [_unrolled_size(inner, most_trips, outer) for inner in op.steps]
+    return None if None in sizes else share * sum(filter(None, sizes))
 
 
 def write_trips(copier: Copier, op: Repeat, first: Value, trips: int, carried: Values) -> Values:
@@ -52,13 +74,19 @@ class UnrollShortLoops(NestPass):
 class _Unroller(Copier):
     def __init__(self, kernel: FuncOp, limits: UnrollShortLoops) -> None:
         super().__init__(kernel)
-        self._limits = limits
+        self._limits, self._is_inside = limits, False
 
     def repeat(self, op: Repeat) -> Values:
-        unrolled, trips = _unrolled_size(op, self._limits.most_trips), known(op.count)
-        if unrolled is None or trips is None or unrolled > self._limits.most_instructions:
+        trips = known(self[op.count])
+        if trips is None or not (self._is_inside or self._is_short(op)):
             return super().repeat(op)
-        return write_trips(self, op, self.e.constant(0), trips, self.initial(op))
+        inner = self.fork()
+        inner._is_inside = True
+        return write_trips(inner, op, self.e.constant(0), trips, self.initial(op))
+
+    def _is_short(self, op: Repeat) -> bool:
+        unrolled = _unrolled_size(op, self._limits.most_trips)
+        return unrolled is not None and unrolled <= self._limits.most_instructions
 
 
 def unrolling_factor(loaded_words: float, trip_instructions: float, words_in_flight: int) -> int:
@@ -80,7 +108,7 @@ class _Batcher(Copier):
         if not is_innermost or flag(op, "prefetches"):
             return super().repeat(op)
         e, count = self.e, self[op.count]
-        words = sum(-(-access.size_bytes // 4) for access in accesses_in(op.steps) if not access.writes)
+        words = sum(ceil_div(access.size_bytes, WORD_BYTES) for access in accesses_in(op.steps) if not access.writes)
         factor = unrolling_factor(words, size(op.steps), self._words_in_flight)
         if factor == 1 or interval(count).low < 0:
             return super().repeat(op)
