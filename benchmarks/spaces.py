@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import runpy
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, suppress
 from itertools import product
@@ -10,6 +9,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import textbook
 
 from pytest_gpuperf.devices.gpu import open_gpu
 from pytest_gpuperf.gate.request import Request
@@ -60,16 +60,6 @@ CUTS = {
 GROUP, ROUNDS = 16, 9
 
 
-class Recorder:
-    """Takes the fixture's place."""
-
-    def __init__(self) -> None:
-        self.rng = np.random.default_rng(0)
-
-    def __call__(self, launches, reference, **rates) -> None:
-        self.request = Request("", None, read_subjects(launches), threshold=0.02, alpha=0.01, reference=reference)
-
-
 def timed(evaluator: Evaluator, candidates: list) -> dict[str, float]:
     sound = []
     for candidate in candidates:
@@ -84,14 +74,12 @@ def timed(evaluator: Evaluator, candidates: list) -> dict[str, float]:
 
 
 def measure(name: str, folder: Path) -> str:
-    recorder, settings = Recorder(), project_settings(None)
-    runpy.run_path(str(HERE.parent / "kernels" / "test_textbook.py"))[f"test_{name}"](recorder)
+    call, settings = textbook.call_of(name, np.random.default_rng(0)), project_settings(None)
+    request = Request("", None, read_subjects(call.launches), threshold=0.02, alpha=0.01, reference=call.reference)
     space = Space([Knob(knob if " " in knob else f"{name}.{knob}", choices) for knob, choices in CUTS[name].items()])
     with closing(open_gpu(settings)) as device:
         compiler = Compiler(settings.nvcc, settings.cache_dir)
-        subject = Subject.of(
-            recorder.request, BuildContext(settings, compiler, device.hardware), device.memory_bytes, ""
-        )
+        subject = Subject.of(request, BuildContext(settings, compiler, device.hardware), device.memory_bytes, "")
         with compilers_for([subject], limit_s=120) as compilers:
             points = list(product(*map(range, space.sizes)))
             # In this order, builds that share their PTX do not all compile it at once.

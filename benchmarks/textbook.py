@@ -17,17 +17,23 @@ class _Collector:
     """Stands in for the fixture."""
 
     def __init__(self, rng):
-        self.rng, self.launches = rng, []
+        self.rng, self.launches, self.reference = rng, [], None
 
-    def __call__(self, launches, **_):
+    def __call__(self, launches, reference=None, **_):
         self.launches = launches if isinstance(launches, list) else [launches]
+        self.reference = reference
 
 
-def launches_of(name, rng):
+def call_of(name, rng):
+    """What the test gives to the fixture: its `launches` and its `reference`."""
     test, collector = getattr(test_textbook, f"test_{name}"), _Collector(rng)
     fixtures = {"gpuperf": collector, "activations": activations.__wrapped__(collector)}
     test(*(fixtures[parameter] for parameter in inspect.signature(test).parameters))
-    return collector.launches
+    return collector
+
+
+def launches_of(name, rng):
+    return call_of(name, rng).launches
 
 
 def _only(name, rng):

@@ -60,5 +60,9 @@ class LiftError(GpuperfError):
     """Machine code holds something whose meaning is not known, or the lifter is not installed."""
 
 
+class LifterFaultError(LiftError):
+    """The lifter or a pass broke on machine code that it did not refuse."""
+
+
 class CaptureError(GpuperfError):
     """A library's work cannot be made into a program, which says nothing against it."""

@@ -38,10 +38,17 @@ def _on_sums(signature: Signature, sums: Sequence[int]) -> str:
     name, unrestricted = _listed(signature, sums), _unrestricted(signature)
     others = [position for position in unrestricted if position not in sums]
     remedy = "add into a local variable, and store it after the loop"
-    if others and sums[0] in unrestricted:
+    if others and set(sums) & set(unrestricted):
         remedy = f"{name} may alias {_listed(signature, others)}: add `__restrict__`, or {remedy}"
         return f"kept the sums for {name} in registers. {remedy}"
     return f"kept the sums for {name} in registers: {remedy}"
+
+
+def _on_freed_loads(signature: Signature, arrays: Sequence[int]) -> str | None:
+    aliasing = [position for position in _unrestricted(signature) if position in arrays]
+    if len(aliasing) < 2:
+        return None
+    return f"let loads move ahead of stores. {_listed(signature, aliasing)} may alias each other: add `__restrict__`"
 
 
 def _on_staging(signature: Signature, done: Done) -> str:
@@ -58,7 +65,7 @@ def _on_merging(sizes: Sequence[int]) -> str:
     return f"gave each thread {_shape(sizes)} elements: compute several in a thread, and load for all before storing"
 
 
-def _on_change(signature: Signature, done: Done) -> str:
+def _on_change(signature: Signature, done: Done) -> str | None:
     size = done.sizes[0] if done.sizes else None
     match done.change:
         case Change.SPREAD:
@@ -77,14 +84,30 @@ def _on_change(signature: Signature, done: Done) -> str:
             return "unrolled short loops whole: make their bounds template parameters, and add `#pragma unroll`"
         case Change.KEPT_SUMS:
             return _on_sums(signature, done.parameters)
+        case Change.FREED_LOADS:
+            return _on_freed_loads(signature, done.parameters)
         case Change.JOINED:
             return f"joined neighbouring accesses into ones of {size} bytes: use a vector type, such as `float4`"
         case Change.FOLDED_DIVISION:
             return "divided by a known value without a division: make the divisor a template parameter"
 
 
-def advice_on_layout(signature: Signature, done: Iterable[Done]) -> tuple[str, ...]:
-    return tuple(_on_change(signature, each) for each in done)
+def _on_sizes(signature: Signature, facts: LaunchFacts) -> str | None:
+    sizes = []
+    for position in dict.fromkeys(constant.position for constant in facts.constants):
+        dtypes = signature.parameters[position].number_dtypes
+        if dtypes and dtypes[0] != "bfloat16" and np.dtype(dtypes[0]).kind in "iu":
+            sizes.append(position)
+    if not sizes:
+        return None
+    names = _listed(signature, sizes)
+    return f"built in {names}, so loops unroll and indices fold: use template parameters for what is fixed"
+
+
+def advice_on_layout(signature: Signature, facts: LaunchFacts, done: Iterable[Done]) -> tuple[str, ...]:
+    lines = [_on_change(signature, each) for each in done]
+    lines.append(_on_sizes(signature, facts))
+    return tuple(filter(None, lines))
 
 
 def _may_load_after_store(ptx: str) -> bool:
@@ -96,20 +119,10 @@ def _may_load_after_store(ptx: str) -> bool:
     return bool(_PLAIN_LOAD.search(ptx, min([store, *labels])))
 
 
-def _sizes(signature: Signature, facts: LaunchFacts) -> list[int]:
-    positions = []
-    for position in dict.fromkeys(constant.position for constant in facts.constants):
-        dtypes = signature.parameters[position].number_dtypes
-        if dtypes and dtypes[0] != "bfloat16" and np.dtype(dtypes[0]).kind in "iu":
-            positions.append(position)
-    return positions
-
-
 def advice_on_facts(signature: Signature, facts: LaunchFacts, vendor_ptx: str, ptx: str) -> Iterator[str]:
     """For a kernel that was compiled with these facts written into its source."""
-    if sizes := _sizes(signature, facts):
-        names = _listed(signature, sizes)
-        yield f"built in {names}, so loops unroll and indices fold: use template parameters for what is fixed"
+    if on_sizes := _on_sizes(signature, facts):
+        yield on_sizes
     unrestricted = _unrestricted(signature)
     exclusive = [pointer for pointer in facts.pointers or () if pointer.is_exclusive and not pointer.at]
     written = [each.position for each in exclusive if each.position in unrestricted and not each.is_read_only]

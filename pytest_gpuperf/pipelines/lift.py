@@ -16,7 +16,7 @@ from pytest_gpuperf.pipelines.fitting import BuiltUnit, first_error, first_that_
 from pytest_gpuperf.pipelines.forms import MOST_RESIDENT_BLOCKS, Draft
 from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
-from pytest_gpuperf.sass.routes import lifted_ptx, lifted_ptx_in_child
+from pytest_gpuperf.sass.routes import LIMIT_S, lifted_ptx, lifted_ptx_in_child
 from pytest_gpuperf.sass.screening import instruction_count
 from pytest_gpuperf.toolchain.cubin import MAX_THREADS, REQNTID, read_cubin
 from pytest_gpuperf.toolchain.extraction import uses_module_variables
@@ -29,9 +29,8 @@ from pytest_gpuperf.toolchain.units import PtxUnit
 _UNORDERED = re.compile(r"\b(atom\.|activemask)|\.relaxed\.")
 
 # Nobody chose a captured program's kernels for lifting, and a library's can take minutes. The limit on size keeps
-# most of those out in the same way on every machine. That on time is for the lifter, and then for each run of ptxas.
+# most of those out in the same way on every machine.
 MOST_CAPTURED_INSTRUCTIONS = 8000
-LIMIT_S = 60.0
 
 
 def depends_on_order(ptx: str) -> bool:

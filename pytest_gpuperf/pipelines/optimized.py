@@ -9,12 +9,13 @@ from pytest_gpuperf.errors import CompileError, LiftError
 from pytest_gpuperf.model.steps import Code
 from pytest_gpuperf.pipelines.advice import WIDENED
 from pytest_gpuperf.pipelines.fitting import BuiltUnit, first_error, partial_product
-from pytest_gpuperf.pipelines.lift import LIMIT_S, Lift
+from pytest_gpuperf.pipelines.lift import Lift
 from pytest_gpuperf.pipelines.protocol import Job, Product
 from pytest_gpuperf.pipelines.restructure import Restructure, completed, plan_for, refuse_own_module
 from pytest_gpuperf.pipelines.specialize import Specialize
 from pytest_gpuperf.pipelines.tweaks import Tweaks, family
 from pytest_gpuperf.sass.plans import PREDICTED, Stay
+from pytest_gpuperf.sass.routes import LIMIT_S
 from pytest_gpuperf.sass.screening import narrow_load_share
 from pytest_gpuperf.toolchain.tools import in_parallel, leash_of_at_most
 

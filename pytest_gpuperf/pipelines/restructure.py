@@ -112,5 +112,5 @@ class Restructure:
             grids={kernel: (made.blocks, 1, 1)},
             blocks={kernel: (made.threads, 1, 1)},
             is_exact=not depends_on_order(made.ptx),
-            advice={kernel: advice_on_layout(signature, made.done)},
+            advice={kernel: advice_on_layout(signature, original_of(job, index, kernel).launch, made.done)},
         )

@@ -6,15 +6,13 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_gpuperf.errors import CompileError, LiftError
+from pytest_gpuperf.errors import CompileError, LifterFaultError, LiftError
 from pytest_gpuperf.sass.child import in_child
 from pytest_gpuperf.sass.plans import Offer, Original, Plan, Restructured
-from pytest_gpuperf.sass.routes import cache_key, lifting
+from pytest_gpuperf.sass.routes import LIMIT_S, cache_key, lifting
 from pytest_gpuperf.sass.screening import why_not_restructurable
 from pytest_gpuperf.toolchain.cache import cached
 from pytest_gpuperf.toolchain.tools import leash_of_at_most
-
-_LIMIT_S = 60.0  # some twenty times what a large kernel takes
 
 
 def _key(original: Original, offer: Offer | None = None) -> object:
@@ -29,6 +27,8 @@ def _planned(original: Original, cache_dir: Path) -> bytes:
         with lifting():
             restructurer = Restructurer(original, cache_dir)
             plan = restructurer.plan()
+    except LifterFaultError:
+        raise
     except LiftError as error:
         return msgspec.json.encode(Plan(why_not=str(error)))
     if choice := plan.choice:
@@ -50,7 +50,7 @@ def plan_of(original: Original, cache_dir: Path) -> Plan:
     def make() -> bytes:
         if reason := why_not_restructurable(original, cache_dir):
             return msgspec.json.encode(Plan(why_not=reason))
-        with leash_of_at_most(_LIMIT_S).held():
+        with leash_of_at_most(LIMIT_S).held():
             return in_child(_planned, original, cache_dir.absolute())
 
     key = _key(original)

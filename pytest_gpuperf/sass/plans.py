@@ -50,7 +50,7 @@ class Plan:
     offers: tuple[Offer, ...] = ()  # the best first
     choice: Offer | None = None  # the one that `optimized` takes
     why_not: str | None = None  # if there is no choice
-    has_failed: bool = False  # for a reason of this machine's, such as its memory or its time, so it is not cached
+    has_failed: bool = False  # by a fault of ours, or for lack of memory or time. Such a plan is not cached
 
     def named(self, layout: str) -> Offer | None:
         if layout == PREDICTED:
@@ -72,6 +72,7 @@ class Plan:
 class Change(StrEnum):
     FOLDED_DIVISION = "folded division"
     KEPT_SUMS = "kept sums"
+    FREED_LOADS = "freed loads"
     PARALLEL_LOOPS = "parallel loops"
     UNROLLED = "unrolled"
     SPLIT = "split"

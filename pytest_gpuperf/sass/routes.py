@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_gpuperf.errors import LiftError
+from pytest_gpuperf.errors import LifterFaultError
 from pytest_gpuperf.model.facts import LaunchFacts
 from pytest_gpuperf.sass import lifter_identity, require_lifter
 from pytest_gpuperf.sass.child import in_child
@@ -22,6 +22,7 @@ from pytest_gpuperf.sass.llvm.layout import NativeKernel
 from pytest_gpuperf.toolchain.cache import cached
 from pytest_gpuperf.toolchain.cubin import read_cubin
 
+LIMIT_S = 60.0  # for the lifter, and then for each run of ptxas: some twenty times what a large kernel takes
 _SLIPS = ArithmeticError, AssertionError, LookupError, RecursionError, TypeError, ValueError, struct.error
 _LIFTING = threading.Lock()  # threads would only take turns anyway
 
@@ -36,7 +37,7 @@ def lifting() -> Iterator[None]:
             yield
         except _SLIPS as error:
             # Machine code that no compiler wrote must cost a fall-back, not the run.
-            raise LiftError(f"the lifter failed on it: {error!r}") from error
+            raise LifterFaultError(f"the lifter failed on it: {error!r}") from error
         finally:
             if was_enabled:
                 gc.enable()

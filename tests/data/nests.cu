@@ -114,6 +114,68 @@ __global__ void triangles(const float* x, float* y, int n, int side) {
   }
 }
 
+// One turn of a phase accumulator.
+__global__ void one_turn(const float* x, float* y, int n, unsigned step) {
+  INDEX;
+  float sum = 0;
+  unsigned phase = 0;
+  do {
+    sum += x[phase >> 26];
+    phase += step;
+  } while (phase != 0);
+  y[i] = sum;
+}
+
+__global__ void hops(const float* x, const unsigned* starts, float* y, int n, unsigned limit, unsigned step) {
+  INDEX;
+  float sum = 0;
+#pragma unroll 1
+  for (unsigned at = starts[i]; at < limit; at += step) sum += x[at >> 26];
+  y[i] = sum;
+}
+
+__global__ void hops_to_equal(const float* x, const unsigned* starts, float* y, int n, unsigned limit, unsigned step) {
+  INDEX;
+  float sum = 0;
+#pragma unroll 1
+  for (unsigned at = starts[i]; at != limit; at += step) sum += x[at >> 26];
+  y[i] = sum;
+}
+
+__global__ void at_least_once(const float* x, const long long* ends, float* y, int n) {
+  INDEX;
+  float sum = 0;
+  long long j = 0, end = ends[i];
+#pragma unroll 1
+  do sum += x[j]; while (++j < end);
+  y[i] = sum;
+}
+
+__global__ void long_sums(const float* x, float* y, int n, unsigned count) {
+  INDEX;
+  float sum = 0;
+#pragma unroll 1
+  for (unsigned j = 0; j < count; j++) sum += x[j % 64];
+  y[i] = sum;
+}
+
+__global__ void short_rows(const float* x, const unsigned short* lengths, float* y, int n, int cols) {
+  INDEX;
+  float sum = 0;
+  int j = 0;
+#pragma unroll 1
+  do sum += x[i * cols + j]; while (++j < lengths[i]);
+  y[i] = sum;
+}
+
+__global__ void two_sums(const float* x, float* sums, float* squares, int n, int cols) {
+  INDEX;
+  for (int j = 0; j < cols; j++) {
+    sums[i] += x[i * cols + j];
+    squares[i] += x[i * cols + j] * x[i * cols + j];
+  }
+}
+
 __global__ void two_updates(float* x, float* y, int n) {
   INDEX;
   x[i] *= 3;

@@ -7,13 +7,14 @@ import pytest
 from support.building import builder_of, builds_of, nvcc_output
 from support.nests import SOURCE, by_rows, elementwise, flat, floats, product
 
-from pytest_gpuperf import Kernel, Out
+from pytest_gpuperf import InOut, Kernel, Out
 from pytest_gpuperf.errors import InputError, LiftError
 from pytest_gpuperf.pipelines.captured import job_of
 from pytest_gpuperf.pipelines.knobs import PIPELINE
 from pytest_gpuperf.pipelines.optimized import Optimized
 from pytest_gpuperf.pipelines.restructure import plan_for
 from pytest_gpuperf.sass import planning
+from pytest_gpuperf.sass.restructurer import Restructurer
 from pytest_gpuperf.toolchain.compiler import Compiler
 
 PIPELINES = ("vendor", "specialize", "optimized")
@@ -65,6 +66,15 @@ def test_a_kernel_that_is_left_alone_beside_others_gets_a_note_and_no_advice(com
     build = builds_of(compiler, [orbits, ROWS, elementwise("swapped", 1024)], pipelines=PIPELINES)["optimized"]
     assert (build.fallback, [note.partition(":")[0] for note in build.notes]) == (None, ["orbits"])
     assert {line.partition(":")[0] for line in build.advice} == {"row_sums", "swapped"}
+
+
+def test_a_fault_in_a_pass_is_reported_and_not_taken_for_a_refusal(empty_cache, monkeypatch):
+    monkeypatch.setattr(planning, "in_child", lambda route, *arguments: route(*arguments))
+    monkeypatch.setattr(Restructurer, "plan", lambda self: {}["slip"])
+    build = builds_of(Compiler(None, empty_cache), ROWS, pipelines=PIPELINES)["optimized"]
+    assert build.notes == (
+        "row_sums: it was not restructured, as that failed: the lifter failed on it: KeyError('slip')",
+    )
 
 
 def test_a_crash_of_the_restructurer_is_reported_and_not_cached(empty_cache, monkeypatch):
@@ -123,10 +133,23 @@ def test_the_advice_names_the_arrays_that_may_alias(compiler):
     assert builds["optimized"].advice[0].startswith("sums_in_memory: spread each thread's loops over")
 
 
+def test_the_advice_names_every_sum_and_the_sizes(compiler):
+    launch = flat("two_sums", 2048, floats(2048, 2048), InOut(floats(2048)), InOut(floats(2048) + 1), 2048, 2048)
+    advice = "\n".join(builds_of(compiler, launch, pipelines=PIPELINES)["optimized"].advice)
+    assert "kept the sums for `sums` and `squares` in registers" in advice
+    assert "built in `n` and `cols`" in advice
+
+
+def test_a_load_that_had_to_wait_for_a_store_gets_advice(compiler):
+    launch = flat("two_updates", 1 << 22, InOut(floats(1 << 22)), InOut(floats(1 << 22) + 1), 1 << 22)
+    advice = builds_of(compiler, launch, pipelines=PIPELINES)["optimized"].advice
+    assert "two_updates: let loads move ahead of stores. `x` and `y` may alias each other: add `__restrict__`" in advice
+
+
 def test_no_restrict_is_advised_where_an_alias_costs_nothing(compiler):
-    advice = builds_of(compiler, ROWS, pipelines=PIPELINES)["specialize"].advice
-    assert "row_sums: built in `n` and `cols`" in advice[0]
-    assert "__restrict__" not in " ".join(advice)
+    builds = builds_of(compiler, ROWS, pipelines=PIPELINES)
+    assert "row_sums: built in `n` and `cols`" in builds["specialize"].advice[0]
+    assert "__restrict__" not in " ".join([*builds["specialize"].advice, *builds["optimized"].advice])
 
 
 def test_a_recipe_builds_the_layout_that_it_names_and_one_with_none_is_specialized(compiler):

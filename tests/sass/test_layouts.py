@@ -7,7 +7,7 @@ import pytest
 from restructuring import compare, prepare
 from restructuring import emulated as emulated_cases
 from support.building import builder_of
-from support.nests import by_rows, elementwise, emulated, flat, floats, product, ragged, restructurer
+from support.nests import by_rows, elementwise, emulated, flat, floats, hopping, one_turn, product, ragged, restructurer
 
 from pytest_gpuperf import Out
 from pytest_gpuperf.pipelines.fitting import product_of
@@ -43,6 +43,15 @@ CASES = {
         "mul.hi",
     ),
     "early exits": (by_rows("until_negative", 101, 50), (), RegroupThreads((2,), (32,)), (3, 32), "bra"),
+    "a counter that ends at zero": (one_turn(1 << 24), (), SpreadLoops(8, 4, 64), (8, 64), "bar.warp.sync"),
+    "a counter that wraps": (hopping("hops", 0xF0000000, 0x3779B97F), (), RegroupThreads((1,), (32,)), (2, 32), "bra"),
+    "long limits": (
+        flat("at_least_once", 64, floats(64), np.resize([-(2**63), -1, 0, 1, 2, 64], 64), Out(64, "f4"), 64),
+        (),
+        SpreadLoops(8, 4, 64),
+        (8, 64),
+        "bar.warp.sync",
+    ),
     "spread": (by_rows("row_sums", 37, 212), (), SpreadLoops(8, 4, 64), (5, 64), "bar.warp.sync"),
     "ragged rows": (ragged(37, 300), (), SpreadLoops(8, 4, 64), (5, 64), "bar.warp.sync"),
     "a scan": (by_rows("running_sums", 37, 203, writes_rows=True), (), SpreadLoops(32, 2, 64), (19, 64), "st.shared"),

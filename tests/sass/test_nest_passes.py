@@ -2,15 +2,17 @@
 
 import numpy as np
 import pytest
-from support.nests import by_rows, elementwise, flat, floats, original, outline, product, ragged
+from support.nests import by_rows, elementwise, flat, floats, hopping, one_turn, original, outline, product, ragged
 from xdsl.dialects import arith
 
 from pytest_gpuperf import At, InOut, Out
 from pytest_gpuperf.errors import LiftError
 from pytest_gpuperf.sass import dialect as sass
+from pytest_gpuperf.sass.cost.trips import trips_of
 from pytest_gpuperf.sass.graph import kernels
 from pytest_gpuperf.sass.lifter import lift
 from pytest_gpuperf.sass.nest.copier import tidied
+from pytest_gpuperf.sass.nest.ops import Repeat
 from pytest_gpuperf.sass.nest.structure import structured
 from pytest_gpuperf.sass.passes.division import FoldDivision
 from pytest_gpuperf.sass.passes.pipeline import RECOVERY, run_passes
@@ -118,6 +120,40 @@ def test_a_loop_whose_limit_is_loaded_is_counted(nest):
     kernel = nest(ragged(64, 100))
     assert "while" not in outline(kernel)
     assert len(spreadable_loops(kernel)) == 1
+
+
+@pytest.mark.parametrize(
+    ("launch", "loop"),
+    [
+        (one_turn(1 << 24), "repeat 256 ("),
+        (one_turn(3 << 24), "while ("),
+        (hopping("hops", 0xF0000000, 0x3779B97F), "while ("),
+        (hopping("hops", 0xF0000000, 0x10000000), "repeat 1..16 ("),
+        (hopping("hops", 0xF0000000, 0x10000001), "while ("),
+        (hopping("hops_to_equal", 5, 0x3779B97F), "while ("),
+        (hopping("hops_to_equal", 5, 3), "repeat 1.."),
+        (flat("long_sums", 64, floats(64), Out(64, "f4"), 64, np.uint32(2**31 - 1)), f"repeat {2**31 - 1} ("),
+        (flat("long_sums", 64, floats(64), Out(64, "f4"), 64, np.uint32(2**31)), "while ("),
+    ],
+    ids=[
+        "one turn",
+        "three turns",
+        "wraps",
+        "just fits",
+        "just wraps",
+        "wraps until equal",
+        "small steps until equal",
+        "the most trips",
+        "too many trips",
+    ],
+)
+def test_a_loop_is_counted_only_if_its_count_is_sure(nest, launch, loop):
+    assert loop in outline(nest(launch))
+
+
+def test_a_narrow_loaded_limit_is_not_taken_for_half_its_range(nest):
+    kernel = nest(flat("short_rows", 64, floats(64, 4), np.full(64, 3, "u2"), Out(64, "f4"), 64, 4))
+    assert [trips_of(kernel, op) for op in kernel.walk() if isinstance(op, Repeat)] == [4]
 
 
 def test_triangular_loops_are_unrolled_together(nest):

@@ -43,6 +43,16 @@ def ragged(rows, longest, **options):
     return flat("ragged_sums", rows, floats(int(starts[-1])), starts, Out(rows, "f4"), rows, **options)
 
 
+def hopping(name, limit, step):
+    """Each thread starts 1 to 64 steps short of the limit, as unsigned numbers go."""
+    starts = ((limit - step * np.arange(1, 65)) % 2**32).astype("u4")
+    return flat(name, 64, floats(64), starts, Out(64, "f4"), 64, np.uint32(limit), np.uint32(step))
+
+
+def one_turn(step):
+    return flat("one_turn", 64, floats(64), Out(64, "f4"), 64, np.uint32(step))
+
+
 def product(rows, cols, depth, source=SOURCE):
     arguments = floats(rows, depth), floats(depth, cols), Out((rows, cols), "f4"), rows, cols, depth
     return Kernel(source, "product")((-(-cols // 32), -(-rows // 8)), (32, 8), arguments)

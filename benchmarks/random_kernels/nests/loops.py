@@ -4,11 +4,18 @@ from random_kernels.nests.arrays import source
 from random_kernels.nests.values import below, rarely_exceeded
 
 _PRAGMAS = ("",) * 10 + ("#pragma unroll 1", "#pragma unroll 2", "#pragma unroll 3", "#pragma unroll 8")
+_PHASE_STEP = "0x3779B97Fu"  # odd, so no phase comes twice
 
 
 def counted(draft, variable, count, body):
     ctype = draft.pick(("int", draft.index_type))
     return f"for ({ctype} {variable} = 0; {variable} < {count}; {variable}++) {{\n{body}\n}}"
+
+
+def _wrapping_header(first, length):
+    """It is ended by a second counter, which wraps around every few trips."""
+    start, end = f"unsigned({first}) * {_PHASE_STEP}", f"unsigned({length}) * {_PHASE_STEP}"
+    return f"for (unsigned j = {first}, phase = {start}; phase != {end}; j++, phase += {_PHASE_STEP})"
 
 
 def _uniform_header(draft, ctype, first, length):
@@ -23,6 +30,7 @@ def _uniform_header(draft, ctype, first, length):
         f"for ({ctype} j = {first}; j != {length}; j++)",
         f"for ({ctype} j = {first}; j <= {length} - 1; j++)",
         f"for ({ctype} j = {first + 1}; j < {length}; j++)",
+        _wrapping_header(first, length),
     )
     return draft.pick(headers)
 

@@ -9,12 +9,12 @@ from xdsl.dialects.func import FuncOp
 from pytest_gpuperf.model.steps import Dim3
 from pytest_gpuperf.model.targets import WARP
 from pytest_gpuperf.sass.nest.memory import WIDEST_BYTES, accesses_in
-from pytest_gpuperf.sass.nest.ops import parallel_of
+from pytest_gpuperf.sass.nest.ops import parallel_of, volume
 from pytest_gpuperf.sass.nest.size import size
 from pytest_gpuperf.sass.restructure.idling import is_steered_by_inputs
 from pytest_gpuperf.sass.restructure.launching import MOST_THREADS, ceil_div
 from pytest_gpuperf.sass.restructure.operands import staged_loops
-from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads, volume
+from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads
 from pytest_gpuperf.sass.restructure.spreading import SpreadLoops, spreadable_loops
 from pytest_gpuperf.sass.restructure.staging import StageOperands
 

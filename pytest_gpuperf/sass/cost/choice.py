@@ -32,7 +32,8 @@ def _only_computes(kernel: FuncOp) -> bool:
 def chosen(options: Sequence[Option], launched: Option, rates: Rates) -> Option | Stay:
     """`options` have the best first."""
     best = next(option for option in options if option.parted_share < _MOST_PARTED_SHARE)
-    is_counted = not any(is_data_driven(op) for op in launched.kernel.walk() if isinstance(op, Loop))
+    loops = [op for op in launched.kernel.walk() if isinstance(op, Loop)]
+    is_counted = not any(is_data_driven(launched.kernel, loop) for loop in loops)
     if is_counted and launched.cycles - rates.launch_cycles < _FEWEST_CYCLES:
         return Stay.TOO_SHORT
     if best.cycles * _SMALLEST_PREDICTED_GAIN < launched.cycles:

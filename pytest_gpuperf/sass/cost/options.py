@@ -12,10 +12,10 @@ from pytest_gpuperf.sass.cost.regrouped import regrouped
 from pytest_gpuperf.sass.cost.spread import spread
 from pytest_gpuperf.sass.cost.staged import staged
 from pytest_gpuperf.sass.cost.timing import Card, Parts
-from pytest_gpuperf.sass.nest.ops import parallel_of
+from pytest_gpuperf.sass.nest.ops import parallel_of, volume
 from pytest_gpuperf.sass.restructure.launching import MOST_SHARED_BYTES
 from pytest_gpuperf.sass.restructure.pipeline import OPENED, PARALLEL_LOOPS, UNROLLED, Layout, LoopForm, LoopForms
-from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads, volume
+from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads
 from pytest_gpuperf.sass.restructure.spreading import SpreadLoops
 
 _FORMS: tuple[LoopForm, ...] = ((), (UNROLLED,), (PARALLEL_LOOPS,), (PARALLEL_LOOPS, UNROLLED))

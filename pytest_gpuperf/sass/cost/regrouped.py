@@ -9,10 +9,10 @@ from xdsl.dialects.func import FuncOp
 from pytest_gpuperf.sass.cost.spans import Span, in_flat_order, lanes_in
 from pytest_gpuperf.sass.cost.survey import PLAIN_REGISTERS, Survey
 from pytest_gpuperf.sass.cost.timing import Blocks, Parts, Work
-from pytest_gpuperf.sass.nest.ops import parallel_of
+from pytest_gpuperf.sass.nest.ops import parallel_of, volume
 from pytest_gpuperf.sass.restructure.indices import Box
 from pytest_gpuperf.sass.restructure.launching import ceil_div
-from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads, slabs_around, volume
+from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads, slabs_around
 
 _RIM_SETUP_INSTRUCTIONS = 30  # to find its slab
 _COPY_REGISTERS = 3  # for the values that each copy is working on

@@ -9,10 +9,9 @@ from pytest_gpuperf.sass.cost.spans import Span, Spans, in_flat_order
 from pytest_gpuperf.sass.cost.survey import BROADCAST_CYCLES, ROUND_INSTRUCTIONS, Survey, chain_cycles
 from pytest_gpuperf.sass.cost.timing import Blocks, Parts
 from pytest_gpuperf.sass.cost.trips import trips_of
-from pytest_gpuperf.sass.nest.ops import Loop, Repeat, parallel_of
+from pytest_gpuperf.sass.nest.ops import Loop, Repeat, parallel_of, volume
 from pytest_gpuperf.sass.nest.ranges import known
 from pytest_gpuperf.sass.restructure.launching import VECTOR_WORDS, ceil_div
-from pytest_gpuperf.sass.restructure.regrouping import volume
 from pytest_gpuperf.sass.restructure.spreading import SpreadLoops, adjacent_trips, spreadable_loops
 
 _TEAM_REGISTERS = 12  # for the lane, the team's shared memory and the chain's operands

@@ -18,12 +18,12 @@ from pytest_gpuperf.sass.cost.trips import trips_of
 from pytest_gpuperf.sass.dialect import Value, guard_of, integers, text
 from pytest_gpuperf.sass.nest.flow import controls, inputs_of
 from pytest_gpuperf.sass.nest.memory import Access, accesses_in, is_access, root_of
-from pytest_gpuperf.sass.nest.ops import Loop, Nested, Repeat, Sum, When, parallel_of, within
+from pytest_gpuperf.sass.nest.ops import Loop, Nested, Repeat, Sum, When, has_loop, parallel_of
 from pytest_gpuperf.sass.nest.size import instructions, is_double
+from pytest_gpuperf.sass.restructure.batching import unrolling_factor
 from pytest_gpuperf.sass.restructure.idling import may_run_idly
 from pytest_gpuperf.sass.restructure.launching import words_of
 from pytest_gpuperf.sass.restructure.lock_step import Axes, variation_of
-from pytest_gpuperf.sass.restructure.unrolling import unrolling_factor
 
 # Guesses at what only the data can tell. A branch that touches no array is mostly a slow path.
 _ARITHMETIC_BRANCH_SHARE, _BRANCH_SHARE = 0.15, 0.7
@@ -167,7 +167,7 @@ class Survey:
 
     def batch(self, loop: Repeat, spans: Spans) -> int:
         """The factor by which it will be unrolled."""
-        if any(isinstance(inner, Loop) for step in loop.steps for inner in within(step)):
+        if has_loop(loop.steps):
             return 1
         trip = Survey(self.kernel, self.words_in_flight)
         summary = summary_of(self.kernel, tuple(loop.steps))

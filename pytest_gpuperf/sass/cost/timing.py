@@ -4,9 +4,8 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from pytest_gpuperf.model.targets import SM_REGISTERS, WARP, SmLimits, block_registers
-
-_SCHEDULERS = 4
+from pytest_gpuperf.model.occupancy import SCHEDULERS, block_limits
+from pytest_gpuperf.model.targets import WARP, SmLimits
 
 
 @dataclass(frozen=True)
@@ -76,9 +75,8 @@ class Card:
 
     def resident_blocks(self, launch: Blocks, registers: float) -> int:
         """That an SM can hold."""
-        by_shared = self.sm.shared_kb * 1024 // (launch.shared_bytes + self.sm.reserved_bytes)
-        by_registers = SM_REGISTERS // block_registers(math.ceil(registers), launch.threads)
-        return max(1, min(self.sm.blocks, self.sm.threads // launch.threads, by_shared, by_registers))
+        limits = block_limits(self.sm, launch.threads, math.ceil(registers), launch.shared_bytes)
+        return max(1, min(limits.values()))
 
     def _dram_bytes(self, work: Work, launch: Blocks, resident: float) -> float:
         """A later walk through the same bytes finds them in the L2 cache, if all that blocks have in use fits there."""
@@ -106,7 +104,7 @@ class Card:
         sector_cycles = work.stored_lines * rates.store_cycles + work.partial_sectors * rates.partial_store_cycles
         sector_cycles += work.loaded_sectors * rates.loaded_sector_cycles
         return [
-            math.ceil(blocks * warps / _SCHEDULERS) * instructions / rates.issue_rate,
+            math.ceil(blocks * warps / SCHEDULERS) * instructions / rates.issue_rate,
             blocks * warps * max(work.specials * rates.special_cycles, work.doubles * rates.double_cycles),
             blocks * warps * work.wavefronts,
             blocks * (work.loaded_bytes / rates.l2_bytes_per_cycle + warps * sector_cycles),

@@ -5,18 +5,25 @@ from functools import lru_cache
 
 from xdsl.dialects.func import FuncOp
 
-from pytest_gpuperf.sass.dialect import integers
+from pytest_gpuperf.sass.dialect import Load, Value, integers
+from pytest_gpuperf.sass.nest.flow import dependents
 from pytest_gpuperf.sass.nest.memory import Access, accesses_in, root_of
 from pytest_gpuperf.sass.nest.ops import Loop, Repeat, parallel_of
 from pytest_gpuperf.sass.nest.ranges import interval
 from pytest_gpuperf.sass.restructure.lock_step import variation_of
 
 _UNCOUNTED_TRIPS = 8
-_MOST_BELIEVED_TRIPS = 1 << 20  # a count that may be larger than this comes from data
+_MOST_BELIEVED_TRIPS = 1 << 20  # a count that may be larger than this has no known bound
 
 
-def is_data_driven(loop: Loop) -> bool:
-    if not isinstance(loop, Repeat):
+@lru_cache(maxsize=64)
+def _data_of(kernel: FuncOp) -> set[Value]:
+    """All that is loaded, or follows from what is."""
+    return dependents(result for op in kernel.walk() if isinstance(op, Load) for result in op.results)
+
+
+def is_data_driven(kernel: FuncOp, loop: Loop) -> bool:
+    if not isinstance(loop, Repeat) or loop.count in _data_of(kernel):
         return True
     fewest, most = interval(loop.count)
     return fewest < _MOST_BELIEVED_TRIPS < most
@@ -36,7 +43,8 @@ def _trips_through_array(kernel: FuncOp, loop: Repeat, access: Access) -> float 
 def trips_of(kernel: FuncOp, loop: Loop) -> float:
     if not isinstance(loop, Repeat):
         return _UNCOUNTED_TRIPS
-    if not is_data_driven(loop):
+    if not is_data_driven(kernel, loop):
         return sum(interval(loop.count)) / 2
     guesses = [_trips_through_array(kernel, loop, access) for access in accesses_in(loop.steps)]
-    return min(max(1, min(filter(None, guesses), default=_UNCOUNTED_TRIPS)), _MOST_BELIEVED_TRIPS)
+    guess = min(filter(None, guesses), default=_UNCOUNTED_TRIPS)
+    return max(1, min(guess, interval(loop.count).high, _MOST_BELIEVED_TRIPS))

@@ -34,6 +34,11 @@ class Access:
     def size_bytes(self) -> int:
         return sum(width(value.type) for value in self.moved) // 8
 
+    @property
+    def words(self) -> int:
+        """The registers that it fills."""
+        return math.ceil(self.size_bytes / 4)
+
     @cached_property
     def space(self) -> str:
         """No kernel that has a generic address of any other memory is made a nest."""
@@ -139,6 +144,12 @@ def root_of(kernel: FuncOp, address: Form) -> BlockArgument | None:
         if value.type == sass.POINTER and isinstance(value, BlockArgument) and value.block.parent_op() is kernel:
             return value if factor == 1 else None
     return None
+
+
+def parameters_of(kernel: FuncOp, accesses: Iterable[Access]) -> tuple[int, ...]:
+    """The positions of the arrays that they reach, as far as those are known."""
+    roots = [root_of(kernel, access.address) for access in accesses]
+    return tuple(sorted({root.index for root in roots if root}))
 
 
 def alignment_bytes(kernel: FuncOp, address: Form) -> int:

@@ -1,6 +1,7 @@
 """The `nest` dialect. A region has one block, which ends with `nest.yield`."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Data, Dialect, Operation
@@ -127,6 +128,10 @@ def steps_of(block: Block) -> list[Operation]:
     return list(block.ops)[:-1]
 
 
+def volume(box: Sequence[range]) -> int:
+    return math.prod(map(len, box))
+
+
 def parallel_of(kernel: FuncOp) -> Parallel:
     return next(op for op in entry_of(kernel).ops if isinstance(op, Parallel))
 
@@ -137,6 +142,11 @@ def within(op: Operation) -> Iterator[Operation]:
     for region in op.regions:
         for inner in region.block.ops:
             yield from within(inner)
+
+
+def has_loop(ops: Iterable[Operation]) -> bool:
+    """At any depth."""
+    return any(isinstance(inner, Loop) for op in ops for inner in within(op))
 
 
 def block_of(value: Value) -> Block | None:

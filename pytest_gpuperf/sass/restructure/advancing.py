@@ -16,7 +16,6 @@ from pytest_gpuperf.sass.nest.flow import cone, has_effect
 from pytest_gpuperf.sass.nest.memory import Access, accesses_in, is_access
 from pytest_gpuperf.sass.nest.ops import Loop, Nested, within
 from pytest_gpuperf.sass.restructure.base import NestPass
-from pytest_gpuperf.sass.restructure.launching import WORD_BYTES, ceil_div
 
 
 @dataclass
@@ -29,7 +28,7 @@ class _Stretch:
     late: set[Value] = field(default_factory=set)  # what needs one of its loads or branches
 
     def has_room_for(self, load: Access, most_words: int) -> bool:
-        words = sum(ceil_div(each.size_bytes, WORD_BYTES) for each in (*self.loads, load))
+        words = sum(each.words for each in (*self.loads, load))
         return words <= most_words and not any(map(load.may_overlap, self.writes))
 
     def add(self, op: Operation) -> None:

@@ -44,7 +44,7 @@ def ceil_div(whole: int, size: int) -> int:
     return -(-whole // size)
 
 
-def launched(copier: Copier, blocks: int, threads: int, **settings: sass.Setting) -> FuncOp:
+def with_launch(copier: Copier, blocks: int, threads: int, **settings: sass.Setting) -> FuncOp:
     """The new kernel, for a grid and a block of one dimension."""
     kernel = copier.finished(blocks=blocks, threads=threads, **settings)
     kernel.attributes.pop("required_threads", None)

@@ -13,13 +13,12 @@ from pytest_gpuperf.sass.nest.copier import Copier, tidied
 from pytest_gpuperf.sass.nest.emitter import Values
 from pytest_gpuperf.sass.nest.flow import cone, inputs_of
 from pytest_gpuperf.sass.nest.memory import accesses_in, defined_in
-from pytest_gpuperf.sass.nest.ops import Loop, Parallel, Repeat, parallel_of, within
+from pytest_gpuperf.sass.nest.ops import Parallel, Repeat, has_loop, parallel_of, volume
 from pytest_gpuperf.sass.nest.ranges import interval
 from pytest_gpuperf.sass.restructure.base import NestPass
 from pytest_gpuperf.sass.restructure.indices import MOST_AXES, TrimIndices, UnflattenIndices
 from pytest_gpuperf.sass.restructure.launching import MOST_THREADS
 from pytest_gpuperf.sass.restructure.phases import phases_of
-from pytest_gpuperf.sass.restructure.regrouping import volume
 
 
 def _prelude(parallel: Parallel, loop: Repeat) -> list[Operation]:
@@ -31,7 +30,7 @@ def _is_independent(parallel: Parallel, loop: Repeat) -> bool:
     if loop.carried or not 1 < trips <= MOST_THREADS // volume(parallel.box) or phases_of(loop) is None:
         return False
     prelude = _prelude(parallel, loop)  # which every trip will repeat
-    if any(isinstance(inner, Loop) for op in prelude for inner in within(op)):
+    if has_loop(prelude):
         return False
     if not all(access.is_fixed for access in accesses_in(prelude)):
         return False

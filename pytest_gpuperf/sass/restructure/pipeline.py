@@ -8,23 +8,24 @@ from pytest_gpuperf.errors import LiftError
 from pytest_gpuperf.model.facts import LaunchFacts
 from pytest_gpuperf.sass.nest.copier import tidied
 from pytest_gpuperf.sass.nest.flow import has_effect
-from pytest_gpuperf.sass.nest.ops import Loop, parallel_of
+from pytest_gpuperf.sass.nest.ops import Loop, parallel_of, volume
 from pytest_gpuperf.sass.nest.size import size
 from pytest_gpuperf.sass.nest.structure import structured
 from pytest_gpuperf.sass.restructure.advancing import AdvanceLoads
 from pytest_gpuperf.sass.restructure.base import NestPass
+from pytest_gpuperf.sass.restructure.batching import UnrollLongLoops
 from pytest_gpuperf.sass.restructure.counting import CountLoops
 from pytest_gpuperf.sass.restructure.hoisting import HoistInvariants
 from pytest_gpuperf.sass.restructure.indices import TrimIndices, UnflattenIndices
 from pytest_gpuperf.sass.restructure.parallelizing import ParallelizeLoops
 from pytest_gpuperf.sass.restructure.prefetching import PrefetchLoads
-from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads, volume
+from pytest_gpuperf.sass.restructure.regrouping import RegroupThreads
 from pytest_gpuperf.sass.restructure.rerolling import RerollLoops
 from pytest_gpuperf.sass.restructure.speculation import OpenBranches
 from pytest_gpuperf.sass.restructure.spreading import SpreadLoops
 from pytest_gpuperf.sass.restructure.staging import StageOperands
 from pytest_gpuperf.sass.restructure.sums import KeepSums
-from pytest_gpuperf.sass.restructure.unrolling import UnrollLongLoops, UnrollShortLoops
+from pytest_gpuperf.sass.restructure.unrolling import UnrollShortLoops
 from pytest_gpuperf.sass.restructure.vectors import JoinAccesses
 
 Layout = RegroupThreads | SpreadLoops | StageOperands

@@ -17,17 +17,13 @@ from pytest_gpuperf.sass.dialect import Value, number
 from pytest_gpuperf.sass.nest.copier import Copier
 from pytest_gpuperf.sass.nest.emitter import Values
 from pytest_gpuperf.sass.nest.memory import WIDEST_BYTES
-from pytest_gpuperf.sass.nest.ops import parallel_of
+from pytest_gpuperf.sass.nest.ops import parallel_of, volume
 from pytest_gpuperf.sass.restructure.base import NestPass
 from pytest_gpuperf.sass.restructure.indices import Box, interior
-from pytest_gpuperf.sass.restructure.launching import block_name, ceil_div, coordinates, launched, lead_first
+from pytest_gpuperf.sass.restructure.launching import block_name, ceil_div, coordinates, lead_first, with_launch
 from pytest_gpuperf.sass.restructure.lock_step import LockStep, variation_of
 
 _ROW_PER_IDLE_INDEX = 16  # in a shorter row, an idle lane costs more than alignment gains
-
-
-def volume(box: Box) -> int:
-    return math.prod(map(len, box))
 
 
 def slabs_around(inner: Box, whole: Box) -> Iterator[Box]:
@@ -110,7 +106,7 @@ class _Regrouper(Copier):
             e.when(is_rim, lambda: self._rim(slabs, e.linear((block, threads), (thread, 1))))
         e.when(e.not_(is_rim), lambda: self._tile(e.most(e.sub(block, rim_blocks), 0), thread))
         local_bytes = self._frame_bytes * math.prod(layout.copies)
-        return launched(self, rim_blocks + tiles, threads, local_bytes=local_bytes)
+        return with_launch(self, rim_blocks + tiles, threads, local_bytes=local_bytes)
 
     def _in_order(self, position: Value, sizes: Sequence[int]) -> list[Value]:
         order = self._layout.order
@@ -121,8 +117,8 @@ class _Regrouper(Copier):
         e, first = self.e, 0
         indices: list[Value] = []
         for slab in slabs:
-            within = self._in_order(e.most(e.sub(position, first), 0), list(map(len, slab)))
-            own = [e.add(index, span.start) for index, span in zip(within, slab, strict=True)]
+            offsets = self._in_order(e.most(e.sub(position, first), 0), list(map(len, slab)))
+            own = [e.add(index, span.start) for index, span in zip(offsets, slab, strict=True)]
             is_reached = e.compare("sge", position, first)
             indices = [e.select(is_reached, new, old) for new, old in zip(own, indices or own, strict=True)]
             first += volume(slab)

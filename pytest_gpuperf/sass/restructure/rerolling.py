@@ -21,8 +21,8 @@ from pytest_gpuperf.sass.nest.copier import Copier, own_attributes
 from pytest_gpuperf.sass.nest.emitter import Values
 from pytest_gpuperf.sass.nest.flow import cone, has_effect, inputs_of
 from pytest_gpuperf.sass.nest.memory import Access, accesses_in, is_access
-from pytest_gpuperf.sass.nest.ops import MOST_TRIPS, Loop, Repeat, Sum, When, within
-from pytest_gpuperf.sass.nest.ranges import Form, form_of, known
+from pytest_gpuperf.sass.nest.ops import MOST_TRIPS, Repeat, Sum, When, has_loop
+from pytest_gpuperf.sass.nest.ranges import Form, form_of, interval, known
 from pytest_gpuperf.sass.restructure.base import NestPass
 
 _RENAMINGS = arith.BitcastOp | sass.Reinterpret
@@ -151,7 +151,7 @@ def _guesses(loop: Repeat) -> Iterator[_Trip]:
 
 
 def _single_trip(loop: Repeat) -> _Trip | None:
-    if any(isinstance(inner, Loop) for op in loop.steps for inner in within(op)):
+    if has_loop(loop.steps):
         return None
     numbers: dict[Hashable, int] = {}
     whole = _Expressions(loop, numbers)
@@ -179,7 +179,7 @@ class _Reroller(Copier):
 
     def repeat(self, op: Repeat) -> Values:
         single = _single_trip(op)
-        if single is None:
+        if single is None or interval(op.count).low * single.factor > MOST_TRIPS:
             return super().repeat(op)
 
         def trip(index: Value, carried: Values) -> Values:

@@ -12,7 +12,7 @@ from pytest_gpuperf.sass.dialect import Value
 from pytest_gpuperf.sass.nest.copier import Copier, tidied
 from pytest_gpuperf.sass.nest.emitter import Values
 from pytest_gpuperf.sass.nest.flow import dependents, inputs_of
-from pytest_gpuperf.sass.nest.ops import Loop, Nested, Repeat, When, within
+from pytest_gpuperf.sass.nest.ops import Nested, Repeat, When, has_loop
 from pytest_gpuperf.sass.restructure.base import NestPass
 
 
@@ -21,8 +21,7 @@ def _branches_on_chain(loop: Repeat) -> list[When]:
     found, pending = [], loop.steps
     while pending:
         op = pending.pop()
-        has_loop = any(isinstance(inner, Loop) for inner in within(op))
-        if isinstance(op, When) and not has_loop and not chain.isdisjoint(inputs_of(op)):
+        if isinstance(op, When) and not has_loop([op]) and not chain.isdisjoint(inputs_of(op)):
             found.append(op)
             pending += op.steps
     return found

@@ -19,7 +19,7 @@ from pytest_gpuperf.sass.nest.copier import Copier
 from pytest_gpuperf.sass.nest.emitter import Values
 from pytest_gpuperf.sass.nest.flow import controls, has_effect
 from pytest_gpuperf.sass.nest.memory import accesses_in, alignment_bytes
-from pytest_gpuperf.sass.nest.ops import Nested, Repeat, parallel_of, within
+from pytest_gpuperf.sass.nest.ops import Nested, Repeat, parallel_of, volume, within
 from pytest_gpuperf.sass.nest.ranges import interval
 from pytest_gpuperf.sass.restructure.base import NestPass
 from pytest_gpuperf.sass.restructure.launching import (
@@ -29,12 +29,11 @@ from pytest_gpuperf.sass.restructure.launching import (
     SharedArray,
     ceil_div,
     coordinates,
-    launched,
+    with_launch,
     words_of,
 )
 from pytest_gpuperf.sass.restructure.lock_step import variation_of
 from pytest_gpuperf.sass.restructure.phases import Phases, phases_of
-from pytest_gpuperf.sass.restructure.regrouping import volume
 
 _FEWEST_TRIPS = 8
 
@@ -134,7 +133,7 @@ class _Spreader(Copier):
             return ()
 
         e.when(e.compare("slt", position, volume(parallel.box)), thread)
-        return launched(self, blocks, layout.threads, shared_bytes=layout.shared_bytes(self._words))
+        return with_launch(self, blocks, layout.threads, shared_bytes=layout.shared_bytes(self._words))
 
     def _wait(self) -> None:
         self.e.effect(sass.SyncWarp, [self._mates], (), {})

@@ -28,8 +28,8 @@ from pytest_gpuperf.sass.restructure.launching import (
     block_name,
     ceil_div,
     coordinates,
-    launched,
     lead_first,
+    with_launch,
     words_of,
 )
 from pytest_gpuperf.sass.restructure.lock_step import Axes, LockStep, Place, variation_of
@@ -230,4 +230,4 @@ class _Stager(Copier):
                 copy.mask = e.and_(copy.mask, tiling.is_real(axis, offset))
         lock_step = _StagingLockStep(self, tiling, copies)
         lock_step.steps(parallel.steps)
-        return launched(self, tiling.blocks, tiling.threads, shared_bytes=layout.shared_bytes(lock_step.loops))
+        return with_launch(self, tiling.blocks, tiling.threads, shared_bytes=layout.shared_bytes(lock_step.loops))

@@ -1,10 +1,10 @@
-"""Keeps sums in registers where a loop adds into memory, and passes stored values straight to later loads.
+"""Keeps sums in registers where a loop adds into memory.
 
 Legal where no other access of the thread can touch the same bytes in between. Other threads cannot, or they would race.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -16,12 +16,14 @@ from pytest_gpuperf.sass.dialect import Value
 from pytest_gpuperf.sass.nest.copier import Copier, own_attributes, tidied
 from pytest_gpuperf.sass.nest.emitter import Values
 from pytest_gpuperf.sass.nest.flow import cone
-from pytest_gpuperf.sass.nest.memory import Access, accesses_in, defined_in, is_access, root_of
-from pytest_gpuperf.sass.nest.ops import Loop, Nested, Repeat, While
+from pytest_gpuperf.sass.nest.memory import Access, accesses_in, defined_in, parameters_of
+from pytest_gpuperf.sass.nest.ops import Loop, Nested, Numbers, Repeat, While, numbers
 from pytest_gpuperf.sass.nest.ranges import interval
 from pytest_gpuperf.sass.restructure.base import NestPass
+from pytest_gpuperf.sass.restructure.forwarding import ForwardStores
 
 _MOST_KEPT_WORDS = 160  # of a thread's 255 registers
+_SUMMED = "summed_parameters"
 
 
 def _cells(loop: Loop) -> list[list[Access]]:
@@ -108,66 +110,24 @@ class _Keeper(Copier):
         return self.e.repeat(self[op.count], initial, counted_trip)
 
 
-def _overwritten_stores(steps: Sequence[Operation], forwarded: Iterable[Operation]) -> set[Operation]:
-    found: set[Operation] = set()
-    gone = set(forwarded)
-    later: dict[object, Access] = {}  # stores that no load comes before
-    for op in reversed(steps):
-        if is_access(op) and isinstance(op, sass.Store) and (store := Access(op)).is_plain:
-            if store.place in later:
-                found.add(op)
-            later[store.place] = store
-        elif op not in gone:
-            for reader in accesses_in([op]):
-                if not (reader.is_fixed or isinstance(reader.op, sass.Store)):
-                    later = {place: store for place, store in later.items() if not store.may_overlap(reader)}
-    return found
-
-
-def _known_loads(steps: Sequence[Operation]) -> dict[Operation, Access]:
-    """For each load whose value is at hand, the earlier access that has it."""
-    found: dict[Operation, Access] = {}
-    earlier: dict[object, Access] = {}
-    for op in steps:
-        for access in accesses_in([op]):
-            if access.is_fixed:
-                continue
-            if access.writes:
-                earlier = {place: other for place, other in earlier.items() if not other.may_overlap(access)}
-            if access.op is not op or isinstance(op, sass.Atomic):
-                continue
-            if access.place in earlier:
-                found[op] = earlier[access.place]
-            elif access.is_plain:
-                earlier[access.place] = access
-    return found
-
-
-class _Forwarder(Copier):
-    def region(self, op: Nested) -> list[Value]:
-        steps = [step for step in op.steps if step in self.needed]
-        known = _known_loads(steps)
-        overwritten = _overwritten_stores(steps, known)
-        for step in steps:
-            if step in known:
-                self.define(step.results, self.all(known[step].moved))
-            elif step not in overwritten:
-                self.steps([step])
-        return self.all(self.kept(op, op.yielded))
-
-
 @dataclass(frozen=True)
 class KeepSums(NestPass):
     name = "keep-sums"
 
     def apply(self, kernel: FuncOp) -> FuncOp:
         while True:  # what leaves an inner loop may then leave the outer one
-            kernel = _Forwarder(kernel).run()
+            kernel = ForwardStores().apply(kernel)
             keeper = _Keeper(kernel)
             loops = [op for op in kernel.walk() if isinstance(op, Loop) and op in keeper.needed]
             cells = [cell for loop in loops for cell in _cells(loop)]
             if not cells:
                 return tidied(kernel)
-            root = root_of(kernel, cells[0][0].address)
+            parameters = {*summed_parameters(kernel), *parameters_of(kernel, [cell[0] for cell in cells])}
             kernel = keeper.run()
-            kernel.attributes |= sass.attributes(kept_sums=True, sums_parameter=root.index if root else None)
+            kernel.attributes |= sass.attributes(kept_sums=True)
+            kernel.attributes[_SUMMED] = Numbers(tuple(sorted(parameters)))
+
+
+def summed_parameters(kernel: FuncOp) -> tuple[int, ...]:
+    """The positions of the arrays whose sums were kept."""
+    return numbers(kernel, _SUMMED) if _SUMMED in kernel.attributes else ()

@@ -1,4 +1,4 @@
-"""Unrolls loops: short ones whole, long ones by a factor. Legal always."""
+"""Unrolls short loops whole, triangular ones too. Legal always."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,21 +7,16 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from pytest_gpuperf.sass import dialect as sass
-from pytest_gpuperf.sass.dialect import Value, flag
+from pytest_gpuperf.sass.dialect import Value
 from pytest_gpuperf.sass.graph import closure
 from pytest_gpuperf.sass.nest.copier import Copier
 from pytest_gpuperf.sass.nest.emitter import Values
-from pytest_gpuperf.sass.nest.memory import accesses_in
-from pytest_gpuperf.sass.nest.ops import Loop, Nested, Repeat, When, While, within
+from pytest_gpuperf.sass.nest.ops import Loop, Nested, Repeat, When, While
 from pytest_gpuperf.sass.nest.ranges import interval, known
-from pytest_gpuperf.sass.nest.size import instructions, size
+from pytest_gpuperf.sass.nest.size import instructions
 from pytest_gpuperf.sass.restructure.base import NestPass
-from pytest_gpuperf.sass.restructure.launching import WORD_BYTES, ceil_div
 
-_LARGEST_FACTOR = 32
 _TRIANGULAR_SHARE = 0.4  # of a loop or a branch that outer indices decide, about so much is left
-# Beyond this, a trip's own branch and counter are too small a share to matter.
-_MOST_INSTRUCTIONS_IN_TRIP = 256
 
 
 def _sources(value: Value) -> Sequence[Value]:
@@ -87,50 +82,3 @@ class _Unroller(Copier):
     def _is_short(self, op: Repeat) -> bool:
         unrolled = _unrolled_size(op, self._limits.most_trips)
         return unrolled is not None and unrolled <= self._limits.most_instructions
-
-
-def unrolling_factor(loaded_words: float, trip_instructions: float, words_in_flight: int) -> int:
-    factor = 1
-    while factor < _LARGEST_FACTOR:
-        if 2 * factor * loaded_words > words_in_flight or 2 * factor * trip_instructions > _MOST_INSTRUCTIONS_IN_TRIP:
-            break
-        factor *= 2
-    return factor
-
-
-class _Batcher(Copier):
-    def __init__(self, kernel: FuncOp, words_in_flight: int) -> None:
-        super().__init__(kernel)
-        self._words_in_flight = words_in_flight
-
-    def repeat(self, op: Repeat) -> Values:
-        is_innermost = not any(isinstance(inner, Loop) for step in op.steps for inner in within(step))
-        if not is_innermost or flag(op, "prefetches"):
-            return super().repeat(op)
-        e, count = self.e, self[op.count]
-        words = sum(ceil_div(access.size_bytes, WORD_BYTES) for access in accesses_in(op.steps) if not access.writes)
-        factor = unrolling_factor(words, size(op.steps), self._words_in_flight)
-        if factor == 1 or interval(count).low < 0:
-            return super().repeat(op)
-        batches, rest = e.divided(count, factor)
-        done = e.mul(batches, factor)
-
-        def batch(index: Value, carried: Values) -> Values:
-            return write_trips(self, op, e.mul(index, factor), factor, carried)
-
-        values = e.repeat(batches, self.initial(op), batch)
-        if (trips := known(rest)) is not None:
-            return write_trips(self, op, done, trips, values)
-        return e.repeat(rest, values, lambda index, carried: self.trip(op, e.add(done, index), carried))
-
-
-@dataclass(frozen=True)
-class UnrollLongLoops(NestPass):
-    """So that a thread has several loads in flight, and neighbouring ones can be joined."""
-
-    name = "unroll-long-loops"
-
-    words_in_flight: int
-
-    def apply(self, kernel: FuncOp) -> FuncOp:
-        return _Batcher(kernel, self.words_in_flight).run()
