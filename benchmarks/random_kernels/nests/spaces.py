@@ -97,7 +97,7 @@ def _map_to_grid(draft, space):
     order = list(reversed(space.axes))
     if draft.chance(0.25):
         order.reverse()
-    has_stride_loops = draft.chance(0.15)
+    has_stride_loops = draft.chance(0.25)
     bounds = []
     for axis, dimension, threads in zip(order, "xyz", space.block, strict=False):
         blocks, bound = _cover(draft, space, axis, space.axes[axis], dimension, threads, has_stride_loops)
@@ -113,7 +113,7 @@ def _map_to_flat_index(draft, space):
         total = draft.size(space.points, "total")
     else:
         total = Size(" * ".join(extent.text for extent in space.axes.values()), space.points)
-    blocks, bound = _cover(draft, space, "flat", total, "x", space.block[0], draft.chance(0.2))
+    blocks, bound = _cover(draft, space, "flat", total, "x", space.block[0], draft.chance(0.3))
     space.grid = (blocks,)
     if bound and not draft.chance(0.2):
         _require(draft, space, bound)
