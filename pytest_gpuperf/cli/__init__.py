@@ -25,7 +25,7 @@ def _add_lift(lift: argparse.ArgumentParser) -> None:
     lift.add_argument("--arch", metavar="sm_90", help="what to compile a .cu or .ptx file for (default: sm_90)")
     lift.add_argument("--grid", metavar="X,Y,Z", help="the launch's grid, for the passes to use")
     lift.add_argument("--block", metavar="X,Y,Z", help="its block")
-    lift.add_argument("--args", metavar="a,b,512", help="its arguments: a name for each array, numbers, and None")
+    lift.add_argument("--args", metavar="a,b,512", help="its arguments: array names, numbers, None, and {structs}")
     lift.add_argument("--layout", metavar="NAME", help="restructure it: `predicted`, or one from --stage layouts")
     lift.add_argument("-D", dest="define", action="append", default=[], metavar="NAME=VALUE", help="a define")
     lift.add_argument(

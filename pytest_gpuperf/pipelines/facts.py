@@ -41,16 +41,18 @@ def _handed_on(site: Site, unit: Unit) -> Iterator[str]:
 def as_promised_in_source(facts: LaunchFacts, signature: Signature, ptx: PtxModule) -> LaunchFacts:
     """What may be written into one kernel's C++, where `is_exclusive` becomes `__restrict__`."""
     entry = signature.entry
-    code, synchronises = ptx.code(entry), ptx.synchronises(entry)
+    code = ptx.code(entry)
+    # `__restrict__` promises more than that no other parameter points here. The compiler also takes it that no other
+    # thread writes here, and drops a reload after a barrier. And nvcc 13.0 drops one after a store through a pointer
+    # that is either this one or a local array.
+    may_restrict_written = not (ptx.synchronises(entry) or ptx.mixes_address_spaces(entry))
     pointers = []
     for pointer in facts.pointers or ():
         parameter = signature.parameters[pointer.position]
         # `const` can be cast away, so the code must bear it out.
         only_reads = parameter.points_at_const and not may_write_through(code, entry, pointer.position)
         is_read_only = parameter.may_point and (pointer.is_read_only or (pointer.is_exclusive and only_reads))
-        # `__restrict__` promises more than that no other parameter points here: the compiler also
-        # takes it that no other thread writes here, and drops a reload after a barrier.
-        is_exclusive = is_read_only or (parameter.may_point and pointer.is_exclusive and not synchronises)
+        is_exclusive = is_read_only or (parameter.may_point and pointer.is_exclusive and may_restrict_written)
         pointers.append(replace(pointer, is_read_only=is_read_only, is_exclusive=is_exclusive))
     max_threads = None if ptx.limits_resources(entry) else facts.max_threads
     return replace(facts, max_threads=max_threads, pointers=tuple(pointers))

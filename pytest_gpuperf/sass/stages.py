@@ -5,6 +5,7 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from pytest_gpuperf.model.facts import LaunchFacts
+from pytest_gpuperf.sass.dialect import number
 from pytest_gpuperf.sass.lifter import lift
 from pytest_gpuperf.sass.llvm.backend import to_ptx
 from pytest_gpuperf.sass.llvm.cpu import for_cpu
@@ -43,4 +44,8 @@ def laid_out_text_at(stage: str, original: Original, offer: Offer, cache_dir: Pa
     with lifting():
         restructurer = Restructurer(original, cache_dir)
         kernel = restructurer.kernel(restructurer.option(offer))
-        return str(kernel) if stage == "optimized" else _lowered(stage, restructurer.module(kernel), original.cubin)
+        if stage == "optimized":
+            return str(kernel)
+        text = _lowered(stage, restructurer.module(kernel), original.cubin)
+    comment = "//" if stage == "ptx" else ";"
+    return f"{comment} Launch {number(kernel, 'blocks')} blocks of {number(kernel, 'threads')} threads.\n{text}"

@@ -23,6 +23,8 @@ _SYNCHRONISING = re.compile(
     r"(?<![\w$%.])(bar|barrier|mbarrier|membar|fence|atom|red|griddepcontrol|multimem)\."
     r"|\.(volatile|relaxed|acquire|release|acq_rel|mmio|cv|cg)\b"
 )
+_GENERIC_ADDRESS = re.compile(r"\bcvta\.(local|shared|const|param)\b")
+_GENERIC_ACCESS = re.compile(r"(?<![\w$%.])(ld|st)(\.v\d)?\.[bsuf]\d+\s")
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,11 @@ class PtxModule:
     def synchronises(self, entry: str) -> bool:
         reached = self._reached([entry])
         return any(_SYNCHRONISING.search(self._plain, item.start, item.end) for item in reached)
+
+    def mixes_address_spaces(self, entry: str) -> bool:
+        """Whether it may use one pointer for both global memory and another kind."""
+        code = self.code_reached(entry)
+        return bool(_GENERIC_ADDRESS.search(code) and _GENERIC_ACCESS.search(code))
 
     def code_reached(self, entry: str) -> str:
         """The kernel, with the functions and variables that it uses, without comments."""

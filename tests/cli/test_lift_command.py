@@ -57,7 +57,31 @@ def test_a_nest_and_its_layouts_are_printed(run):
     (predicted,) = (line for line in run(*rows, "--stage", "layouts")[1].splitlines() if "predicted" in line)
     assert predicted.startswith("spread over")
     assert "bar.warp.sync" in run(*rows, "--layout", "predicted", "--stage", "ptx")[1]
+    assert run(*rows, "--layout", "blocks of 32", "--stage", "ptx")[1].startswith("// Launch 64 blocks of 32 threads.")
+    assert run(*rows, "--layout", "") == (2, "gpuperf lift: the kernel has no layout ``: " + LISTED)
     assert run(*rows, "--layout", "tiles") == (2, "gpuperf lift: the kernel has no layout `tiles`: " + LISTED)
+
+
+def test_the_layouts_say_why_none_is_taken(run):
+    orbits = DATA / "nests.cu", "orbits", "--grid", "4096", "--block", "256", "--args", "x,y,1048576"
+    assert "`optimized` takes none of these: its loops mostly compute" in run(*orbits, "--stage", "layouts")[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "printed"),
+    [
+        ("{x, y, {1000, 300}}", 0, "stops = #nest.numbers<1000>"),
+        ("rows", 2, "is no number or pointer: give its fields in braces"),
+        ("{x,y}", 2, "which has 3: `rows.from`"),
+        ("{x,5,{1000,300}}", 2, "takes an array's name or None, not 5"),
+        ("{{x},y,{1000,300}}", 2, "was given braces"),
+        ("{x,y", 2, "--args takes a list such as"),
+    ],
+)
+def test_a_struct_is_given_in_braces(run, arguments, status, printed):
+    launch = "--grid", "4", "--block", "256", "--args", arguments
+    ended, text = run(DATA / "nests.cu", "copied_rows", *launch, "--stage", "nest")
+    assert (ended, printed in text) == (status, True), text
 
 
 def test_a_cubin_needs_no_launch_and_no_architecture(run, compiler, project):

@@ -1,4 +1,6 @@
 // Small kernels with one trait each, for the passes that restructure them.
+#include <cassert>
+
 #define INDEX int i = blockIdx.x * blockDim.x + threadIdx.x; if (i >= n) return
 
 extern "C" {
@@ -174,6 +176,24 @@ __global__ void two_sums(const float* x, float* sums, float* squares, int n, int
     sums[i] += x[i * cols + j];
     squares[i] += x[i * cols + j] * x[i * cols + j];
   }
+}
+
+struct Rows {
+  const float* from;
+  float* to;
+  int sizes[2];
+};
+
+__global__ void copied_rows(Rows rows) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x, cols = rows.sizes[1];
+  if (i >= rows.sizes[0]) return;
+  for (int j = 0; j < cols; j++) rows.to[i * cols + j] = rows.from[i * cols + j];
+}
+
+__global__ void asserted(const float* x, float* y, int n) {
+  INDEX;
+  assert(x[i] < 100);
+  y[i] = x[i];
 }
 
 __global__ void two_updates(float* x, float* y, int n) {

@@ -61,6 +61,13 @@ def test_a_loop_that_only_computes_stays_the_vendors(compiler):
     assert builds["optimized"].fallback == "orbits: its loops mostly compute, and the cost model expects no gain"
 
 
+def test_a_copy_through_a_structs_pointers_is_not_taken_for_arithmetic(compiler):
+    rows = {"from": floats(2001, 317), "to": Out((2001, 317), "f4"), "sizes": [2001, 317]}
+    assert (
+        plan_for(builder_of(compiler, flat("copied_rows", 2001, rows, block=32)).job, 0, "copied_rows").why_not is None
+    )
+
+
 def test_a_kernel_that_is_left_alone_beside_others_gets_a_note_and_no_advice(compiler):
     orbits = flat("orbits", 1 << 20, floats(1 << 20), Out(1 << 20, "f4"), 1 << 20, block=256)
     build = builds_of(compiler, [orbits, ROWS, elementwise("swapped", 1024)], pipelines=PIPELINES)["optimized"]

@@ -4,7 +4,8 @@ import threading
 import numpy as np
 import pytest
 from support import DATA
-from support.building import builds_of
+from support.building import builder_of, builds_of
+from support.nests import emulated
 
 from pytest_gpuperf import InOut, Kernel, Out, Scratch
 from pytest_gpuperf.pipelines.read_only import may_write_through, with_read_only_loads
@@ -82,6 +83,33 @@ def test_instantiations_of_one_template_share_their_facts(specialized_ptx, tmp_p
 def test_a_value_handed_over_across_a_barrier_is_loaded_again(specialized_ptx):
     ptx = specialized_ptx(Kernel(DATA / "traps.cu", "handoff")(1, 128, (InOut(X[:1]), Out(128, "f4"))))
     assert "ld.global.f32" in ptx.rpartition("bar.sync")[2]
+
+
+EITHER_SPACE = """
+__global__ void k(const float* x, float* y, float* z, const int* is_own, int n) {
+  int i = threadIdx.x;
+  float sum = 0;
+  SPACE float own[4 * 32];
+  float* sums = is_own[i] ? own + 4 * i : y + 4 * i;
+  for (int j = 0; j < 4; j++) own[4 * i + j] = 0;
+  for (int j = 0; j < n; j++) {
+    sums[j % 4] += x[j];
+    sum += y[4 * i] + own[4 * i + 1];
+  }
+  z[i] = sum;
+}
+"""
+
+
+@pytest.mark.parametrize("space", ["", "__shared__"])
+def test_a_store_through_a_pointer_to_either_kind_of_memory_is_seen(compiler, tmp_path, space):
+    (tmp_path / "k.cu").write_text(EITHER_SPACE.replace("SPACE", space))
+    arguments = np.ones(151, "f4"), InOut(X[:128]), Out(32, "f4"), np.arange(32, dtype="i4") % 2, 151
+    launch = Kernel(tmp_path / "k.cu", "k")(1, 32, arguments)
+    programs = [build.program for build in builds_of(compiler, launch).values()]
+    vendor, specialized = emulated(compiler, builder_of(compiler, launch).workload.contents, programs)
+    assert programs[0] != programs[1]
+    assert specialized == vendor
 
 
 def test_one_buffer_given_twice_is_not_promised_to_be_apart(specialized_ptx):

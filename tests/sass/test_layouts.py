@@ -68,7 +68,7 @@ CASES = {
     "staged rows": (by_rows("row_sums", 70, 100), (), StageOperands((1,), (32,), 16), (3, 32), "bar.sync"),
 }
 # Between them, these have each change.
-SEEDS = [0, 9, 29, 38]
+SEEDS = [11, 29, 32, 35]
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -67,9 +67,10 @@ def count(kernel, kind):
         (flat("tickets", 64, InOut(np.zeros(2, "i4")), InOut(np.zeros(64, "i4")), 64), "the result of an atomic"),
         (elementwise("polled", 64), "volatile accesses"),
         (elementwise("swapped", 64), "its threads work together"),
+        (elementwise("asserted", 64), "it calls printf or assert"),
         (elementwise("scale", 1), "at most one of its threads"),
     ],
-    ids=["atomic", "volatile", "shuffle", "one thread"],
+    ids=["atomic", "volatile", "shuffle", "assert", "one thread"],
 )
 def test_a_kernel_whose_threads_can_tell_where_the_others_run_is_refused(nest, launch, reason):
     with pytest.raises(LiftError, match=reason):

@@ -8,7 +8,7 @@ from pytest_gpuperf.sass.cost.options import Option
 from pytest_gpuperf.sass.cost.timing import Rates
 from pytest_gpuperf.sass.cost.trips import is_data_driven
 from pytest_gpuperf.sass.dialect import flag
-from pytest_gpuperf.sass.nest.memory import accesses_in
+from pytest_gpuperf.sass.nest.memory import Access, accesses_in
 from pytest_gpuperf.sass.nest.ops import Loop, parallel_of, within
 from pytest_gpuperf.sass.nest.size import size
 from pytest_gpuperf.sass.plans import Stay
@@ -21,11 +21,16 @@ _FEWEST_CYCLES = 3000  # with less work, the launch itself takes most of the tim
 _ARITHMETIC_PER_ACCESS = 16
 
 
+def _is_of_array(access: Access) -> bool:
+    """Not of a table such as `sinf`'s, which is read-only and belongs to no argument."""
+    return access.space == "global" and (access.buffer is not None or not access.is_fixed)
+
+
 def _only_computes(kernel: FuncOp) -> bool:
     loops = [op for op in within(parallel_of(kernel)) if isinstance(op, Loop)]
     if not loops or flag(kernel, "kept_sums") or flag(kernel, "folded_division"):
         return False
-    of_arrays = [access for access in accesses_in(loops) if access.buffer is not None]
+    of_arrays = list(filter(_is_of_array, accesses_in(loops)))
     return size(loops) > _ARITHMETIC_PER_ACCESS * len(of_arrays)
 
 

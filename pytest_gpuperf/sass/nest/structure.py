@@ -22,6 +22,13 @@ from pytest_gpuperf.sass.nest.ops import steps_of
 _AXES = "xyz"
 _POSITIONS = {f"{name}.{axis}" for name in ("tid", "ctaid") for axis in _AXES}
 _MOST_INDICES = 1 << 31
+_EFFECTS: dict[type[Operation], str] = {
+    sass.Call: "it calls printf or assert",
+    sass.Trap: "it may trap",
+    sass.Prefetch: "it prefetches",
+    sass.Order: "it has a fence or a sleep",
+    sass.FastPath: "one of its divisions was not recognised",
+}
 
 
 def _why_not_independent(op: Operation) -> str | None:
@@ -36,7 +43,7 @@ def _why_not_independent(op: Operation) -> str | None:
     if isinstance(op, sass.Load | sass.Store):
         return "it has volatile accesses" if flag(op, "scope") else None
     if isinstance(op, sass.Effect) and not flag(op, "unasked"):
-        return "its threads work together" if isinstance(op, sass.Collective | sass.Barrier) else f"it has {op.name}"
+        return _EFFECTS.get(type(op), "its threads work together")
     return None
 
 
