@@ -121,7 +121,7 @@ def convolution(draft, space, most_trips):
         weight_axes = {"z": space.axes["z"]} | weight_axes
     image = source(draft, data_type, draft.pick(({"c": channels} | image_axes, image_axes | {"c": channels})))
     weights = source(draft, data_type, weight_axes)
-    code = f"sum += {ctype}({image.at(**positions)}) * {weights.at()};"
+    code = f"sum += ({ctype}){image.at(**positions)} * {weights.at()};"
     for axis in reversed(axes):
         code = counted(draft, f"d{axis}", side, code)
     return "\n".join((f"{ctype} sum = 0;", counted(draft, "c", channels, code), store(draft, space, ctype, "sum")))
