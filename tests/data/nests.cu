@@ -109,6 +109,13 @@ __global__ void ragged_sums(const float* x, const int* starts, float* y, int n) 
   y[i] = sum;
 }
 
+__global__ void gathered_sums(const float* x, const int* places, float* y, int n, int cols) {
+  INDEX;
+  float sum = 0;
+  for (int j = 0; j < cols; j++) sum += x[places[i * cols + j]];
+  y[i] = sum;
+}
+
 __global__ void triangles(const float* x, float* y, int n, int side) {
   INDEX;
   for (int row = 0; row < side; row++) {

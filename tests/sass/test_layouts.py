@@ -4,9 +4,10 @@ from dataclasses import asdict
 
 import numpy as np
 import pytest
+from random_kernels.nests import write_source
 from restructuring import compare, prepare
 from restructuring import emulated as emulated_cases
-from support.building import builder_of
+from support.building import builder_of, nvcc_output
 from support.nests import by_rows, elementwise, emulated, flat, floats, hopping, one_turn, product, ragged, restructurer
 
 from pytest_gpuperf import Out
@@ -96,6 +97,12 @@ def test_random_nests_give_the_vendors_bits_on_the_cpu(compiler):
     cases = emulated_cases(SEEDS, "sm_90", compiler.cache_dir)
     assert [(case.seed, case.problems) for case in cases if case.problems or not case.programs] == []
     assert set().union(*(case.changes for case in cases)) == set(Change)
+
+
+@pytest.mark.nightly
+def test_a_thousand_random_nests_are_valid_cuda(compiler, tmp_path):
+    write_source(range(20000, 21000), tmp_path / "nests.cu")
+    assert nvcc_output(compiler, tmp_path / "nests.cu", "cuda").exists()
 
 
 @pytest.mark.gpu

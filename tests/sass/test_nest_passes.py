@@ -17,6 +17,7 @@ from pytest_gpuperf.sass.nest.structure import structured
 from pytest_gpuperf.sass.passes.division import FoldDivision
 from pytest_gpuperf.sass.passes.pipeline import RECOVERY, run_passes
 from pytest_gpuperf.sass.restructure.advancing import AdvanceLoads
+from pytest_gpuperf.sass.restructure.batching import UnrollLongLoops
 from pytest_gpuperf.sass.restructure.counting import CountLoops
 from pytest_gpuperf.sass.restructure.hoisting import HoistInvariants
 from pytest_gpuperf.sass.restructure.indices import TrimIndices, UnflattenIndices, interior
@@ -170,6 +171,13 @@ def test_a_load_moves_ahead_of_a_store_that_cannot_touch_it(nest, is_one_array, 
     x, y = InOut(floats(65)), InOut(floats(64))
     kernel = nest(flat("two_updates", 64, x, At(x, 1) if is_one_array else y, 64))
     assert before_and_after(kernel, AdvanceLoads(32)) == ("[64] load4 store4 load4 store4", f"[64] {after}")
+
+
+def test_a_gather_is_unrolled_as_far_as_a_plain_load(nest):
+    plain = nest(by_rows("row_sums", 64, 64))
+    gather = nest(flat("gathered_sums", 64, floats(64), np.zeros((64, 64), "i4"), Out(64, "f4"), 64, 64))
+    for kernel in (plain, gather):
+        assert outline(UnrollLongLoops(16).apply(kernel)).startswith("[64] repeat 4 (")
 
 
 def test_a_sum_in_memory_is_kept_in_a_register(nest):

@@ -7,6 +7,7 @@ from xdsl.dialects.func import FuncOp
 from pytest_gpuperf.sass.dialect import Value, flag
 from pytest_gpuperf.sass.nest.copier import Copier
 from pytest_gpuperf.sass.nest.emitter import Values
+from pytest_gpuperf.sass.nest.flow import cone
 from pytest_gpuperf.sass.nest.memory import accesses_in
 from pytest_gpuperf.sass.nest.ops import Repeat, has_loop
 from pytest_gpuperf.sass.nest.ranges import interval, known
@@ -28,6 +29,13 @@ def unrolling_factor(loaded_words: float, trip_instructions: float, words_in_fli
     return factor
 
 
+def _held_words(loop: Repeat) -> int:
+    """The loaded words that a trip holds at once. A gathered word takes over the register of its index."""
+    loads = [access for access in accesses_in(loop.steps) if not access.writes]
+    addressing = set(cone(loop.steps, [load.op.operands[0] for load in loads]))
+    return sum(load.words for load in loads if load.op not in addressing)
+
+
 class _Batcher(Copier):
     def __init__(self, kernel: FuncOp, words_in_flight: int) -> None:
         super().__init__(kernel)
@@ -37,8 +45,7 @@ class _Batcher(Copier):
         if has_loop(op.steps) or flag(op, "prefetches"):
             return super().repeat(op)
         e, count = self.e, self[op.count]
-        words = sum(access.words for access in accesses_in(op.steps) if not access.writes)
-        factor = unrolling_factor(words, size(op.steps), self._words_in_flight)
+        factor = unrolling_factor(_held_words(op), size(op.steps), self._words_in_flight)
         if factor == 1 or interval(count).low < 0:
             return super().repeat(op)
         batches, rest = e.divided(count, factor)
