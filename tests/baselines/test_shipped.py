@@ -22,11 +22,6 @@ def test_each_shipped_hardware_has_every_kernel_under_both_pipelines():
     assert others == [first, {test: builds for test, builds in first.items() if test not in needing_torch}]
 
 
-def is_current(hardware, test, build):
-    """The H100's `optimized` baselines of the textbook kernels hold `specialize`'s code, and are yet to be updated."""
-    return not (hardware.startswith("h100") and "test_textbook" in test["id"] and build["name"] == "optimized")
-
-
 @pytest.mark.parametrize("hardware", ["h100-80gb-hbm3-132sm", "h200-132sm"])
 @pytest.mark.parametrize("numerics", ["unchecked", pytest.param("cpu", marks=pytest.mark.nightly)])
 def test_the_cards_baselines_match_on_another_machine_and_python(project, restructuring, request, hardware, numerics):
@@ -39,7 +34,7 @@ def test_the_cards_baselines_match_on_another_machine_and_python(project, restru
     kernels = str(REPOSITORY / "kernels")
     run = project.gate(kernels, "-m", "not fused", "--gpuperf-device=cpu", f"--gpuperf-against={hardware}")
     assert run.status == 0, run.output
-    builds = [build for test in run.tests for build in test["builds"] if is_current(hardware, test, build)]
+    builds = [build for test in run.tests for build in test["builds"]]
     assert {(build["verdict"], build["fallback"]) for build in builds} == {("unchanged", None)}
     recipes = [build["recipe"] for build in builds if build["recipe"]]
     assert len(recipes) == len(list((REPOSITORY / "baselines" / hardware).glob("recipes/*")))
