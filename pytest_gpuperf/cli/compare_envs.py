@@ -12,7 +12,7 @@ from pytest_gpuperf.report.summary import counted, kernels_of
 from pytest_gpuperf.report.table import change_cell, duration
 from pytest_gpuperf.revisions.child import Judge, Record, Result
 from pytest_gpuperf.revisions.environments import Environment
-from pytest_gpuperf.revisions.recording import copy_recipes, first_error, gating_pipelines_only, same_device_as
+from pytest_gpuperf.revisions.recording import copy_recipes, gating_pipelines_only, same_device_as, telling_line
 from pytest_gpuperf.revisions.scratch import Scratch, scratch_space
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.verdicts import BROKEN, BuildReport, CallReport, Verdict
@@ -92,7 +92,7 @@ def _say_changes(before: Result, after: Result) -> None:
 
 def _say_left_out(reasons: Mapping[str, str], what: str) -> None:
     for test, reason in reasons.items():
-        say(f"{test} {what}: {first_error(reason)}")
+        say(f"{test} {what}: {telling_line(reason)}")
 
 
 def _totals(calls: Sequence[CallReport]) -> str:

@@ -25,13 +25,10 @@ Revisions = tuple[str, str | None]  # None for the working tree
 
 
 def _revisions(repository: Repository, old: str, new: str | None) -> Revisions:
-    dots = next((dots for dots in ("...", "..") if dots in old), None)
-    if dots is None:
-        return old, new
-    if new:
+    ends = repository.ends_of(old)
+    if ends and new:
         raise InputError(f"give either {old} or two revisions, not both")
-    first, second = (side or "HEAD" for side in old.split(dots, 1))
-    return repository.merge_base(first, second) if dots == "..." else first, second
+    return ends or (old, new)
 
 
 def _differing_builds(

@@ -3,7 +3,7 @@
 import os
 import site
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import pytest
 from pytest_gpuperf.plugin.collection import TEST_ID, is_gone
 from pytest_gpuperf.plugin.options import OVERRIDES, drop_unknown_options
 from pytest_gpuperf.plugin.share import FIXED_SLOT, RAN_TO_THE_END, is_worker
+from pytest_gpuperf.report.summary import what_failed
 from pytest_gpuperf.revisions.child import TASK_VARIABLE, Result, Task
 from pytest_gpuperf.revisions.isolation import Isolation, Places
 from pytest_gpuperf.verdicts import CallReport
@@ -128,20 +129,20 @@ class _Outcomes:
         return report
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self._note(report.nodeid, report)
+        self._note(report.nodeid, report, calls=())
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         test = getattr(report, "gpuperf_id", report.nodeid)
-        self._note(test, report)
+        calls = msgspec.convert(getattr(report, "gpuperf", {}).get("calls", []), list[CallReport])
+        self._result.calls += calls
+        self._note(test, report, calls)
         if report.when == "call" and report.passed:
             self._result.passed.add(test)
         self._result.leak = self._result.leak or getattr(report, "gpuperf_leak", None)
-        if data := getattr(report, "gpuperf", None):
-            self._result.calls += msgspec.convert(data["calls"], list[CallReport])
 
-    def _note(self, node: str, report: pytest.CollectReport | pytest.TestReport) -> None:
+    def _note(self, node: str, report: pytest.CollectReport | pytest.TestReport, calls: Sequence[CallReport]) -> None:
         if report.failed:
-            self._result.failed.setdefault(node, _reason(report.longreprtext))
+            self._result.failed.setdefault(node, _reason(report.longreprtext, calls))
         elif report.skipped:
             reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "it is expected to fail"
             self._result.skipped[node] = reason.removeprefix("Skipped: ")
@@ -151,9 +152,10 @@ class _Outcomes:
             self._path.write_bytes(msgspec.json.encode(self._result))
 
 
-def _reason(failure: str) -> str:
-    """The exception of a traceback, or else the start of the message."""
+def _reason(failure: str, calls: Sequence[CallReport]) -> str:
+    """A traceback's exception, or else the message. The gate's goes without its advice, which is for a user's run."""
     lines = failure.splitlines()
     raised = [line.removeprefix("E").strip() for line in lines if line.startswith("E ")]
-    said = [line for line in lines if not line.startswith(("To make this", "To accept", "To see how"))]
-    return "\n".join(f"  {line}" for line in (raised or said)[:_REASON_LINES])
+    judged = [line for call in calls if call.has_failed for line in what_failed(call)]
+    said = "\n".join(raised or judged or lines).splitlines()
+    return "\n".join(f"  {line}" for line in said[:_REASON_LINES])

@@ -162,9 +162,13 @@ def closing_lines(run: RunReport) -> list[str]:
     return [*run.remarks, *toolkit_warnings(run.calls), last]
 
 
+def what_failed(call: CallReport) -> list[str]:
+    return [f"{call.verdict}: {call.label} on {call.hardware}", *notes(call, failed_only=True)]
+
+
 def failure_message(call: CallReport, rerun: Sequence[str]) -> str:
-    """`rerun` are the arguments that run this test again."""
-    lines = [f"{call.verdict}: {call.label} on {call.hardware}", *notes(call, failed_only=True)]
+    """With what to do about it. `rerun` are the arguments that run this test again."""
+    lines = what_failed(call)
     if call.verdict not in BROKEN | SLOWER:
         lines.append("--gpuperf-strict makes this warning a failure.")
     if any(b.verdict == Verdict.REGRESSED and b.failed and b.code_hash and not b.sass_diff for b in call.builds):

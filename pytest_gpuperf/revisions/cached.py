@@ -1,9 +1,10 @@
 """The revisions that were built aside, as the cache keeps them: a folder of baselines each."""
 
 import fcntl
+import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -21,11 +22,16 @@ from pytest_gpuperf.revisions.isolation import was_built_from
 from pytest_gpuperf.revisions.recording import copy_files
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.toolchain.cache import note_use
+from pytest_gpuperf.toolchain.nvcc import NVCC_VARIABLES
 from pytest_gpuperf.toolchain.toolkits import installed_toolkits
 
 _FOLDER = "bases"  # in the cache
 # A pull request's base moves with each merge, so few are ever used again.
 _MOST_KEPT = 20
+# The settings of kernel compilers and of build tools. Not their folders, which a job may make anew each time.
+_BUILD_VARIABLE = re.compile(
+    r"(TRITON|TORCH|PYTORCH|CUPY|NUMBA|JAX|XLA|CUBLAS|CUDNN|CMAKE)(?!\w*_DIR$)\w*|\w*FLAGS|\w*DEBUG|CUDAARCHS|CC|CXX"
+)
 
 
 @dataclass(frozen=True)
@@ -47,12 +53,14 @@ class CachedBuild:
         hardware: Sequence[Hardware],
         settings: Settings,
         arguments: Sequence[str],
+        environment: Mapping[str, str],
     ) -> "CachedBuild":
         """Found by all that is known to go into a build. With an older Triton's, today's would get the blame."""
         code = repository.tree_of(commit), settings.root.resolve().relative_to(repository.top), settings.base_setup
         builds = settings.pipelines, settings.capture, settings.capture_callables, settings.defines, settings.options
         tools = sys.version, _installed_packages(repository.top), installed_toolkits(settings.nvcc), _plugins_own_code()
-        return cls(settings.cache_dir / _FOLDER / short_hash((code, builds, tools, list(hardware), arguments)))
+        asked = arguments, _build_variables(environment)
+        return cls(settings.cache_dir / _FOLDER / short_hash((code, builds, tools, list(hardware), asked)))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -90,6 +98,12 @@ class CachedBuild:
             newest_first = sorted(self.folder.parent.iterdir(), key=lambda folder: -folder.stat().st_mtime)
             for folder in newest_first[_MOST_KEPT:]:
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+def _build_variables(environment: Mapping[str, str]) -> list[tuple[str, str]]:
+    """A base that was once built for debugging would otherwise let every slowdown through."""
+    names = [name for name in environment if name in NVCC_VARIABLES or _BUILD_VARIABLE.fullmatch(name)]
+    return [(name, environment[name]) for name in sorted(names)]
 
 
 def _installed_packages(checkout: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """A git repository, which is only ever read."""
 
 import os
+import re
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -90,6 +91,16 @@ class Repository:
         except InputError:
             hint = f". {_DEEPEN}" if self.is_shallow else ""
             raise InputError(f"{first} and {second} have no commit in common{hint}") from None
+
+    def ends_of(self, revisions: str) -> tuple[str, str] | None:
+        """Of `A..B`, or of `A...B`, which starts where the two fork. None if it is a single revision."""
+        found = re.fullmatch(r"(.*?)(\.\.\.?)(.*)", revisions)
+        if not found:
+            return None
+        start, dots, end = (part or "HEAD" for part in found.groups())
+        if dots == "...":
+            start = self.merge_base(start, end)
+        return start, end
 
     @property
     def is_shallow(self) -> bool:

@@ -36,13 +36,22 @@ class TodaysRun:
     before_building: Callable[[str], None]  # gets a line for the user
 
 
+def _commit_named(revision: str, repository: Repository) -> str:
+    ends = repository.ends_of(revision)
+    if ends is None:
+        return repository.commit(revision)
+    start, end = map(repository.commit, ends)
+    if end != repository.commit("HEAD"):
+        raise InputError(f"{revision} ends at {ends[1]}, but the code that is judged is what is checked out")
+    return start
+
+
 class BaseCommit:
     def __init__(self, revision: str, settings: Settings, lookup_in: Callable[[Store], Lookup]) -> None:
         """`REV...` is where the branch forked from REV. Raises InputError if git does not know it."""
         self._settings, self._lookup_in = settings, lookup_in
         self._repository = repository = Repository(settings.root)
-        first, dots, second = revision.partition("...")
-        self._commit = repository.merge_base(first or "HEAD", second or "HEAD") if dots else repository.commit(revision)
+        self._commit = _commit_named(revision, repository)
         short = self._commit[:SHORT_NAME]
         self.name = short if self._commit.startswith(revision) else f"{revision} ({short})"
 
@@ -74,7 +83,8 @@ class BaseCommit:
         lacking = [] if settings.against else self._lacking(committed, run)
         if not lacking:
             return Base(self.name, [committed])
-        cached = CachedBuild.of(self._repository, self._commit, run.hardware, settings, run.build_arguments)
+        variables = run.invocation.environment
+        cached = CachedBuild.of(self._repository, self._commit, run.hardware, settings, run.build_arguments, variables)
         tries = self._tries(cached, lacking, run)
         missing = {test: why for test, why in tries.tests.items() if why}
         if committed.serves(run.hardware[0]):

@@ -55,8 +55,8 @@ def same_device_as(result: Result) -> list[str]:
     return ["--gpuperf-device=gpu"] if any(call.gpu for call in result.calls) else []
 
 
-def first_error(log: str) -> str:
-    """The one line that best says what went wrong."""
+def telling_line(log: str) -> str:
+    """Of pytest's or a set-up's log, the one line that best says what went wrong."""
     lines = [line.strip() for line in log.splitlines() if line.strip()]
     return next((line for line in lines if "error" in line.lower() and "while loading" not in line), lines[0])
 

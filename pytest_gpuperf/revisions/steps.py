@@ -10,7 +10,7 @@ from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.revisions.aside import Copy, Invocation, checked_out
 from pytest_gpuperf.revisions.child import Judge, Record, Result
 from pytest_gpuperf.revisions.git import Repository
-from pytest_gpuperf.revisions.recording import copy_recipes, first_error, same_device_as
+from pytest_gpuperf.revisions.recording import copy_recipes, same_device_as, telling_line
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.verdicts import SLOWER, BuildReport, CallReport, Verdict, worst
 
@@ -41,7 +41,7 @@ def step_of(result: Result, wanted: Collection[str]) -> Step:
     if any(call.verdict == Verdict.WRONG for call in doubtful):
         reason = "its results are wrong"
     elif result.failed:
-        reason = f"it does not build or run: {first_error(next(iter(result.failed.values())))}"
+        reason = f"it does not build or run: {telling_line(next(iter(result.failed.values())))}"
     elif doubtful:
         reason = f"{doubtful[0].label} is {doubtful[0].verdict}"
     else:
@@ -77,7 +77,7 @@ class Stepper:
             with self._checked_out(commit) as copy:
                 result = copy.run(work, self.arguments)
         except InputError as error:
-            return Step(why_skipped=f"it does not build or run: {first_error(str(error))}")
+            return Step(why_skipped=f"it does not build or run: {telling_line(str(error))}")
         result = replace(result, calls=list(map(self._with_earlier_races, result.calls)))
         return step_of(result, [call.label for call in self.wanted])
 

@@ -14,7 +14,7 @@ from pytest_gpuperf.toolchain.removed import advice_on_removed_names
 from pytest_gpuperf.toolchain.tools import locate, run_tool, stamp_of
 
 # These change what nvcc does without showing on its command line.
-_ENVIRONMENT = (
+NVCC_VARIABLES = (
     "NVCC_PREPEND_FLAGS",
     "NVCC_APPEND_FLAGS",
     "NVCC_CCBIN",
@@ -67,7 +67,7 @@ class Nvcc:
 
     @property
     def identity(self) -> str:
-        return repr((self.build, [os.environ.get(name) for name in _ENVIRONMENT]))
+        return repr((self.build, [os.environ.get(name) for name in NVCC_VARIABLES]))
 
     def options_of(self, tool: str) -> frozenset[str]:
         """The long options of `nvcc`, or of the `ptxas` that it runs."""

@@ -56,6 +56,17 @@ def test_a_repository_with_no_baselines_is_gated_and_a_second_run_builds_nothing
     assert (again.verdicts, history.children_that("started")) == (["regressed"], 1)
 
 
+def test_a_base_that_was_built_under_other_compiler_flags_is_built_again(project, traces, history, monkeypatch):
+    history.start_branch()
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-Xptxas=-O0")
+    project.run(BASE).ends("unchanged")
+    monkeypatch.delenv("NVCC_APPEND_FLAGS")
+    project.run(BASE).ends("unchanged")
+    monkeypatch.setenv("TRITON_CACHE_DIR", "/another/jobs/folder")
+    project.run(BASE).ends("unchanged")
+    assert history.children_that("started") == 2
+
+
 @pytest.mark.parametrize("records", [True, False], ids=["committed", "built"])
 def test_a_captured_wrapper_is_raced_against_the_bases_launches(project, simulated, history, records):
     history.children_use("simulated")

@@ -65,6 +65,8 @@ def test_three_dots_go_back_to_where_the_branch_forked(project, branch, history)
     project.git("switch", "branch")
     project.run(BASE).ends("regressed", fails=True)
     project.run("--gpuperf-base=main...").ends("unchanged").says("is what is checked out, so today's code faced itself")
+    project.run("--gpuperf-base=main..branch").ends("regressed", fails=True)
+    project.run("--gpuperf-base=branch...main").says("ends at main, but the code that is judged is what is checked out")
 
 
 def test_a_changed_machine_is_not_blamed_on_the_branch(project, traces, history):
