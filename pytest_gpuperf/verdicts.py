@@ -41,6 +41,13 @@ def label_of(test: str, name: str | None) -> str:
     return f"{test} ({name})" if name else test
 
 
+def split_id(test: str) -> tuple[str, str]:
+    """The function, and its parameters in their brackets. A path may have brackets too."""
+    path, colons, name = test.partition("::")
+    function, bracket, case = name.partition("[")
+    return path + colons + function, bracket + case
+
+
 def distance_text(rtol: float | None) -> str:
     """Of results whose bits differ, from the least `rtol` that covers the difference."""
     if rtol == 0:
@@ -177,10 +184,16 @@ class CallReport:
     array_bytes: int | None = None
     peaks: Peaks | None = None
     base: str | None = None  # the revision that it was judged against
+    former_id: str | None = None  # of a renamed test, as the baseline that it adopted has it
 
     @property
     def label(self) -> str:
         return label_of(self.id, self.name)
+
+    @property
+    def former_label(self) -> str:
+        """As it is known where its baseline was recorded."""
+        return label_of(self.former_id or self.id, self.name)
 
     @property
     def has_failed(self) -> bool:

@@ -27,6 +27,8 @@ def with_git_settings(variables: Mapping[str, str], settings: Sequence[tuple[str
 
 def base_of(workflow: Workflow, folder: Path) -> str | None:
     """None if the checkout's own baselines are to judge."""
+    if workflow.variables.get("GITHUB_EVENT_NAME") == "pull_request_target":
+        _require_the_pull_request(workflow, Repository(folder))
     if workflow.input("base") == NO_BASE:
         return None
     repository = Repository(folder)
@@ -38,9 +40,15 @@ def base_of(workflow: Workflow, folder: Path) -> str | None:
     if not repository.has(base):
         base = _fetch(base, workflow, repository)
     if workflow.pull_request and repository.commit(base) == repository.commit("HEAD"):
-        raise InputError("the base is checked out in place of the pull request, as happens under pull_request_target")
+        raise InputError("the base is checked out in place of the pull request")
     _fetch_submodules(repository.commit(base), workflow, repository)
     return base
+
+
+def _require_the_pull_request(workflow: Workflow, repository: Repository) -> None:
+    head = workflow.event["pull_request"]["head"]["sha"]
+    if head not in (repository.commit("HEAD"), *_parents_of_head(repository)):
+        raise InputError("the pull request's code is not checked out, as is the default under pull_request_target")
 
 
 def _of_the_event(workflow: Workflow, repository: Repository) -> str:

@@ -24,13 +24,14 @@ class BaselineMatch:
     is_new_test: bool = False  # whether the base is known not to have the test
 
 
-def _identity(program: Program) -> str:
+def identity_of(program: Program) -> str:
+    """Its kernels and inputs, by which a renamed test is known."""
     arrays = [(buffer.layout, buffer.checksum) for buffer in program.buffers if not buffer.is_working_memory]
     return short_hash(([code.kernel for code in program.codes], arrays))
 
 
 def _identities(baseline: Baseline) -> set[str]:
-    return {_identity(builds["vendor"].program) for builds in baseline.calls.values() if "vendor" in builds}
+    return {identity_of(builds["vendor"].program) for builds in baseline.calls.values() if "vendor" in builds}
 
 
 class Lookup:
@@ -70,7 +71,7 @@ class Lookup:
         for path, orphan in self.orphans.items():
             for call, builds in orphan.calls.items():
                 if "vendor" in builds and builds["vendor"].program.codes:  # only its kernels tell one from another
-                    index.setdefault((path.parent.name, call, _identity(builds["vendor"].program)), []).append(path)
+                    index.setdefault((path.parent.name, call, identity_of(builds["vendor"].program)), []).append(path)
         return index
 
     def _folders(self, hardware: Hardware, against: str | None) -> list[str]:
@@ -107,7 +108,7 @@ class Lookup:
         return None
 
     def find(self, test: str, call: str, program: Program, hardware: Hardware, against: str | None) -> BaselineMatch:
-        self.looked_up.setdefault(test, set()).add(_identity(program))
+        self.looked_up.setdefault(test, set()).add(identity_of(program))
         other_calls = set[str]()
         for folder in self._folders(hardware, against):
             notes: tuple[str, ...] = ()
@@ -183,7 +184,7 @@ class Lookup:
                 path in self._adopted,
                 path,
             )
-            for path in self._adoptable.get((folder, call, _identity(program)), ())
+            for path in self._adoptable.get((folder, call, identity_of(program)), ())
         ]
         if not fitting:
             return None

@@ -11,15 +11,15 @@ from pytest_gpuperf.report.notes import causes
 from pytest_gpuperf.report.summary import counted, kernels_of
 from pytest_gpuperf.revisions.aside import set_up_advice
 from pytest_gpuperf.revisions.bisection import Bisection
+from pytest_gpuperf.revisions.child import gating_pipelines_only
 from pytest_gpuperf.revisions.git import Commit, Repository
-from pytest_gpuperf.revisions.recording import gating_pipelines_only
 from pytest_gpuperf.revisions.scratch import scratch_space
-from pytest_gpuperf.revisions.steps import Step, Stepper
+from pytest_gpuperf.revisions.steps import CommitOutcome, Stepper
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.verdicts import SLOWER, Verdict
 
 
-def _outcome(step: Step) -> str:
+def _outcome(step: CommitOutcome) -> str:
     if step.why_skipped:
         return f"skipped, as {step.why_skipped}"
     call = worst_first(step.calls)[0]
@@ -28,7 +28,7 @@ def _outcome(step: Step) -> str:
     return f"{'bad' if step.slower else 'good'} ({detail})"
 
 
-def _try(stepper: Stepper, commit: Commit) -> Step:
+def _try(stepper: Stepper, commit: Commit) -> CommitOutcome:
     complain(f"trying {commit}")
     started = time.monotonic()
     step = stepper.judge(commit.name)
@@ -36,24 +36,21 @@ def _try(stepper: Stepper, commit: Commit) -> Step:
     return step
 
 
-def _record_good(stepper: Stepper, good: str) -> set[str]:
-    """Returns the tests that were recorded."""
+def _record_good(stepper: Stepper, good: str) -> None:
     complain(f"building {good}")
     advice = f"\n{set_up_advice(stepper.settings)}"
     try:
         result = stepper.record(stepper.repository.commit(good))
     except (InputError, LeakError) as error:
         raise InputError(f"cannot build {good}: {error}{advice}") from None
-    recorded = {call.id for call in result.calls if call.is_recorded}
     problems = [f"{test} fails at {good}:\n{reason}" for test, reason in result.failed.items()]
-    if not recorded:
+    if not any(call.is_recorded for call in result.calls):
         raise InputError(problems[0] + advice if problems else f"at {good}, the arguments select no kernel to gate")
     if problems:
         complain(f"left out {len(problems)} of its tests. {problems[0]}")
-    return recorded
 
 
-def _search(stepper: Stepper, bisection: Bisection, at_bad: Step) -> Step:
+def _search(stepper: Stepper, bisection: Bisection, at_bad: CommitOutcome) -> CommitOutcome:
     """Returns the step of the earliest commit that is known to be bad."""
     earliest = at_bad
     while commit := bisection.next_to_try():
@@ -70,7 +67,7 @@ def _search(stepper: Stepper, bisection: Bisection, at_bad: Step) -> Step:
     return earliest
 
 
-def _explain(step: Step, at_bad: Step, arguments: argparse.Namespace) -> None:
+def _explain(step: CommitOutcome, at_bad: CommitOutcome, arguments: argparse.Namespace) -> None:
     for cause in causes(families_of(step.slower, fold=True)):
         slower = next(build for build in cause.calls[0].builds if build.gating and build.verdict in SLOWER)
         say("", f"kernel {kernels_of(slower)}, against {arguments.good}:", *cause.lines(fold=True))
@@ -86,7 +83,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     with scratch_space() as scratch:
         for_pytest = [*arguments.rest, *gating_pipelines_only(settings)]
         stepper = Stepper(repository, settings, for_pytest, scratch.folder / "good", good)
-        recorded = _record_good(stepper, good)
+        _record_good(stepper, good)
         at_bad = _try(stepper, bisection.earliest_bad)
         if at_bad.why_skipped:
             raise InputError(f"cannot judge {bad}, as {at_bad.why_skipped}")
@@ -95,8 +92,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
             if any(call.verdict == Verdict.UNTIMED for call in at_bad.calls):
                 say("With no GPU, only grown spills or local memory count as slower.")
             return 1
-        if all(call.id in recorded for call in at_bad.slower):  # else one was renamed on the way
-            stepper.wanted = at_bad.slower
+        stepper.wanted = at_bad.slower
         earliest = _search(stepper, bisection, at_bad)
 
     _explain(earliest, at_bad, arguments)

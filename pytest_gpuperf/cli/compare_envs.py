@@ -10,9 +10,16 @@ from pytest_gpuperf.report.families import by_hardware, families_of, geometric_m
 from pytest_gpuperf.report.notes import causes
 from pytest_gpuperf.report.summary import counted, kernels_of
 from pytest_gpuperf.report.table import change_cell, duration
-from pytest_gpuperf.revisions.child import Judge, Record, Result
+from pytest_gpuperf.revisions.child import (
+    ChildResult,
+    JudgeTask,
+    RecordTask,
+    gating_pipelines_only,
+    same_device_as,
+    telling_line,
+)
 from pytest_gpuperf.revisions.environments import Environment
-from pytest_gpuperf.revisions.recording import copy_recipes, gating_pipelines_only, same_device_as, telling_line
+from pytest_gpuperf.revisions.recording import copy_recipes
 from pytest_gpuperf.revisions.scratch import Scratch, scratch_space
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.verdicts import BROKEN, BuildReport, CallReport, Verdict
@@ -64,8 +71,12 @@ def ranked(old_calls: Sequence[CallReport], new_calls: Sequence[CallReport]) -> 
 
 
 def _run_in(
-    environment: Environment, work: Record | Judge, arguments: Sequence[str], settings: Settings, scratch: Scratch
-) -> Result:
+    environment: Environment,
+    work: RecordTask | JudgeTask,
+    arguments: Sequence[str],
+    settings: Settings,
+    scratch: Scratch,
+) -> ChildResult:
     complain(f"running the tests in {environment.name}")
     try:
         return environment.child(scratch).run(work, arguments, settings)
@@ -80,7 +91,7 @@ def _say_packages(old: Environment, new: Environment) -> None:
     say(f"From {old.name} to {new.name}: {', '.join(changes) or 'no package has another version'}", "")
 
 
-def _say_changes(before: Result, after: Result) -> None:
+def _say_changes(before: ChildResult, after: ChildResult) -> None:
     for hardware, calls in by_hardware(after.calls).items():
         if changes := ranked(before.calls, calls):
             say(f"hardware: {hardware}")
@@ -111,11 +122,13 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
             raise InputError(f"{old.name} and {new.name} are the same environment, {old.prefix}")
         folder, for_pytest = scratch.folder / "old", [*arguments.rest, *gating_pipelines_only(settings)]
         copy_recipes(settings.baselines, folder)
-        before = _run_in(old, Record(str(folder)), for_pytest, settings, scratch)
+        before = _run_in(old, RecordTask(str(folder)), for_pytest, settings, scratch)
         if not any(call.is_recorded for call in before.calls):
             reason = next(iter((before.failed | before.skipped).values()), "  the arguments select no kernel to gate")
             raise InputError(f"nothing could be recorded in {old.name}:\n{reason}")
-        after = _run_in(new, Judge(str(folder), old.name), [*for_pytest, *same_device_as(before)], settings, scratch)
+        after = _run_in(
+            new, JudgeTask(str(folder), old.name), [*for_pytest, *same_device_as(before)], settings, scratch
+        )
     if others := by_hardware(after.calls).keys() - by_hardware(before.calls).keys():
         raise InputError(f"only {new.name} ran on {min(others)}: see what gpuperf doctor says in {old.name}")
 

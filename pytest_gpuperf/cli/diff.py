@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from pytest_gpuperf.baselines.lookup import identity_of
 from pytest_gpuperf.baselines.snapshot import Snapshot
 from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.cli.differences import Difference, code_lines, explanation, kind_of, slowdown_of
@@ -58,6 +59,20 @@ def _gates(place: Place, settings: Settings) -> bool:
     return pipeline in (VENDOR, *settings.pipelines) or has_recipe
 
 
+def _former_places(old: dict[Place, Stored], new: dict[Place, Stored]) -> dict[Place, Place]:
+    """Of the builds of renamed tests, which are known as the gate knows them."""
+
+    def key(place: Place, stored: Stored) -> tuple[Place, str]:
+        return place._replace(test=""), identity_of(stored.entry.program)
+
+    removed = {key(place, old[place]): place for place in old if place not in new and old[place].entry.program.codes}
+    former = {}
+    for place in new:
+        if place not in old and (found := removed.pop(key(place, new[place]), None)):
+            former[place] = found
+    return former
+
+
 def _differences(
     old: dict[Place, Stored],
     new: dict[Place, Stored],
@@ -66,13 +81,17 @@ def _differences(
     settings: Settings,
 ) -> Iterator[Difference]:
     threshold = parse_threshold(arguments.threshold) if arguments.threshold else settings.threshold
-    changed = [place for place in in_order(old | new) if old.get(place) != new.get(place)]
+    former = _former_places(old, new)
+    left = set(former.values())
+    changed = [place for place in in_order(old | new) if old.get(place) != new.get(place) and place not in left]
     for place in with_progress(changed, "comparing"):
-        before, after = old.get(place), new.get(place)
+        before, after = old.get(former.get(place, place)), new.get(place)
         if before is None or after is None:
             yield Difference(place, before, after)
             continue
         lines = explanation(before, after)
+        if place in former:
+            lines.insert(0, f"it was {former[place].test}")
         if kind_of(before, after) in ("code changed", "binary changed"):
             try:
                 lines += code_lines(before, after, settings, arguments.sass)

@@ -26,6 +26,10 @@ class RecipeMatch:
     stored: Recipes | None = None  # the file that it came from, unless a search has just found it
 
 
+def _spelled(calls: Collection[str]) -> str:
+    return ", ".join(f"name={name or None!r}" for name in sorted(calls))
+
+
 class Baselines:
     def __init__(self, settings: Settings, lookup: Lookup, hardware: Sequence[Hardware], base: Base | None) -> None:
         self._settings, self._lookup, self._hardware, self._base = settings, lookup, hardware, base
@@ -58,7 +62,14 @@ class Baselines:
         matches = [lookup.find(*wanted, self._against(hardware)) for lookup in self._base.lookups]
         found = [match for match in matches if match.entries]
         found.sort(key=lambda match: bool(match.notes))  # its own, before one that it adopts
-        match = found[0] if found else self._missing_at(self._base, request, matches)
+        missing = self._base.missing.get(request.test)
+        if not found or (missing and missing.is_error):
+            match = self._missing_at(self._base, request, matches)
+        elif missing and missing != NO_SUCH_TEST:
+            note = f"its committed baseline may be outdated, but has to serve. At {self._base.name}, {missing.reason}"
+            match = replace(found[0], notes=(*found[0].notes, note))
+        else:
+            match = found[0]
         return replace(match, base=self._base.name, own=self._lookup.find(*wanted, None))
 
     def _missing_at(self, base: Base, request: Request, matches: Sequence[BaselineMatch]) -> BaselineMatch:
@@ -100,6 +111,8 @@ class Baselines:
         """A warning, if a test that ran to its end has a baseline for other calls than those it `made`."""
         if not self._settings.gating:
             return None
+        if self._base and (warning := self._calls_of_the_base_not_made(self._base, test, made)):
+            return warning
         for hardware in self._hardware:
             stored = self._lookup.stored_calls(test, hardware, self._against(hardware))
             if stored is None:
@@ -108,12 +121,29 @@ class Baselines:
             if not made:
                 return f"{test} passed without calling gpuperf(). If that is meant, delete {self._shown(path)}"
             if missing := calls.difference(made):
-                names = ", ".join(f"name={name or None!r}" for name in sorted(missing))
                 advice = "If that is meant, run --gpuperf-update"
                 if self._settings.update == "all":
                     advice = f"The update drops it: see git diff {shlex.quote(self._shown(self._settings.baselines))}"
-                return f"{test} no longer makes its stored call with {names}. {advice}"
+                return f"{test} no longer makes its stored call with {_spelled(missing)}. {advice}"
         return None
+
+    def _calls_of_the_base_not_made(self, base: Base, test: str, made: Collection[str]) -> str | None:
+        """Unless the branch has said that it is meant: by accepting it, or by a baseline that lacks them."""
+        if self._settings.accepts(test) or any(self._lookup.baseline_of(test, each) for each in self._hardware):
+            return None
+        if missing := self.calls_at_the_base(test).difference(made):
+            advice = "If that is meant, give --gpuperf-accept"
+            return f"{test} no longer calls gpuperf() with {_spelled(missing)}, as at {base.name}. {advice}"
+        return None
+
+    def calls_at_the_base(self, test: str) -> set[str]:
+        """Their names."""
+        names: set[str] = set()
+        for hardware in self._hardware if self._base else ():
+            stored = (lookup.baseline_of(test, hardware) for lookup in self._judging)
+            if baseline := next(filter(None, stored), None):
+                names.update(baseline.calls)
+        return names
 
     def kernels_not_launched(self, test: str, hardware: Hardware, kernels: Collection[str]) -> str:
         """A warning about a test with no fixture, whose update keeps the launches that it does not see."""

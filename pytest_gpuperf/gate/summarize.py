@@ -97,10 +97,16 @@ def summarize(
         array_bytes=vendor.array_bytes,
         peaks=measured.peaks,
         base=built.baseline.base,
+        former_id=_former_id(request.test, built.baseline),
     )
     outputs = {output: checked.outputs.get(name) for name, output in built.workload.outputs.items()}
     builds = [plan.build for plan in measured.plans]
     return Outcome(report, outputs, measured.times_us(vendor), recorded, builds, built.job)
+
+
+def _former_id(test: str, match: BaselineMatch) -> str | None:
+    _, stored_test = match.place or (None, test)
+    return stored_test if stored_test != test else None
 
 
 def _is_recorded_on_the_branch(plan: BuildUnderTest, match: BaselineMatch) -> bool:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_gpuperf.plugin import distribution, hooks, options
-from pytest_gpuperf.plugin.collection import Collection
+from pytest_gpuperf.plugin.collection import COLLECTION, Collection
 from pytest_gpuperf.plugin.lifecycle import Lifecycle
 from pytest_gpuperf.plugin.own_pipelines import with_own_pipelines
 from pytest_gpuperf.plugin.reporting import Reporting
@@ -34,7 +34,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     settings = with_own_pipelines(config, options.read(config))
-    collection = Collection(config, settings)
+    collection = config.stash[COLLECTION] = Collection(config, settings)
     session = Session(config, settings, collection)
     lifecycle = config.stash[_LIFECYCLE] = Lifecycle(session)
     config.pluginmanager.register(collection, "gpuperf-collection")

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -80,8 +81,10 @@ class BaseOption:
     def stored_hardware(self) -> dict[str, Hardware]:
         return self._stored.hardware if self._stored else {}
 
-    def open(self, hardware: Sequence[Hardware], before_building: Callable[[str], None]) -> "Base | None":
-        """Once the tests are collected, as it may have to be built for them."""
+    def open(
+        self, hardware: Sequence[Hardware], own: "Lookup", before_building: Callable[[str], None]
+    ) -> "Base | None":
+        """Once the tests are collected, as it may have to be built for them. `own` has the checkout's baselines."""
         from pytest_gpuperf.baselines.base import Base
 
         if self._stored is None:
@@ -89,22 +92,26 @@ class BaseOption:
         if self._commit is None:
             return Base(str(self.name), [self._stored])
         with _as_usage_error():
-            return self._commit.open(self._stored, self._todays_run(hardware, before_building))
+            return self._commit.open(self._stored, self._todays_run(hardware, own, before_building))
 
-    def _todays_run(self, hardware: Sequence[Hardware], before_building: Callable[[str], None]) -> "TodaysRun":
+    def _todays_run(
+        self, hardware: Sequence[Hardware], own: "Lookup", before_building: Callable[[str], None]
+    ) -> "TodaysRun":
         from pytest_gpuperf.revisions.aside import Invocation
         from pytest_gpuperf.revisions.opening import TodaysRun
 
         config, share = self._config, Share.of(self._config)
         environment = share.first_environment or config.stash.get(FIRST_ENVIRONMENT, dict(os.environ))
         arguments = list(map(str, config.invocation_params.args))
+        added = shlex.split(environment.get("PYTEST_ADDOPTS", ""))
         return TodaysRun(
             tests=self._collection.selected_here,
             children=self._collection.children,
             hardware=hardware,
+            baselines=own,
             invocation=Invocation(config.invocation_params.dir, environment),
             arguments=arguments,
-            build_arguments=_build_arguments(arguments, config.args),
+            build_arguments=_build_arguments([*added, *arguments], config.args),
             gpu_slot=share.slot,
             shared_id=getattr(config, "workerinput", {}).get("testrunuid"),
             before_building=before_building,

@@ -18,7 +18,7 @@ from pytest_gpuperf.model.program import FROM_A_TEST
 from pytest_gpuperf.model.steps import KernelLaunch
 from pytest_gpuperf.pipelines import VENDOR
 from pytest_gpuperf.plugin.call_log import CallLog
-from pytest_gpuperf.report.summary import failure_message
+from pytest_gpuperf.report.next_step import failure_message
 from pytest_gpuperf.stats import call_alpha
 from pytest_gpuperf.subjects.given import Subjects
 from pytest_gpuperf.toolchain.short_names import short_name

@@ -10,11 +10,11 @@ from typing import Any
 import msgspec
 import pytest
 
-from pytest_gpuperf.plugin.collection import TEST_ID, is_gone
+from pytest_gpuperf.plugin.collection import COLLECTION, TEST_ID, is_gone
 from pytest_gpuperf.plugin.options import OVERRIDES, drop_unknown_options
 from pytest_gpuperf.plugin.share import FIXED_SLOT, RAN_TO_THE_END, is_worker
-from pytest_gpuperf.report.summary import what_failed
-from pytest_gpuperf.revisions.child import TASK_VARIABLE, Result, Task
+from pytest_gpuperf.report.notes import what_failed
+from pytest_gpuperf.revisions.child import TASK_VARIABLE, ChildResult, Task
 from pytest_gpuperf.revisions.isolation import Isolation, Places
 from pytest_gpuperf.verdicts import CallReport
 
@@ -120,7 +120,7 @@ class _Guard:
 
 class _Outcomes:
     def __init__(self, task: Task) -> None:
-        self._path, self._result = Path(task.result_file), Result()
+        self._path, self._result = Path(task.result_file), ChildResult()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -149,6 +149,7 @@ class _Outcomes:
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if not is_worker(session.config) and (exitstatus in RAN_TO_THE_END or self._result.leak):
+            self._result.collected = session.config.stash[COLLECTION].seen()
             self._path.write_bytes(msgspec.json.encode(self._result))
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # As collected: pytest-xdist's --dist=loadgroup adds the group to a node id afterwards.
 TEST_ID = pytest.StashKey[str]()
 POSITION = pytest.StashKey[int]()
+COLLECTION = pytest.StashKey["Collection"]()
 
 
 def uses_fixture(item: pytest.Item) -> bool:

@@ -19,7 +19,7 @@ from pytest_gpuperf.plugin.benchmark import share_samples
 from pytest_gpuperf.plugin.call_log import CallLog
 from pytest_gpuperf.plugin.options import arguments_to_rerun
 from pytest_gpuperf.plugin.turns import Turns
-from pytest_gpuperf.report.summary import failure_message
+from pytest_gpuperf.report.next_step import failure_message
 from pytest_gpuperf.settings import parse_threshold
 from pytest_gpuperf.stats import call_alpha
 from pytest_gpuperf.subjects.given import Work, read_subjects

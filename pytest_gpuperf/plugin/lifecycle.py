@@ -45,10 +45,12 @@ class _Attempt:
     own_failure: BaseException | None = None  # one of our errors, put plainly
     body_passed: bool = False  # whether its body ended with no exception but `own_skip`
     has_failed: bool = False
+    is_skipped: bool = False
     is_cut_short: bool = False  # whether some of it did not run
 
     def note(self, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
         self.has_failed |= report.failed
+        self.is_skipped |= report.skipped
         if call.when == "call":
             self.body_passed = call.excinfo is None or call.excinfo.value is self.own_skip
             self.is_cut_short |= not self.body_passed
@@ -213,6 +215,13 @@ class Lifecycle:
         for pending in tuning.after(item) if tuning else ():
             pending.commit()
 
+    def _skips_what_the_base_gated(self, item: pytest.Item) -> bool:
+        attempt, session = self._attempt, self._session
+        has_made_calls = attempt.log and attempt.log.names
+        if not (self._settings.base and attempt.is_skipped) or has_made_calls or session.usage_error:
+            return False
+        return bool(session.require_gate().baselines.calls_at_the_base(item.stash.get(TEST_ID, item.nodeid)))
+
     def _plain_data(self, item: pytest.Item) -> dict[str, object]:
         """For the test's last report, on which it also arrives from a pytest-xdist worker."""
         session, log = self._session, self._attempt.log
@@ -221,6 +230,8 @@ class Lifecycle:
             data["gpuperf_tuning"] = list(map(asdict, session.tuning.take_reports()))
         if self._settings.gating:
             data["gpuperf_files"] = [written.decode() for written in session.lookup.store.take_written()]
+        if self._skips_what_the_base_gated(item):
+            data["gpuperf_ungated"] = True
         if log:
             data["gpuperf"] = {
                 "calls": list(map(asdict, log.final_reports())),

@@ -56,6 +56,7 @@ class Reporting:
         self._option_for_baselines: str | None = None  # that would find the baselines, if they seem to be elsewhere
         self._never_started: list[str] = []  # files that were not collected, and tests whose set-up failed
         self._failed: list[str] = []  # files and tests, whatever the reason
+        self._ungated: list[str] = []  # the tests that were skipped, though the base has a baseline for them
         self._remarks = dict.fromkeys(self._root_warnings())  # each once, in order
         self._export: Export | None = None
         if self._settings.export:
@@ -115,6 +116,8 @@ class Reporting:
             self._failed.append(report.nodeid)
         if report.failed and report.when == "setup":
             self._never_started.append(report.nodeid)
+        if getattr(report, "gpuperf_ungated", False):
+            self._ungated.append(report.nodeid)
         worker = getattr(report, "worker_id", "")
         for search in _read(getattr(report, "gpuperf_tuning", ()), TuningReport):
             self._searches[worker, search.id, search.name] = search
@@ -180,6 +183,10 @@ class Reporting:
         if self._calls:
             is_all_unchanged = all(call.verdict == Verdict.UNCHANGED for call in self._calls)
             self._remark(*self._session.base.remarks(is_all_unchanged=is_all_unchanged), *self._idle_patterns())
+        if skipped := self._ungated:
+            self._remark(
+                f"Of the tests that {self._session.base.name} gates, {len(skipped)} skipped, such as {min(skipped)}."
+            )
         if self._settings.strict and exitstatus == pytest.ExitCode.OK:
             self._require_a_judgement()
         try:

@@ -178,7 +178,7 @@ class Session:
         cpu = None if self._gpu else self._open_cpu()
         stored = self.base.stored_hardware | self.lookup.hardware if self._gpu is None else {}
         devices = choose_devices(self.settings, stored, self._gpu, cpu)
-        base = self.base.open([device.hardware for device in devices], self._make_way)
+        base = self.base.open([device.hardware for device in devices], self.lookup, self._make_way)
         try:
             return Gate(self.settings, self.lookup, devices, base)
         except (InputError, BaselineError) as error:

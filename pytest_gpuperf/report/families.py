@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 
-from pytest_gpuperf.verdicts import WARNING, BuildReport, CallReport, label_of, severity
+from pytest_gpuperf.verdicts import WARNING, BuildReport, CallReport, label_of, severity, split_id
 
 # Fewer take hardly more room, and keep their own figures.
 LEAST_FOLDED = 4
@@ -17,13 +17,6 @@ class Urgency(IntEnum):
     ACCEPTED = 1
     WARNING = 2
     NONE = 3
-
-
-def split_id(test: str) -> tuple[str, str]:
-    """The function, and its parameters in their brackets. A path may have brackets too."""
-    path, colons, name = test.partition("::")
-    function, bracket, case = name.partition("[")
-    return path + colons + function, bracket + case
 
 
 def case_of(call: CallReport) -> str:

@@ -7,8 +7,9 @@ from dataclasses import asdict
 from tabulate import tabulate
 
 from pytest_gpuperf.report.families import by_hardware, families_of
+from pytest_gpuperf.report.next_step import closing_lines
 from pytest_gpuperf.report.notes import causes, diff_blocks
-from pytest_gpuperf.report.summary import RunReport, accepted_lines, closing_lines
+from pytest_gpuperf.report.summary import RunReport, accepted_lines
 from pytest_gpuperf.report.table import FOLDED_LEGEND, Table, table
 from pytest_gpuperf.report.tuning import tuning_blocks, tuning_table
 from pytest_gpuperf.verdicts import CallReport

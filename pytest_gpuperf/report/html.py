@@ -15,8 +15,9 @@ from pytest_gpuperf.report.families import (
     worst_first,
 )
 from pytest_gpuperf.report.markup import Markup, page, tag
+from pytest_gpuperf.report.next_step import closing_lines
 from pytest_gpuperf.report.notes import notes
-from pytest_gpuperf.report.summary import RunReport, accepted_lines, closing_lines, headline
+from pytest_gpuperf.report.summary import RunReport, accepted_lines, headline
 from pytest_gpuperf.report.table import FOLDED_LEGEND, Table, row_verdicts, table
 from pytest_gpuperf.report.tuning import tuning_blocks, tuning_table
 from pytest_gpuperf.verdicts import BROKEN, SLOWER, WARNING, BuildReport, CallReport, TuningReport

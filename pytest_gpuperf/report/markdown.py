@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from pytest_gpuperf.report.families import Family, Urgency, by_hardware, families_of
 from pytest_gpuperf.report.markdown_page import Part, blocks_part, escaped, fenced, page, table_part
+from pytest_gpuperf.report.next_step import closing_lines
 from pytest_gpuperf.report.notes import causes, diff_blocks
-from pytest_gpuperf.report.summary import RunReport, accepted_lines, closing_lines, headline
+from pytest_gpuperf.report.summary import RunReport, accepted_lines, headline
 from pytest_gpuperf.report.table import FOLDED_LEGEND, table
 from pytest_gpuperf.report.tuning import tuning_blocks, tuning_table
 from pytest_gpuperf.verdicts import CallReport

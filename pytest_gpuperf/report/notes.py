@@ -33,18 +33,31 @@ def _build_notes(build: BuildReport) -> tuple[str, ...]:
     return (*notes, *build.advice)
 
 
+def _own_notes(build: BuildReport, shown: Sequence[BuildReport]) -> tuple[str, ...]:
+    """One that fell back does not repeat what is said of the vendor's build, whose code it has."""
+    originals = [
+        other for other in shown if build.fallback and not other.fallback and other.code_hash == build.code_hash
+    ]
+    said = {note for other in originals for note in _build_notes(other)}
+    return tuple(note for note in _build_notes(build) if note not in said)
+
+
 def notes(report: CallReport, *, failed_only: bool = False) -> list[str]:
     """Builds of which the same is said are listed together."""
     groups: dict[tuple[str, tuple[str, ...]], list[str]] = {}
-    for build in report.builds:
-        if build.failed or (not failed_only and _build_notes(build)):
-            groups.setdefault((verdict_cell(build), _build_notes(build)), []).append(build.name)
+    shown = [build for build in report.builds if build.failed or (not failed_only and _build_notes(build))]
+    for build in shown:
+        groups.setdefault((verdict_cell(build), _own_notes(build, shown)), []).append(build.name)
     lines = [line for note in report.notes for line in note.splitlines()]
     for (verdict, said), names in groups.items():
         if said or failed_only:
             lines.append(f"{', '.join(names)}: {verdict}")
             lines += [f"  {line}" for note in said for line in note.splitlines()]
     return lines
+
+
+def what_failed(call: CallReport) -> list[str]:
+    return [f"{call.verdict}: {call.label} on {call.hardware}", *notes(call, failed_only=True)]
 
 
 @dataclass

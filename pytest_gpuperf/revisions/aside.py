@@ -1,5 +1,6 @@
 """A revision of the user's project, checked out and set up in a temporary folder."""
 
+import filecmp
 import os
 import re
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from pytest_gpuperf.errors import InputError, LeakError
 from pytest_gpuperf.revisions.checkout import check_out
-from pytest_gpuperf.revisions.child import Child, Judge, Record, Result, environment_of_a_child
+from pytest_gpuperf.revisions.child import Child, ChildResult, JudgeTask, RecordTask, environment_of_a_child
 from pytest_gpuperf.revisions.git import Repository
 from pytest_gpuperf.revisions.isolation import Places
 from pytest_gpuperf.revisions.scratch import scratch_space
@@ -36,7 +37,7 @@ def set_up_advice(settings: Settings) -> str:
 
 
 @dataclass(frozen=True)
-class Copy:
+class RevisionTree:
     child: Child
     checkout: Path
     tree: Path
@@ -47,7 +48,10 @@ class Copy:
         real = path.resolve()
         return self.tree / real.relative_to(self.checkout) if real.is_relative_to(self.checkout) else path
 
-    def run(self, work: Record | Judge, arguments: Sequence[str]) -> Result:
+    def has_unedited(self, file: Path) -> bool:
+        return file.is_file() and self.twin(file).is_file() and filecmp.cmp(file, self.twin(file), shallow=False)
+
+    def run(self, work: RecordTask | JudgeTask, arguments: Sequence[str]) -> ChildResult:
         """Raises InputError if its tests cannot start, and LeakError if they used today's code."""
         own = [f"--rootdir={self.twin(self.settings.root)}"]
         nvcc = self.settings.nvcc
@@ -68,7 +72,9 @@ class Copy:
 
 
 @contextmanager
-def checked_out(repository: Repository, commit: str, invocation: Invocation, settings: Settings) -> Iterator[Copy]:
+def checked_out(
+    repository: Repository, commit: str, invocation: Invocation, settings: Settings
+) -> Iterator[RevisionTree]:
     """Raises InputError if the set-up fails."""
     checkout = repository.top
     with scratch_space() as scratch:
@@ -84,7 +90,7 @@ def checked_out(repository: Repository, commit: str, invocation: Invocation, set
             for_set_up = _environment(invocation, places, must_exist=False)  # it must write nothing into the checkout
             places = replace(places, installed=str(set_up(settings.base_setup, scratch, root, for_set_up, places)))
         environment = _environment(invocation, places, must_exist=True)
-        yield Copy(Child(sys.executable, start, environment, scratch, places), checkout, tree, settings)
+        yield RevisionTree(Child(sys.executable, start, environment, scratch, places), checkout, tree, settings)
 
 
 def _places(repository: Repository, commit: str, tree: Path, settings: Settings) -> Places:

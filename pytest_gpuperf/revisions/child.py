@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.revisions.git import outside_hooks
 from pytest_gpuperf.revisions.isolation import Places
@@ -20,7 +21,7 @@ _OF_THIS_RUN = ("PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORK
 
 
 @dataclass(frozen=True)
-class Record:
+class RecordTask:
     """Store the tests' binaries, for others to race."""
 
     folder: str
@@ -30,7 +31,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Judge:
+class JudgeTask:
     """Race the binaries that another child stored."""
 
     folder: str
@@ -44,8 +45,8 @@ class Task:
     result_file: str
     cache_dir: str
     lock_dir: str | None
-    record: Record | None
-    judge: Judge | None
+    record: RecordTask | None
+    judge: JudgeTask | None
     aside: Places | None
 
     @property
@@ -55,8 +56,9 @@ class Task:
 
 
 @dataclass
-class Result:
+class ChildResult:
     calls: list[CallReport] = field(default_factory=list)
+    collected: set[str] = field(default_factory=set)  # all the tests of its files, also those that were not run
     passed: set[str] = field(default_factory=set)
     # Each with the reason, by the id of a test, or of a file that was not collected.
     failed: dict[str, str] = field(default_factory=dict)
@@ -77,7 +79,7 @@ class Child:
     scratch: Scratch
     aside: Places | None = None
 
-    def run(self, work: Record | Judge, arguments: Sequence[str], settings: Settings) -> Result:
+    def run(self, work: RecordTask | JudgeTask, arguments: Sequence[str], settings: Settings) -> ChildResult:
         """Raises InputError if pytest does not get as far as the tests."""
         task_file, result_file = self.scratch.folder / "task.json", self.scratch.folder / "result.json"
         result_file.unlink(missing_ok=True)
@@ -85,8 +87,8 @@ class Child:
             str(result_file),
             str(settings.cache_dir),
             str(settings.lock_dir) if settings.lock_dir else None,
-            record=work if isinstance(work, Record) else None,
-            judge=work if isinstance(work, Judge) else None,
+            record=work if isinstance(work, RecordTask) else None,
+            judge=work if isinstance(work, JudgeTask) else None,
             aside=self.aside,
         )
         task_file.write_bytes(msgspec.json.encode(task))
@@ -95,4 +97,22 @@ class Child:
         finished = self.scratch.run(command, self.start, {**self.environment, TASK_VARIABLE: str(task_file)})
         if not result_file.exists():
             raise InputError(f"pytest ended with status {finished.status}:\n{finished.last_lines}")
-        return msgspec.json.decode(result_file.read_bytes(), type=Result)
+        return msgspec.json.decode(result_file.read_bytes(), type=ChildResult)
+
+
+def same_device_as(result: ChildResult) -> list[str]:
+    """The option that keeps a later run from going on without the GPU."""
+    return ["--gpuperf-device=gpu"] if any(call.gpu for call in result.calls) else []
+
+
+def telling_line(log: str) -> str:
+    """Of pytest's or a set-up's log, the one line that best says what went wrong."""
+    lines = [line.strip() for line in log.splitlines() if line.strip()]
+    return next((line for line in lines if "error" in line.lower() and "while loading" not in line), lines[0])
+
+
+def gating_pipelines_only(settings: Settings) -> list[str]:
+    """The option that leaves out `optimized` where it only advises. With recipes, it gates."""
+    if settings.pipelines or Store(settings.baselines).recipe_paths():
+        return []
+    return ["--gpuperf-pipelines=vendor"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,9 @@ from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.revisions.child import Child, environment_of_a_child
 from pytest_gpuperf.revisions.scratch import Scratch
 
+_MAKES_KERNELS = re.compile(
+    r"(pytorch-)?triton|torch|jax|numba(-cuda)?|cupy.*|nvidia-cuda-(nvcc|nvrtc).*", re.IGNORECASE
+)
 _PROBE = """
 import importlib.metadata, json, platform, sys
 import pytest_gpuperf.plugin.child
@@ -51,7 +55,13 @@ class Environment:
         return Child(str(self.python), Path.cwd(), variables, scratch)
 
     def changes_from(self, old: "Environment") -> list[str]:
-        """Of the packages that both have."""
-        shared = sorted(self.versions.keys() & old.versions.keys(), key=str.lower)
-        changed = [name for name in shared if old.versions[name] != self.versions[name]]
-        return [f"{name} {old.versions[name]} -> {self.versions[name]}" for name in changed]
+        """Of its packages, first those that make kernels. Of the others, only those that both have."""
+        names = sorted(self.versions.keys() | old.versions.keys(), key=str.lower)
+        makers = [name for name in names if _MAKES_KERNELS.fullmatch(name)]
+        others = [name for name in names if name not in makers and name in self.versions and name in old.versions]
+        changes = []
+        for name in [*makers, *others]:
+            before, after = old.versions.get(name, "none"), self.versions.get(name, "none")
+            if before != after:
+                changes.append(f"{name} {before} -> {after}")
+        return changes

@@ -6,14 +6,16 @@ from functools import cached_property
 
 from pytest_gpuperf.baselines.base import Base, MissingBaseline
 from pytest_gpuperf.baselines.document import LFS_POINTER
+from pytest_gpuperf.baselines.format import Baseline
 from pytest_gpuperf.baselines.lookup import Lookup
+from pytest_gpuperf.baselines.replay import plan_replay
 from pytest_gpuperf.baselines.snapshot import Snapshot
 from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.errors import InputError, LeakError
 from pytest_gpuperf.model.hardware import Hardware
 from pytest_gpuperf.revisions.aside import Invocation, checked_out, set_up_advice
 from pytest_gpuperf.revisions.cached import CachedBuild, Tries
-from pytest_gpuperf.revisions.child import Record
+from pytest_gpuperf.revisions.child import RecordTask
 from pytest_gpuperf.revisions.committed import CommittedBaselines
 from pytest_gpuperf.revisions.git import SHORT_NAME, Repository
 from pytest_gpuperf.revisions.recording import copy_recipes, why_missing
@@ -28,6 +30,7 @@ class TodaysRun:
     tests: Sequence[str]  # those that were selected
     children: Mapping[str, set[str]]  # of each file and class that was collected
     hardware: Sequence[Hardware]
+    baselines: Lookup  # the checkout's own
     invocation: Invocation
     arguments: Sequence[str]
     build_arguments: Sequence[str]  # those of them that may change what is built
@@ -46,6 +49,16 @@ def _commit_named(revision: str, repository: Repository) -> str:
     return start
 
 
+def _covers(old: Baseline, new: Baseline) -> bool:
+    """Whether each of the new one's builds has one to be compared with."""
+    for call, builds in new.calls.items():
+        for name, entry in builds.items():
+            former = old.calls.get(call, {}).get(name)
+            if former is None or plan_replay(former, entry.program, entry.cache).incomparable:
+                return False
+    return True
+
+
 class BaseCommit:
     def __init__(self, revision: str, settings: Settings, lookup_in: Callable[[Store], Lookup]) -> None:
         """`REV...` is where the branch forked from REV. Raises InputError if git does not know it."""
@@ -59,7 +72,7 @@ class BaseCommit:
         """What to say if today's code may have faced itself."""
         edited = self._repository.edited_since(self._commit)
         if not edited:
-            return f"The base, {self.name}, is what is checked out, so today's code faced itself."
+            return f"No tracked file differs from the base, {self.name}, so no edit was judged."
         sources = [name for name in edited if name.endswith((".cu", ".cuh"))]
         if sources and is_all_unchanged:
             return (
@@ -87,26 +100,33 @@ class BaseCommit:
         cached = CachedBuild.of(self._repository, self._commit, run.hardware, settings, run.build_arguments, variables)
         tries = self._tries(cached, lacking, run)
         missing = {test: why for test, why in tries.tests.items() if why}
-        if committed.serves(run.hardware[0]):
+        if committed.serves(run.hardware[0]) and not settings.base_setup:
             # A project that commits its baselines may never have needed a set-up, and can record what is new.
             missing = {test: replace(why, is_error=False) for test, why in missing.items()}
             if tries.error:
-                missing |= dict.fromkeys(lacking, MissingBaseline(f"it has no baseline, and {tries.error}"))
+                missing |= dict.fromkeys(lacking, MissingBaseline(f"no baseline fits it, and {tries.error}"))
         elif tries.error:
             raise InputError(tries.error)
         built = self._lookup_in(Store(cached.folder, settings.root, settings.cache_dir))
         return Base(self.name, [built, committed], missing)
 
     def _lacking(self, committed: Lookup, run: TodaysRun) -> list[str]:
-        return [test for test in run.tests if not all(self._serves(committed, test, each) for each in run.hardware)]
+        def is_served(test: str, hardware: Hardware) -> bool:
+            baseline = committed.baseline_of(test, hardware)
+            if baseline is None:
+                return False
+            # With no GPU, spills are judged only under one toolkit. A race holds across toolkits, and shows an upgrade.
+            if not hardware.is_gpu and not self._is_from_todays_toolkits(baseline):
+                return False
+            # The other work may be the base's too, if it changed the test and never recorded that.
+            on_the_branch = run.baselines.baseline_of(test, hardware)
+            return on_the_branch is None or _covers(baseline, on_the_branch)
 
-    def _serves(self, committed: Lookup, test: str, hardware: Hardware) -> bool:
-        """With no GPU, spills are judged only under one toolkit. A race holds across toolkits, and shows an upgrade."""
-        baseline = committed.baseline_of(test, hardware)
-        if baseline is None:
-            return False
+        return [test for test in run.tests if not all(is_served(test, hardware) for hardware in run.hardware)]
+
+    def _is_from_todays_toolkits(self, baseline: Baseline) -> bool:
         stored = {part for entry in baseline.entries for part in parts_of(entry.toolkit).items()}
-        return hardware.is_gpu or all(self._toolkits.get(name, version) == version for name, version in stored)
+        return all(self._toolkits.get(name, version) == version for name, version in stored)
 
     @cached_property
     def _toolkits(self) -> dict[str, str]:
@@ -134,9 +154,11 @@ class BaseCommit:
             with checked_out(self._repository, self._commit, run.invocation, settings) as copy:
                 recorded = copy.child.scratch.folder / "recorded"
                 copy_recipes(copy.twin(settings.baselines), recorded)
-                result = copy.run(Record(str(recorded), tests, dict(run.children), run.gpu_slot), arguments)
+                result = copy.run(RecordTask(str(recorded), tests, dict(run.children), run.gpu_slot), arguments)
                 cached.add(recorded)
+                unedited = {test for test in tests if copy.has_unedited(settings.root / test.partition("::")[0])}
         except (InputError, LeakError) as error:
             return replace(earlier, error=f"{self.name} cannot be built aside: {error}\n{set_up_advice(settings)}")
-        tried = {test: why_missing(test, result, run.hardware, set_up_advice(settings)) for test in tests}
+        advice = set_up_advice(settings)
+        tried = {test: why_missing(test, result, run.hardware, advice, is_unedited=test in unedited) for test in tests}
         return replace(earlier, tests=earlier.tests | tried)

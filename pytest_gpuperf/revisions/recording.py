@@ -7,11 +7,11 @@ from pytest_gpuperf.baselines.base import NO_SUCH_TEST, MissingBaseline
 from pytest_gpuperf.baselines.store import Store
 from pytest_gpuperf.files import write_atomically
 from pytest_gpuperf.model.hardware import Hardware
-from pytest_gpuperf.revisions.child import Result
-from pytest_gpuperf.settings import Settings
-from pytest_gpuperf.verdicts import Verdict
+from pytest_gpuperf.revisions.child import ChildResult
+from pytest_gpuperf.verdicts import Verdict, split_id
 
 _IMPORT_OR_SKIP = "could not import"  # how pytest.importorskip starts its reason
+_NO_PARAMETERS = "NOTSET"  # in the id of the test that pytest puts in the place of an empty list of them
 
 
 def copy_files(paths: Iterable[Path], source: Path, target: Path) -> None:
@@ -32,8 +32,10 @@ def _reason_for(test: str, reasons: Mapping[str, str]) -> str | None:
     return next((reason for node, reason in reasons.items() if _is_within(test, node)), None)
 
 
-def why_missing(test: str, result: Result, hardware: Sequence[Hardware], advice: str) -> MissingBaseline | None:
-    """None if the test passed, so that all it had to record is there."""
+def why_missing(
+    test: str, result: ChildResult, hardware: Sequence[Hardware], advice: str, *, is_unedited: bool
+) -> MissingBaseline | None:
+    """None if the test passed, so that all it had to record is there. `is_unedited` is said of its file."""
     calls = [call for call in result.calls if call.id == test]
     if any(call.verdict == Verdict.WRONG for call in calls):
         return MissingBaseline("its results are wrong")
@@ -47,22 +49,13 @@ def why_missing(test: str, result: Result, hardware: Sequence[Hardware], advice:
         if skip.startswith(_IMPORT_OR_SKIP):
             return MissingBaseline(f"it is skipped: {skip}\n{advice}", is_error=True, is_lasting=True)
         return MissingBaseline(f"it is skipped: {skip}", is_lasting=True)
-    return None if test in result.passed else NO_SUCH_TEST
+    if test in result.passed:
+        return None
+    if is_unedited and not _has_any_case(test, result.collected):  # as when its cases are the files of a build
+        return MissingBaseline(f"its file is the same, but gives no case of it.\n{advice}", is_error=True)
+    return NO_SUCH_TEST
 
 
-def same_device_as(result: Result) -> list[str]:
-    """The option that keeps a later run from going on without the GPU."""
-    return ["--gpuperf-device=gpu"] if any(call.gpu for call in result.calls) else []
-
-
-def telling_line(log: str) -> str:
-    """Of pytest's or a set-up's log, the one line that best says what went wrong."""
-    lines = [line.strip() for line in log.splitlines() if line.strip()]
-    return next((line for line in lines if "error" in line.lower() and "while loading" not in line), lines[0])
-
-
-def gating_pipelines_only(settings: Settings) -> list[str]:
-    """The option that leaves out `optimized` where it only advises. With recipes, it gates."""
-    if settings.pipelines or Store(settings.baselines).recipe_paths():
-        return []
-    return ["--gpuperf-pipelines=vendor"]
+def _has_any_case(test: str, collected: Iterable[str]) -> bool:
+    function = split_id(test)[0]
+    return any(split_id(other)[0] == function and _NO_PARAMETERS not in other for other in collected)

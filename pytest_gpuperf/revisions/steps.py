@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_gpuperf.errors import InputError
-from pytest_gpuperf.revisions.aside import Copy, Invocation, checked_out
-from pytest_gpuperf.revisions.child import Judge, Record, Result
+from pytest_gpuperf.revisions.aside import Invocation, RevisionTree, checked_out
+from pytest_gpuperf.revisions.child import ChildResult, JudgeTask, RecordTask, same_device_as, telling_line
 from pytest_gpuperf.revisions.git import Repository
-from pytest_gpuperf.revisions.recording import copy_recipes, same_device_as, telling_line
+from pytest_gpuperf.revisions.recording import copy_recipes
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.verdicts import SLOWER, BuildReport, CallReport, Verdict, worst
 
@@ -20,7 +20,7 @@ _DECIDED = (Verdict.IMPROVED, Verdict.PASSED, Verdict.REGRESSED)
 
 
 @dataclass(frozen=True)
-class Step:
+class CommitOutcome:
     calls: Sequence[CallReport] = ()
     why_skipped: str | None = None
 
@@ -29,15 +29,17 @@ class Step:
         return [call for call in self.calls if call.verdict in SLOWER]
 
 
-def step_of(result: Result, wanted: Collection[str]) -> Step:
-    """It is good only if each of the `wanted` calls, by their labels, is known not to be slower."""
-    step = Step(result.calls)
-    if step.slower:
+def outcome_of(result: ChildResult, wanted: Collection[str]) -> CommitOutcome:
+    """It is good only if each of the `wanted` calls, by their labels at the good revision, is known not to be slower.
+
+    With none wanted, it is good if any call is, and no test failed.
+    """
+    step = CommitOutcome(result.calls)
+    cleared = {call.former_label for call in result.calls if call.verdict in _NOT_SLOWER}
+    is_good = cleared.issuperset(wanted) if wanted else cleared and not result.failed
+    if step.slower or is_good:
         return step
-    cleared = {call.label for call in result.calls if call.verdict in _NOT_SLOWER}
-    if cleared.issuperset(wanted) and cleared and (wanted or not result.failed):
-        return step
-    doubtful = [call for call in result.calls if call.label not in cleared]
+    doubtful = [call for call in result.calls if call.former_label not in cleared]
     if any(call.verdict == Verdict.WRONG for call in doubtful):
         reason = "its results are wrong"
     elif result.failed:
@@ -46,7 +48,7 @@ def step_of(result: Result, wanted: Collection[str]) -> Step:
         reason = f"{doubtful[0].label} is {doubtful[0].verdict}"
     else:
         reason = "it does not run the tests"
-    return Step(result.calls, reason)
+    return CommitOutcome(result.calls, reason)
 
 
 @dataclass
@@ -59,27 +61,27 @@ class Stepper:
     wanted: Sequence[CallReport] = ()  # with none, all that the arguments select
     _raced: dict[tuple[str, str], BuildReport] = field(default_factory=dict)  # by label and fingerprint
 
-    def _checked_out(self, commit: str) -> AbstractContextManager[Copy]:
+    def _checked_out(self, commit: str) -> AbstractContextManager[RevisionTree]:
         return checked_out(self.repository, commit, Invocation(Path.cwd(), os.environ), self.settings)
 
-    def record(self, commit: str) -> Result:
+    def record(self, commit: str) -> ChildResult:
         with self._checked_out(commit) as copy:
             copy_recipes(copy.twin(self.settings.baselines), self.folder)
-            result = copy.run(Record(str(self.folder)), self.arguments)
+            result = copy.run(RecordTask(str(self.folder)), self.arguments)
         self.arguments = [*self.arguments, *same_device_as(result)]
         return result
 
-    def judge(self, commit: str) -> Step:
+    def judge(self, commit: str) -> CommitOutcome:
         """Raises LeakError."""
-        tests = sorted({call.id for call in self.wanted}) or None
-        work = Judge(str(self.folder), self.good_name, tests, frozenset(self._raced))
+        tests = sorted({test for call in self.wanted for test in (call.id, call.former_id) if test}) or None
+        work = JudgeTask(str(self.folder), self.good_name, tests, frozenset(self._raced))
         try:
             with self._checked_out(commit) as copy:
                 result = copy.run(work, self.arguments)
         except InputError as error:
-            return Step(why_skipped=f"it does not build or run: {telling_line(str(error))}")
+            return CommitOutcome(why_skipped=f"it does not build or run: {telling_line(str(error))}")
         result = replace(result, calls=list(map(self._with_earlier_races, result.calls)))
-        return step_of(result, [call.label for call in self.wanted])
+        return outcome_of(result, [call.former_label for call in self.wanted])
 
     def _with_earlier_races(self, call: CallReport) -> CallReport:
         """Code that an earlier step has raced was not timed again. A callable's verdict rests on more than its code."""

@@ -114,8 +114,14 @@ def test_each_event_has_its_base(project, history, runner, tmp_path):
     assert base(pull_request(first, head), base="none") is None
     with pytest.raises(InputError, match="cannot fetch the base, --upload-pack=x"):
         base({}, base="--upload-pack=x")
-    with pytest.raises(InputError, match="pull_request_target"):
+    with pytest.raises(InputError, match="the base is checked out"):
         base(pull_request(Repository(clone).commit("HEAD"), first))
+
+    runner.variables["GITHUB_EVENT_NAME"] = "pull_request_target"
+    assert base(pull_request(first, head)) == second
+    for inputs in ({}, {"base": "none"}):
+        with pytest.raises(InputError, match="the pull request's code is not checked out"):
+            base(pull_request(first, "a commit of a fork"), **inputs)
 
 
 def test_the_bases_own_commit_of_a_submodule_is_fetched(project, history, runner, tmp_path):

@@ -270,6 +270,17 @@ def test_diff_fails_on_a_recorded_slowdown_only_if_asked(project, commit, gpuper
     )
 
 
+def test_diff_follows_a_renamed_test(project, traces, history, gpuperf_command):
+    project.update()
+    history.start_branch()
+    project.kernel(22000)
+    project.tests(twice_test("test_renamed"))
+    project.update("--gpuperf-prune")
+    printed = gpuperf_command("diff", "main", "--fail-on-slowdown", status=1)
+    assert "it was test_it.py::test_twice" in printed
+    assert "the working tree: 1 code changed." in printed
+
+
 def test_with_no_times_diff_fails_on_grown_spills(project, history, gpuperf_command):
     project.write("twice.cu", spilling_source())
     project.update()

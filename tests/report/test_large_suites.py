@@ -1,19 +1,20 @@
 import re
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 
 from pytest_gpuperf.report import sweeps
-from pytest_gpuperf.report.families import families_of, split_id
+from pytest_gpuperf.report.families import families_of
 from pytest_gpuperf.report.formats import as_terminal
 from pytest_gpuperf.report.html import as_html
 from pytest_gpuperf.report.markdown import as_markdown
 from pytest_gpuperf.report.markdown_page import escaped
-from pytest_gpuperf.report.notes import causes
+from pytest_gpuperf.report.notes import causes, notes
 from pytest_gpuperf.report.summary import RunReport
 from pytest_gpuperf.report.table import table
-from pytest_gpuperf.verdicts import BuildReport, CallReport
+from pytest_gpuperf.verdicts import BuildReport, CallReport, split_id
 
 SHAPES = """
 @pytest.mark.parametrize("n", range(256, 21 * 256, 256))
@@ -166,3 +167,14 @@ def test_the_html_plots_both_times_against_the_parameter():
     across = [float(dots[f"vendor [{n}]: {2 * n}.00 us"]["cx"]) for n in (1, 10, 100)]
     assert across[2] - across[1] == pytest.approx(across[1] - across[0], abs=0.2) != 0
     assert float(dots["vendor [10]: 20.00 us"]["cy"]) < float(dots["vendor, baseline [10]: 10.00 us"]["cy"])
+
+
+def test_a_build_that_fell_back_does_not_repeat_the_vendors_cause():
+    vendor = BuildReport("vendor", "regressed", failed=True, code_hash="a", notes=("registers: 32 -> 40",))
+    builds = vendor, replace(vendor, name="optimized", fallback="no gain")
+    assert notes(CallReport("t.py::test_it", None, "h", "regressed", builds)) == [
+        "vendor: regressed",
+        "  registers: 32 -> 40",
+        "optimized: regressed (fell back)",
+        "  fell back to the vendor's code: no gain",
+    ]

@@ -3,11 +3,13 @@ import time
 
 import pytest
 from support.history import spilling_source
+from support.project import twice_test
+from support.trace_device import twice_source
 
 from pytest_gpuperf.revisions.bisection import Bisection
-from pytest_gpuperf.revisions.child import Result
+from pytest_gpuperf.revisions.child import ChildResult
 from pytest_gpuperf.revisions.git import Commit
-from pytest_gpuperf.revisions.steps import Stepper, step_of
+from pytest_gpuperf.revisions.steps import Stepper, outcome_of
 from pytest_gpuperf.verdicts import BuildReport, CallReport
 
 
@@ -67,7 +69,7 @@ def test_either_side_of_a_merge_is_searched(bad):
 )
 def test_a_commit_is_good_only_if_every_slowed_test_is_cleared(verdicts, failed, outcome):
     calls = [CallReport(test, None, "h", verdict, ()) for test, verdict in zip("ab", verdicts.split(), strict=False)]
-    step = step_of(Result(calls, failed=failed), ["a", "b"])
+    step = outcome_of(ChildResult(calls, failed=failed), ["a", "b"])
     assert (step.why_skipped or ("bad" if step.slower else "good")).startswith(outcome)
 
 
@@ -104,6 +106,19 @@ def test_it_skips_what_does_not_compile_and_times_each_kernel_once(project, hist
         assert phrase in printed
     assert history.children_that("timed") == 2
     assert history.snapshot() == before
+
+
+def test_a_renamed_test_is_followed_and_no_other_clears_a_commit(project, history, gpuperf_command):
+    project.write("other.cu", twice_source())
+    other = twice_test("test_other", n=2048).replace("twice.cu", "other.cu")
+    commits = []
+    for name, n in [("old", 4096), ("old", 4096), ("old", 8192), ("old", 4096), ("new", 4096)]:
+        project.kernel(22000 if commits else 20000)
+        project.tests(twice_test(f"test_{name}", n=n), other)
+        commits.append(history.commit(f"Commit {len(commits)}"))
+    printed = gpuperf_command("bisect", commits[0], "HEAD")
+    assert "Commit 2\n  skipped, as test_it.py::test_old is new" in printed
+    assert f"The first bad commit is {commits[1]}" in printed
 
 
 @pytest.mark.gpu

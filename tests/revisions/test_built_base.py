@@ -65,6 +65,34 @@ def test_a_base_that_was_built_under_other_compiler_flags_is_built_again(project
     monkeypatch.setenv("TRITON_CACHE_DIR", "/another/jobs/folder")
     project.run(BASE).ends("unchanged")
     assert history.children_that("started") == 2
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-o 'pythonpath=debug build'")
+    project.run(BASE).ends("unchanged")
+    assert history.children_that("started") == 3
+
+
+def test_a_test_whose_cases_come_from_a_build_is_not_taken_for_new(project, traces, history):
+    cases = "import glob\n@pytest.mark.parametrize('path', sorted(glob.glob('build/*.cu')))\n"
+    project.tests(cases + twice_test().strip().replace("(gpuperf)", "(gpuperf, path)").replace('"twice.cu"', "path"))
+    project.write(".git/info/exclude", "build")
+    history.start_branch()
+    project.write("build/old.cu", twice_source(22000))
+    project.write("build/added.cu", twice_source())
+    run = project.run(BASE)
+    run.says("its file is the same, but gives no case of it", "--gpuperf-base-setup")
+    assert run.verdicts == ["invalid"] * 2
+    run = project.run(BASE, "--gpuperf-base-setup=mkdir build && cp twice.cu build/old.cu")
+    assert run.verdicts == ["new", "regressed"]
+
+
+def test_tests_that_the_branch_no_longer_gates_are_named(project, traces, history):
+    project.tests(twice_test(), twice_test("test_emptied", n=1024), twice_test("test_skipped", n=2048))
+    history.start_branch()
+    skipped = "@pytest.mark.skip\ndef test_skipped(gpuperf): pass"
+    project.tests(twice_test(), "def test_emptied(gpuperf): pass", skipped)
+    run = project.run(BASE, STRICT)
+    run.says("test_emptied no longer calls gpuperf() with name=None, as at main", "such as test_it.py::test_skipped")
+    assert run.outcomes["failed"] == 1
+    assert project.run(BASE, STRICT, "--gpuperf-accept=emptied").status == 0
 
 
 @pytest.mark.parametrize("records", [True, False], ids=["committed", "built"])

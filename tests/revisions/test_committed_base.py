@@ -1,6 +1,7 @@
 """--gpuperf-base, where the revision has baselines for this hardware."""
 
 import pytest
+from support.children import CONFTEST
 from support.history import spilling_source
 from support.project import make_stored_times_shorter, twice_test
 
@@ -64,7 +65,7 @@ def test_three_dots_go_back_to_where_the_branch_forked(project, branch, history)
     history.commit("Faster")
     project.git("switch", "branch")
     project.run(BASE).ends("regressed", fails=True)
-    project.run("--gpuperf-base=main...").ends("unchanged").says("is what is checked out, so today's code faced itself")
+    project.run("--gpuperf-base=main...").ends("unchanged").says("No tracked file differs from the base")
     project.run("--gpuperf-base=main..branch").ends("regressed", fails=True)
     project.run("--gpuperf-base=branch...main").says("ends at main, but the code that is judged is what is checked out")
 
@@ -86,12 +87,42 @@ def test_a_test_that_the_base_never_recorded_is_built_aside(project, traces, his
     project.run(BASE, "-k", "more").ends("regressed", fails=True)
 
 
-def test_if_that_fails_a_strict_run_passes_once_the_branch_has_recorded_the_test(project, branch):
+def commit_a_base_that_needs_a_set_up(project, history):
+    project.write(".git/info/exclude", "built.py")
+    project.write("built.py", "")
+    project.write("conftest.py", f"{CONFTEST}import built")
+    history.start_branch()
+
+
+def test_if_that_fails_a_strict_run_passes_once_the_branch_has_recorded_the_test(project, traces, history):
+    project.update()
+    commit_a_base_that_needs_a_set_up(project, history)
     project.tests(twice_test(), twice_test("test_more", n=2048))
-    arguments = BASE, STRICT, "-k", "more", "--gpuperf-base-setup=false"
-    project.run(*arguments).ends("new", fails=True).says("it has no baseline, and main", "ended with status 1")
+    arguments = BASE, STRICT, "-k", "more"
+    project.run(*arguments).ends("new", fails=True).says("no baseline fits it, and main", "No module named 'built'")
     project.update()
     project.run(*arguments).ends("new")
+    run = project.run(*arguments, "--gpuperf-base-setup=exit 7")
+    run.says("ended with status 7")
+    assert run.status == pytest.ExitCode.USAGE_ERROR
+
+
+def test_a_baseline_that_the_base_left_outdated_hides_no_recorded_slowdown(project, traces, history):
+    project.update()
+    project.tests(twice_test(n=8192))
+    history.start_branch()
+    project.kernel(22000)
+    project.run(BASE, STRICT).ends("new", fails=True)
+    project.update()
+    project.run(BASE).ends("regressed", fails=True)
+
+
+def test_an_outdated_baseline_that_has_to_serve_is_named(project, traces, history):
+    project.update()
+    project.tests(twice_test(n=8192))
+    commit_a_base_that_needs_a_set_up(project, history)
+    project.update()
+    project.run(BASE).ends("new").says("its committed baseline may be outdated", "No module named 'built'")
 
 
 def test_renaming_a_test_hides_no_slowdown(project, branch):

@@ -5,6 +5,7 @@ import sys
 import pytest
 from support.trace_device import twice_source
 
+from pytest_gpuperf.revisions.environments import Environment
 from pytest_gpuperf.revisions.set_up import make_venv
 
 KERNELS = ("same", "faster", "slower", "slowest")
@@ -50,3 +51,14 @@ def test_what_is_no_other_environment_is_refused(gpuperf_command, tmp_path):
     (make_venv(tmp_path / "bare") / "~inherited.pth").unlink()
     printed = gpuperf_command("compare-envs", os.fspath(tmp_path / "bare"), sys.prefix, status=2)
     assert "this release of pytest-gpuperf" in printed
+
+
+def test_the_packages_that_make_kernels_come_first_even_under_a_new_name():
+    old = Environment("old", None, None, {"attrs": "1", "gone": "1", "nvidia-cuda-nvcc-cu12": "12.9", "torch": "2.10"})
+    new = Environment("new", None, None, {"attrs": "2", "nvidia-cuda-nvcc": "13.0", "torch": "2.11"})
+    assert new.changes_from(old) == [
+        "nvidia-cuda-nvcc none -> 13.0",
+        "nvidia-cuda-nvcc-cu12 12.9 -> none",
+        "torch 2.10 -> 2.11",
+        "attrs 1 -> 2",
+    ]
