@@ -47,7 +47,10 @@ runs:
       id: cache
       uses: actions/cache/restore@v6
       with:
-        path: ~/.cache/pytest-gpuperf
+        # A base that was built under one choice of Triton's autotuner must meet the same choice again.
+        path: |
+          ~/.cache/pytest-gpuperf
+          ~/.triton/cache/*/*.autotune.json
         key: gpuperf-${{ inputs.name }}-${{ runner.arch }}-${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: gpuperf-${{ inputs.name }}-${{ runner.arch }}-
 
@@ -69,7 +72,9 @@ runs:
       if: ${{ !cancelled() && steps.cache.outputs.cache-primary-key }}
       uses: actions/cache/save@v6
       with:
-        path: ~/.cache/pytest-gpuperf
+        path: |
+          ~/.cache/pytest-gpuperf
+          ~/.triton/cache/*/*.autotune.json
         key: ${{ steps.cache.outputs.cache-primary-key }}
 
     - name: Upload the reports

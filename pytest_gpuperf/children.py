@@ -6,6 +6,8 @@ from pathlib import Path
 
 # An audit event for each of the user's files that nvcc has read, which Python would not see.
 INCLUDE_EVENT = "pytest_gpuperf.include"
+# Two versions that are compared both get it, so that Triton's autotuner chooses alike for a kernel that they share.
+KEEP_AUTOTUNING = "TRITON_CACHE_AUTOTUNING"
 
 
 def python_path() -> str:

@@ -97,6 +97,7 @@ class KernelReport:
     registers: int
     spill_bytes: int | None
     share: float | None = None  # of the time of a captured program
+    is_slower: bool = False  # whether it accounts for such a program's slowdown
 
 
 @dataclass(frozen=True)

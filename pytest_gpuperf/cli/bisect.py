@@ -71,8 +71,10 @@ def _explain(step: CommitOutcome, at_bad: CommitOutcome, arguments: argparse.Nam
     for cause in causes(families_of(step.slower, fold=True)):
         slower = next(build for build in cause.calls[0].builds if build.gating and build.verdict in SLOWER)
         say("", f"kernel {kernels_of(slower)}, against {arguments.good}:", *cause.lines(fold=True))
-    if (later := len(at_bad.slower) - len(step.slower)) > 0:
-        say("", f"{later} more got slower only after it. To find where, bisect from it to {arguments.bad}.")
+    explained = {call.former_label for call in step.slower}
+    if later := worst_first(call for call in at_bad.slower if call.former_label not in explained):
+        say("", f"{len(later)} more got slower only after it, such as {later[0].label}.")
+        say(f"To find where, bisect from it to {arguments.bad}.")
     say("")
 
 

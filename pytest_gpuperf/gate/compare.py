@@ -83,7 +83,7 @@ def _saying_why_not_raced(judgement: Judgement, plan: BuildUnderTest) -> Judgeme
 
 
 def _with_drift(judgement: Judgement, plan: BuildUnderTest, measured: Measured) -> Judgement:
-    if plan.replay is None or measured.times_us(plan.program) is None:
+    if plan.replay is None or plan.faces_a_base or measured.times_us(plan.program) is None:
         return judgement
     drift = measured.drifts.get(plan.name)
     return rules.with_drift(judgement, drift, plan.stored_timing, same_values=plan.replay.same_values)

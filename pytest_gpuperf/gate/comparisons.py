@@ -76,6 +76,7 @@ class BuildUnderTest:
     promise: Question | None = None  # whether it has the speed-up over the vendor's build that the test asks for
     stored_peak_bytes: int | None = None  # only if it was taken on this hardware
     stored_waits: bool | None = None  # the same
+    faces_a_base: bool = False
 
     @property
     def name(self) -> str:
@@ -184,7 +185,7 @@ def _against_baseline(
         times_hold = False  # it was in force for them, and now it is undone
     if baseline.base and isinstance(comparison, SameBinary | StoredBinary):
         times_hold = False  # they could only show drift, which is the machine's doing and not the branch's
-    plan = BuildUnderTest(build, finding, comparison, replay)
+    plan = BuildUnderTest(build, finding, comparison, replay, faces_a_base=bool(baseline.base))
     if not baseline.same_hardware:
         return plan
     timing = entry.timing if times_hold else None

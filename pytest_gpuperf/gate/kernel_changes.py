@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from pytest_gpuperf.model.program import Program
-from pytest_gpuperf.model.steps import KernelLaunch
+from pytest_gpuperf.model.steps import Copy, Fill, KernelLaunch
 
 _MOST_NAMED = 4
 # Of all the time that kernels have gained. Less is not worth a look, and may be noise.
@@ -34,25 +34,55 @@ def shares_note(program: Program, times_us: Sequence[float]) -> str | None:
     return f"its time: {_listed(shares)}"
 
 
+def _fills_and_copies(program: Program) -> Counter[str]:
+    steps = [step for step in program.steps if isinstance(step, Fill | Copy)]
+    return Counter(f"a {'fill' if isinstance(step, Fill) else 'copy'} of {step.size_bytes:,} bytes" for step in steps)
+
+
+def _only_in(program: Program, other: Program) -> list[str]:
+    own, others = (Counter(launch.code.kernel for launch in each.launches) for each in (program, other))
+    names = []
+    for kernel, count in (own - others).items():
+        names.append(kernel if count == 1 else f"{count} launches of {kernel}")
+    for step, count in (_fills_and_copies(program) - _fills_and_copies(other)).items():
+        names.append(step if count == 1 else f"{count} times {step}")
+    return names
+
+
 def added_and_removed(old: Program, new: Program) -> list[str]:
-    before, after = (Counter(launch.code.kernel for launch in program.launches) for program in (old, new))
     notes = []
-    for word, counts in (("added", after - before), ("removed", before - after)):
-        names = [kernel if count == 1 else f"{count} launches of {kernel}" for kernel, count in counts.items()]
+    for word, names in (("added", _only_in(new, old)), ("removed", _only_in(old, new))):
         if names:
             notes.append(f"{word}: {_listed(names)}")
     return notes
 
 
-def slowed(old: Program, old_us: Sequence[float], new: Program, new_us: Sequence[float]) -> list[str]:
-    """Of the kernels that both have, given the time of each launch."""
+def _beside_fills_or_copies(program: Program) -> set[str]:
+    """The kernels whose times include some: those before a launch count as its own, and the last as the last one's."""
+    kernels, is_pending = set(), False
+    for step in program.steps:
+        if is_pending and isinstance(step, KernelLaunch):
+            kernels.add(step.code.kernel)
+        is_pending = isinstance(step, Fill | Copy)
+    if is_pending:
+        kernels.add(program.launches[-1].code.kernel)
+    return kernels
+
+
+def slowed(old: Program, old_us: Sequence[float], new: Program, new_us: Sequence[float]) -> dict[str, str | None]:
+    """The kernels that account for a slowdown, given the time of each launch. Those that both have get a note."""
     before, after = _by_kernel(old, old_us), _by_kernel(new, new_us)
     gains_us = {kernel: time_us - before.get(kernel, 0.0) for kernel, time_us in after.items()}
     least_us = _LEAST_SHARE_OF_SLOWDOWN * sum(gain for gain in gains_us.values() if gain > 0)
-    notes = []
+    not_alone = _beside_fills_or_copies(new)
+    notes: dict[str, str | None] = {}
     for kernel in sorted(gains_us, key=gains_us.__getitem__, reverse=True):
-        if kernel in before and gains_us[kernel] > least_us:
-            notes.append(f"slower: {kernel}, {before[kernel]:.1f} us -> {after[kernel]:.1f} us")
+        if gains_us[kernel] <= least_us:
+            break
+        notes[kernel] = None
+        if kernel in before:
+            company = ", with the fills and copies beside it" if kernel in not_alone else ""
+            notes[kernel] = f"slower: {kernel}, {before[kernel]:.1f} us -> {after[kernel]:.1f} us{company}"
     return notes
 
 

@@ -236,10 +236,12 @@ def _with_kernel_times(row: BuildReport, plan: BuildUnderTest, measured: Measure
         return row
     total_us = sum(times_us)
     kernels = [replace(kernel, share=us / total_us) for kernel, us in zip(row.kernels, times_us, strict=True)]
-    notes = []
+    notes: list[str] = []
     stored_us = measured.launch_times_us.get(plan.stand_in.key)
     if row.verdict in SLOWER and stored_us:
-        notes += kernel_changes.slowed(plan.stand_in, stored_us, plan.program, times_us)
+        slowed = kernel_changes.slowed(plan.stand_in, stored_us, plan.program, times_us)
+        kernels = [replace(kernel, is_slower=kernel.name in slowed) for kernel in kernels]
+        notes += filter(None, slowed.values())
     if shares := kernel_changes.shares_note(plan.program, times_us):
         notes.append(shares)
     return replace(row, kernels=tuple(kernels), notes=(*row.notes, *notes))

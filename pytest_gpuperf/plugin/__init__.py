@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_gpuperf.children import KEEP_AUTOTUNING
 from pytest_gpuperf.plugin import distribution, hooks, options
 from pytest_gpuperf.plugin.collection import COLLECTION, Collection
 from pytest_gpuperf.plugin.lifecycle import Lifecycle
@@ -30,6 +31,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     early_config.stash[FIRST_ENVIRONMENT] = dict(os.environ)
+    if options.names_a_base(early_config) and KEEP_AUTOTUNING not in os.environ:  # before any kernel is defined
+        patch = pytest.MonkeyPatch()
+        patch.setenv(KEEP_AUTOTUNING, "1")
+        early_config.add_cleanup(patch.undo)
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -1,6 +1,6 @@
 """--gpuperf-capture: gates the matching kernels that a test launches, though it does not use the fixture."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -32,11 +32,26 @@ def _captured_or_why_not(launch: SingleLaunch) -> Captured | str:
         return str(error)
 
 
-def _named(launches: Sequence[SingleLaunch], stored: Mapping[str, KernelLaunch]) -> list[tuple[str, Captured | str]]:
+def _missed_kernels(pattern: str, stored: Mapping[str, KernelLaunch], launched: Iterable[str]) -> set[str]:
+    expected = [launch.code.entry for launch in stored.values() if matches(pattern, launch.code.entry)]
+    return set(map(kernel_name, expected)) - set(map(kernel_name, launched))
+
+
+def _replaced(missed: set[str], stored: Mapping[str, KernelLaunch], launches: Sequence[SingleLaunch]) -> dict[str, str]:
+    """A single new kernel faces a single one that is gone. Where there are more, some may have been fused or split."""
+    known = {kernel_name(launch.code.entry) for launch in stored.values()}
+    added = {launch.kernel for launch in launches} - known
+    return dict(zip(added, missed, strict=True)) if len(added) == len(missed) == 1 else {}
+
+
+def _named(
+    launches: Sequence[SingleLaunch], stored: Mapping[str, KernelLaunch], former: Mapping[str, str]
+) -> list[tuple[str, Captured | str]]:
     assembled = list(map(_captured_or_why_not, launches))
     today = []
     for launch, captured in zip(launches, assembled, strict=True):
-        today.append((launch.kernel, captured.program.launches[0] if isinstance(captured, Captured) else None))
+        kernel = former.get(launch.kernel, launch.kernel)
+        today.append((kernel, captured.program.launches[0] if isinstance(captured, Captured) else None))
     return list(zip(name_launches(today, stored), assembled, strict=True))
 
 
@@ -68,8 +83,10 @@ class CapturedTest:
                 f"{MOST_LAUNCHES} launches or {MOST_HELD_BYTES >> 30} GiB for a test"
             )
         stored = self._gate.baselines.stored_launches(self._log.test, self._gpu.hardware)
-        failures = self._missed_kernels(pattern, stored, collector.entries)
-        for name, captured in _named(collector.launches, stored):
+        missed = _missed_kernels(pattern, stored, collector.entries)
+        failures = self._warn_of(missed)
+        former = {} if self._gate.settings.update else _replaced(missed, stored, collector.launches)
+        for name, captured in _named(collector.launches, stored, former):
             self._log.names.append(name)
             if isinstance(captured, Captured):
                 outcome = self._judge(name, captured)
@@ -81,10 +98,8 @@ class CapturedTest:
         if failures:
             pytest.fail("\n".join(failures), pytrace=False)
 
-    def _missed_kernels(self, pattern: str, stored: Mapping[str, KernelLaunch], launched: Iterable[str]) -> list[str]:
+    def _warn_of(self, missed: Collection[str]) -> list[str]:
         """A wrapper may have switched to a slower kernel that the pattern does not match. Returns the failures."""
-        expected = [launch.code.entry for launch in stored.values() if matches(pattern, launch.code.entry)]
-        missed = set(map(kernel_name, expected)) - set(map(kernel_name, launched))
         if not missed:
             return []
         warning = self._gate.baselines.kernels_not_launched(self._log.test, self._gpu.hardware, missed)

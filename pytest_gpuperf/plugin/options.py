@@ -205,6 +205,11 @@ def _pattern(text: str) -> str:
     return text.strip()
 
 
+def names_a_base(early_config: pytest.Config) -> bool:
+    """Before the settings can be read."""
+    return bool(getattr(early_config.known_args_namespace, _key("base"), None) or early_config.getini(_key("base")))
+
+
 def _base(config: pytest.Config, reader: _Reader, update: str | None) -> str | None:
     """An update goes by the checkout's own baselines, whatever the ini file says."""
     given = config.getoption(_key("base"))

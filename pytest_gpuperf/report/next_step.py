@@ -18,7 +18,8 @@ def _next_step_on_a_branch(run: RunReport) -> str:
     if failed:
         return f"To let the worst through: {run.command('--gpuperf', _accept_option(failed[0].id))}"
     verdicts = {call.verdict for call in run.calls}
-    if Verdict.INCONCLUSIVE in verdicts:
+    raced = [build for call in run.calls for build in call.builds if build.gating and build.ratio]
+    if any(build.verdict == Verdict.INCONCLUSIVE for build in raced):
         return f"To sample for longer: {run.command('--gpuperf', '--gpuperf-budget=30')}"
     if Verdict.UNTIMED in verdicts:
         return "Time the change on a GPU."

@@ -74,8 +74,9 @@ def accepted_lines(run: RunReport) -> list[str]:
 
 
 def kernels_of(build: BuildReport) -> str:
-    """Their names, the longest-running first if that is known."""
-    kernels = sorted(build.kernels, key=lambda kernel: -(kernel.share or 0))
+    """The names of those that are known to be slower, or else of all. The longest-running comes first."""
+    slower = [kernel for kernel in build.kernels if kernel.is_slower]
+    kernels = sorted(slower or build.kernels, key=lambda kernel: -(kernel.share or 0))
     names = list(dict.fromkeys(kernel.name for kernel in kernels))
     if len(names) > _MOST_KERNELS_NAMED:
         return f"{', '.join(names[:_MOST_KERNELS_NAMED])} and {len(names) - _MOST_KERNELS_NAMED} more"

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from pytest_gpuperf.baselines.store import Store
+from pytest_gpuperf.children import KEEP_AUTOTUNING
 from pytest_gpuperf.errors import InputError
 from pytest_gpuperf.revisions.git import outside_hooks
 from pytest_gpuperf.revisions.isolation import Places
@@ -68,7 +69,7 @@ class ChildResult:
 
 def environment_of_a_child(ours: Mapping[str, str]) -> dict[str, str]:
     environment = {name: value for name, value in outside_hooks(ours).items() if name not in _OF_THIS_RUN}
-    return environment | {"PYTHONDONTWRITEBYTECODE": "1"}
+    return {KEEP_AUTOTUNING: "1", **environment, "PYTHONDONTWRITEBYTECODE": "1"}
 
 
 @dataclass(frozen=True)

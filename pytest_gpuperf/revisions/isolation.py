@@ -108,7 +108,9 @@ class Isolation:
         modules = _files_of(names)
         files = {*modules.values(), *self._opened, *_loaded_libraries()} - self._files_seen
         self._files_seen |= files
-        return next(self._leaks(modules, sorted(files)), None)
+        leak = next(self._leaks(modules, sorted(files)), None)
+        self._opened.clear()  # also of today's files, which that search has opened to compare them
+        return leak
 
     def _leaks(self, modules: dict[str, str], files: Sequence[str]) -> Iterator[str]:
         for name, file in modules.items():

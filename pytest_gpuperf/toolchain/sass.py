@@ -105,13 +105,17 @@ def _opcodes(lines: Sequence[str]) -> Counter[str]:
 def mix_change(old: Sequence[str], new: Sequence[str]) -> str:
     """The counts are of the listings, not of what a run executes."""
     before, after = _opcodes(old), _opcodes(new)
-    changed = sorted(
-        (op for op in before | after if before[op] != after[op]), key=lambda op: (-abs(after[op] - before[op]), op)
-    )
+
+    def rank(op: str) -> tuple[bool, int, str]:
+        """Accesses to global memory come first: they are few, but show a loss of vectorization."""
+        return not op.startswith(("LDG", "STG")), -abs(after[op] - before[op]), op
+
+    changed = sorted((op for op in before | after if before[op] != after[op]), key=rank)
     if not changed:
         return f"instructions: {after.total()}, in the same mix as before"
     shown = [f"{op} {before[op]} -> {after[op]}" for op in changed[:_MOST_OPCODES_SHOWN]]
-    shown += [f"and {len(changed) - len(shown)} more"] * (len(changed) > len(shown))
+    if len(changed) > len(shown):
+        shown.append(f"and {len(changed) - len(shown)} more")
     return f"instructions: {before.total()} -> {after.total()} ({', '.join(shown)})"
 
 

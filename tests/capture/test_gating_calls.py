@@ -117,6 +117,16 @@ def test_fusing_is_raced_and_names_the_kernels(project, simulated):
     project.gate().ends("regressed", fails=True).says("added: once; twice", "removed: fused")
 
 
+def test_an_added_copy_is_named_and_only_the_slower_kernel_is_marked(project, simulated):
+    write(project, "return twice(once(x))")
+    project.update()
+    copy = "y, z = once(x), library.Array(4096); library.driver.copy(z.span.start, y.span.start, 16384)"
+    write(project, f"{copy}; return twice(z, block=128)")
+    run = project.gate().ends("regressed", fails=True)
+    run.says("added: a copy of 16,384 bytes", " us, with the fills and copies beside it")
+    assert [kernel["name"] for kernel in run.build()["kernels"] if kernel["is_slower"]] == ["twice"]
+
+
 def test_a_stored_program_finds_its_arrays_by_name_whatever_their_order_and_values(project, simulated):
     setup, call = "w = library.array(host + 1)", "reference=(2 * host, host + 1)"
     write(project, "return twice(x), once(w)", setup=setup, call=call, seed=None)

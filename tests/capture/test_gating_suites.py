@@ -94,6 +94,15 @@ def test_a_stored_kernel_that_is_no_longer_launched_is_missed(project, simulated
     assert project.run("--gpuperf-capture=twice", "--gpuperf-strict").status == 0
 
 
+def test_renaming_a_kernel_hides_no_slowdown(project, simulated):
+    write(project)
+    project.update(CAPTURE)
+    write(project, "y = library.Kernel('twin', 22000)(x)")
+    project.run(CAPTURE).ends("regressed", fails=True).says("added: twin", "removed: twice")
+    assert project.update(CAPTURE).ends("new").tests[0]["name"] == "twin"
+    project.run(CAPTURE).ends("unchanged")
+
+
 def test_a_launch_that_cannot_be_replayed_is_inconclusive(project, simulated):
     write(project, "y = twice(x, refusal='it pins memory in L2')")
     project.run(CAPTURE).ends("inconclusive").says("not captured, as it pins memory in L2")

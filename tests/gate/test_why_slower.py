@@ -57,3 +57,9 @@ def test_renumbering_is_shown_when_it_is_all_there_is(new, shown):
 def test_the_mix_tells_wide_loads_from_narrow_ones():
     old, new = ["  LDG.E.128.CONSTANT R0, [R2]", "  EXIT"], [*["  @!P0 LDG.E R0, [R2]"] * 4, ".L0:", "  EXIT"]
     assert sass.mix_change(old, new) == "instructions: 2 -> 5 (LDG 0 -> 4, LDG.128 1 -> 0)"
+
+
+def test_lost_vectorization_is_not_crowded_out_of_the_mix():
+    arithmetic = [f"  OP{number} R0, R1" for number in range(10)] * 9
+    mix = sass.mix_change(["  LDG.E.128 R0, [R2]"], [*["  LDG.E R0, [R2]"] * 4, *arithmetic])
+    assert "(LDG 0 -> 4, LDG.128 1 -> 0, OP0 0 -> 9," in mix

@@ -32,9 +32,8 @@ def test_the_json_report_has_the_documented_fields(project, traces):
     assert (report["format"], test["id"], test["hardware"]) == (1, "test_it.py::test_twice", "trace-1-132sm")
     vendor, optimized = test["builds"]
     assert (vendor["name"], vendor["speedup"], vendor["checked_on"], vendor["fallback"]) == ("vendor", 1, "gpu", None)
-    assert optimized["kernels"] == [
-        {"name": "twice", "share": None, **{key: optimized[key] for key in ("code_hash", "registers", "spill_bytes")}}
-    ]
+    resources = {key: optimized[key] for key in ("code_hash", "registers", "spill_bytes")}
+    assert optimized["kernels"] == [{"name": "twice", "share": None, "is_slower": False, **resources}]
 
 
 def test_users_text_stays_text_in_markdown():

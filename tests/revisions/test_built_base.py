@@ -28,6 +28,25 @@ def test_wrapper(gpuperf):
     x = cupy.asarray(host)
     gpuperf(lambda: wrapper.twice(x), reference=2 * host)
 """
+AUTOTUNED_TEST = """
+import random, torch, triton, triton.language as tl
+
+configs = [triton.Config({"BLOCK": 32 << size}, num_warps=1 << warps) for size in range(5) for warps in range(3)]
+
+@triton.autotune(configs, key=["n"], do_bench=lambda call, quantiles: [random.SystemRandom().random()] * 3)
+@triton.jit
+def twice(x, y, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, 2 * tl.load(x + at))
+
+def test_wrapper(gpuperf):
+    x = torch.arange(1 << 22, dtype=torch.float32, device="cuda")
+    def wrapper():
+        y = torch.empty_like(x)
+        twice[lambda meta: (len(x) // meta["BLOCK"],)](x, y, len(x))
+        return y
+    gpuperf(wrapper, reference=2 * x)
+"""
 PACKAGE_TEST = "import mylib\n" + twice_test().replace('"twice.cu"', "mylib.SOURCE")
 PACKAGE = "from pathlib import Path\nSOURCE = Path(__file__).with_name('twice.cu')\n"
 
@@ -122,6 +141,27 @@ def test_a_cupy_wrapper_is_raced_against_the_bases_launches(project, history, re
     project.update(subprocess=True)
     run = project.run(BASE, subprocess=True).ends("regressed", fails=True)
     assert run.build()["gated_on"] == "binary"
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+def test_an_autotuner_chooses_for_today_as_it_did_for_the_base(project, history, monkeypatch, tmp_path):
+    pytest.importorskip("torch")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+    history.children_use("gpu")
+    project.tests(AUTOTUNED_TEST)
+    history.start_branch()
+    project.run(BASE, subprocess=True).ends("unchanged")
+
+
+@pytest.mark.parametrize(("given", "seen"), [(None, "1"), ("0", "0")])
+def test_both_sides_keep_tritons_choices_unless_told_not_to(project, traces, history, monkeypatch, given, seen):
+    monkeypatch.delenv("TRITON_CACHE_AUTOTUNING", raising=False)
+    if given:
+        monkeypatch.setenv("TRITON_CACHE_AUTOTUNING", given)
+    project.write("conftest.py", f"{CONFTEST}import os\nassert os.environ['TRITON_CACHE_AUTOTUNING'] == {seen!r}")
+    history.start_branch()
+    project.run(BASE).ends("unchanged")
 
 
 def test_with_no_gpu_added_spills_fail_under_xdist_and_one_worker_builds(project, history):

@@ -40,6 +40,7 @@ def outcome(tmp_path):
     files[checkout]["src/wheeled/api.py"] = files[site]["wheeled/api.py"] = "import wheeled_cuda"
     files[site] |= {"wheeled_cuda.py": "", "wheeled-1.dist-info/RECORD": "wheeled/api.py,,\nwheeled_cuda.py,,"}
     files[checkout]["src/spaced/kernel.py"] = files[site]["spaced/kernel.py"] = "BLOCK = 64"
+    files[site]["namesake/kernel.py"] = "BLOCK = 32"
     files[site]["own-1.dist-info/direct_url.json"] = origin
     for folder, texts in files.items():
         for name, text in texts.items():
@@ -60,6 +61,7 @@ def outcome(tmp_path):
         ("import lib.part; print(lib.part.AGE)", "old\nNone"),
         ("import other; (checkout / 'same.cu').read_text(); (checkout / 'data.npy').read_bytes()", "None"),
         ("(tree / 'generated.py').symlink_to(checkout / 'generated.py'); import generated", "it reads today's"),
+        ("import namesake.kernel; print(isolation.take_leak())", "None\nNone"),
         ("import spaced.kernel", "it imports spaced.kernel from"),
         ("(checkout / 'k.cu').read_text()", "it reads today's"),
         ("import generated", "it reads today's"),
