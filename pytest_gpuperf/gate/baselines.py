@@ -60,17 +60,19 @@ class Baselines:
         if self._base is None:
             return self._lookup.find(*wanted, self._against(hardware))
         matches = [lookup.find(*wanted, self._against(hardware)) for lookup in self._base.lookups]
+        match = self._best_at(self._base, request, matches)
+        return replace(match, base=self._base.name, own=self._lookup.find(*wanted, None))
+
+    def _best_at(self, base: Base, request: Request, matches: Sequence[BaselineMatch]) -> BaselineMatch:
         found = [match for match in matches if match.entries]
         found.sort(key=lambda match: bool(match.notes))  # its own, before one that it adopts
-        missing = self._base.missing.get(request.test)
+        missing = base.missing.get(request.test)
         if not found or (missing and missing.is_error):
-            match = self._missing_at(self._base, request, matches)
-        elif missing and missing != NO_SUCH_TEST:
-            note = f"its committed baseline may be outdated, but has to serve. At {self._base.name}, {missing.reason}"
-            match = replace(found[0], notes=(*found[0].notes, note))
-        else:
-            match = found[0]
-        return replace(match, base=self._base.name, own=self._lookup.find(*wanted, None))
+            return self._missing_at(base, request, matches)
+        if missing and missing != NO_SUCH_TEST:
+            note = f"its committed baseline may be outdated, but has to serve. At {base.name}, {missing.reason}"
+            return replace(found[0], notes=(*found[0].notes, note))
+        return found[0]
 
     def _missing_at(self, base: Base, request: Request, matches: Sequence[BaselineMatch]) -> BaselineMatch:
         missing = base.missing.get(request.test)
@@ -137,9 +139,9 @@ class Baselines:
         return None
 
     def calls_at_the_base(self, test: str) -> set[str]:
-        """Their names."""
+        """Their names, in a run that has a base."""
         names: set[str] = set()
-        for hardware in self._hardware if self._base else ():
+        for hardware in self._hardware:
             stored = (lookup.baseline_of(test, hardware) for lookup in self._judging)
             if baseline := next(filter(None, stored), None):
                 names.update(baseline.calls)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.model.steps import Copy, Fill, KernelLaunch
@@ -69,21 +69,27 @@ def _beside_fills_or_copies(program: Program) -> set[str]:
     return kernels
 
 
-def slowed(old: Program, old_us: Sequence[float], new: Program, new_us: Sequence[float]) -> dict[str, str | None]:
-    """The kernels that account for a slowdown, given the time of each launch. Those that both have get a note."""
+@dataclass(frozen=True)
+class Slowed:
+    kernel: str
+    before_us: float | None  # None if it was added
+    after_us: float
+    is_alone: bool  # whether no fill or copy was timed with it
+
+    def __str__(self) -> str:
+        company = "" if self.is_alone else ", with the fills and copies beside it"
+        return f"slower: {self.kernel}, {self.before_us or 0:.1f} us -> {self.after_us:.1f} us{company}"
+
+
+def slowed(old: Program, old_us: Sequence[float], new: Program, new_us: Sequence[float]) -> list[Slowed]:
+    """The kernels that account for a slowdown, the worst first, given the time of each launch."""
     before, after = _by_kernel(old, old_us), _by_kernel(new, new_us)
     gains_us = {kernel: time_us - before.get(kernel, 0.0) for kernel, time_us in after.items()}
     least_us = _LEAST_SHARE_OF_SLOWDOWN * sum(gain for gain in gains_us.values() if gain > 0)
+    kernels = [kernel for kernel, gain in gains_us.items() if gain > least_us]
+    kernels.sort(key=gains_us.__getitem__, reverse=True)
     not_alone = _beside_fills_or_copies(new)
-    notes: dict[str, str | None] = {}
-    for kernel in sorted(gains_us, key=gains_us.__getitem__, reverse=True):
-        if gains_us[kernel] <= least_us:
-            break
-        notes[kernel] = None
-        if kernel in before:
-            company = ", with the fills and copies beside it" if kernel in not_alone else ""
-            notes[kernel] = f"slower: {kernel}, {before[kernel]:.1f} us -> {after[kernel]:.1f} us{company}"
-    return notes
+    return [Slowed(kernel, before.get(kernel), after[kernel], kernel not in not_alone) for kernel in kernels]
 
 
 def edited_launches(old: Program, new: Program) -> tuple[Program, Program]:

@@ -240,8 +240,9 @@ def _with_kernel_times(row: BuildReport, plan: BuildUnderTest, measured: Measure
     stored_us = measured.launch_times_us.get(plan.stand_in.key)
     if row.verdict in SLOWER and stored_us:
         slowed = kernel_changes.slowed(plan.stand_in, stored_us, plan.program, times_us)
-        kernels = [replace(kernel, is_slower=kernel.name in slowed) for kernel in kernels]
-        notes += filter(None, slowed.values())
+        names = {each.kernel for each in slowed}
+        kernels = [replace(kernel, is_slower=kernel.name in names) for kernel in kernels]
+        notes += [str(each) for each in slowed if each.before_us is not None]  # the others are listed as added
     if shares := kernel_changes.shares_note(plan.program, times_us):
         notes.append(shares)
     return replace(row, kernels=tuple(kernels), notes=(*row.notes, *notes))

@@ -129,20 +129,27 @@ class _Outcomes:
         return report
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self._note(report.nodeid, report, calls=())
+        self._note(report.nodeid, report)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         test = getattr(report, "gpuperf_id", report.nodeid)
-        calls = msgspec.convert(getattr(report, "gpuperf", {}).get("calls", []), list[CallReport])
-        self._result.calls += calls
-        self._note(test, report, calls)
+        self._note(test, report)
         if report.when == "call" and report.passed:
             self._result.passed.add(test)
         self._result.leak = self._result.leak or getattr(report, "gpuperf_leak", None)
+        if data := getattr(report, "gpuperf", None):
+            self._add(test, msgspec.convert(data["calls"], list[CallReport]))
 
-    def _note(self, node: str, report: pytest.CollectReport | pytest.TestReport, calls: Sequence[CallReport]) -> None:
+    def _add(self, test: str, calls: Sequence[CallReport]) -> None:
+        """They come with a test's last report, and tell why it failed without the advice that is for a user's run."""
+        self._result.calls += calls
+        judged = [line for call in calls if call.has_failed for line in what_failed(call)]
+        if judged and test in self._result.failed:
+            self._result.failed[test] = _reason("\n".join(judged))
+
+    def _note(self, node: str, report: pytest.CollectReport | pytest.TestReport) -> None:
         if report.failed:
-            self._result.failed.setdefault(node, _reason(report.longreprtext, calls))
+            self._result.failed.setdefault(node, _reason(report.longreprtext))
         elif report.skipped:
             reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "it is expected to fail"
             self._result.skipped[node] = reason.removeprefix("Skipped: ")
@@ -153,10 +160,8 @@ class _Outcomes:
             self._path.write_bytes(msgspec.json.encode(self._result))
 
 
-def _reason(failure: str, calls: Sequence[CallReport]) -> str:
-    """A traceback's exception, or else the message. The gate's goes without its advice, which is for a user's run."""
+def _reason(failure: str) -> str:
+    """The exception of a traceback, or else the start of the message."""
     lines = failure.splitlines()
     raised = [line.removeprefix("E").strip() for line in lines if line.startswith("E ")]
-    judged = [line for call in calls if call.has_failed for line in what_failed(call)]
-    said = "\n".join(raised or judged or lines).splitlines()
-    return "\n".join(f"  {line}" for line in said[:_REASON_LINES])
+    return "\n".join(f"  {line}" for line in (raised or lines)[:_REASON_LINES])

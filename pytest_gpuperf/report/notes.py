@@ -35,9 +35,9 @@ def _build_notes(build: BuildReport) -> tuple[str, ...]:
 
 def _own_notes(build: BuildReport, shown: Sequence[BuildReport]) -> tuple[str, ...]:
     """One that fell back does not repeat what is said of the vendor's build, whose code it has."""
-    originals = [
-        other for other in shown if build.fallback and not other.fallback and other.code_hash == build.code_hash
-    ]
+    if not build.fallback:
+        return _build_notes(build)
+    originals = [other for other in shown if not other.fallback and other.code_hash == build.code_hash]
     said = {note for other in originals for note in _build_notes(other)}
     return tuple(note for note in _build_notes(build) if note not in said)
 

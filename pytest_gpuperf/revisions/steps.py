@@ -34,11 +34,11 @@ def outcome_of(result: ChildResult, wanted: Collection[str]) -> CommitOutcome:
 
     With none wanted, it is good if any call is, and no test failed.
     """
-    step = CommitOutcome(result.calls)
+    outcome = CommitOutcome(result.calls)
     cleared = {call.former_label for call in result.calls if call.verdict in _NOT_SLOWER}
     is_good = cleared.issuperset(wanted) if wanted else cleared and not result.failed
-    if step.slower or is_good:
-        return step
+    if outcome.slower or is_good:
+        return outcome
     doubtful = [call for call in result.calls if call.former_label not in cleared]
     if any(call.verdict == Verdict.WRONG for call in doubtful):
         reason = "its results are wrong"

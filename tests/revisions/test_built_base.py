@@ -193,6 +193,15 @@ def test_what_fails_at_the_base_is_not_passed_unnoticed(project, traces, history
     assert project.run(BASE, "--gpuperf-accept=not_built", "--gpuperf-accept=skipped").status == 0
 
 
+def test_the_bases_failure_comes_without_advice_for_its_own_run(project, traces, history):
+    project.tests(twice_test(call="min_speedup=2"))
+    history.start_branch()
+    project.tests(twice_test())
+    run = project.run(BASE).ends("invalid", fails=True)
+    run.says("is short of min_speedup=2")
+    assert "To see how" not in run.output
+
+
 def test_a_base_that_ran_on_another_card_is_no_base(project, traces, history):
     traces.hardware = replace(traces.hardware, model="NVIDIA Trace 2")
     history.start_branch()
