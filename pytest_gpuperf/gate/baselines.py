@@ -131,7 +131,8 @@ class Baselines:
 
     def _calls_of_the_base_not_made(self, base: Base, test: str, made: Collection[str]) -> str | None:
         """Unless the branch has said that it is meant: by accepting it, or by a baseline that lacks them."""
-        if self._settings.accepts(test) or any(self._lookup.baseline_of(test, each) for each in self._hardware):
+        has_own_baseline = any(self._lookup.stored_calls(test, each, against=None) for each in self._hardware)
+        if has_own_baseline or self._settings.accepts(test):
             return None
         if missing := self.calls_at_the_base(test).difference(made):
             advice = "If that is meant, give --gpuperf-accept"

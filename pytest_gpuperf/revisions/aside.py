@@ -1,6 +1,5 @@
 """A revision of the user's project, checked out and set up in a temporary folder."""
 
-import filecmp
 import os
 import re
 import sys
@@ -13,7 +12,7 @@ from pytest_gpuperf.errors import InputError, LeakError
 from pytest_gpuperf.revisions.checkout import check_out
 from pytest_gpuperf.revisions.child import Child, ChildResult, JudgeTask, RecordTask, environment_of_a_child
 from pytest_gpuperf.revisions.git import Repository
-from pytest_gpuperf.revisions.isolation import Places
+from pytest_gpuperf.revisions.isolation import Places, are_same
 from pytest_gpuperf.revisions.scratch import scratch_space
 from pytest_gpuperf.revisions.set_up import set_up
 from pytest_gpuperf.settings import Settings
@@ -49,7 +48,7 @@ class RevisionTree:
         return self.tree / real.relative_to(self.checkout) if real.is_relative_to(self.checkout) else path
 
     def has_unedited(self, file: Path) -> bool:
-        return file.is_file() and self.twin(file).is_file() and filecmp.cmp(file, self.twin(file), shallow=False)
+        return file.is_file() and are_same(file, self.twin(file))
 
     def run(self, work: RecordTask | JudgeTask, arguments: Sequence[str]) -> ChildResult:
         """Raises InputError if its tests cannot start, and LeakError if they used today's code."""

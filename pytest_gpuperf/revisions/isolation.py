@@ -119,13 +119,13 @@ class Isolation:
         for file in files:
             twin = self._twin(file)
             is_linked = twin and self._twin(twin)  # to the checkout, so of course the two are the same
-            if twin and Path(file).is_file() and (is_linked or not _are_same(Path(file), twin)):
+            if twin and Path(file).is_file() and (is_linked or not are_same(Path(file), twin)):
                 yield f"it reads today's {os.path.realpath(file)}"
 
     def _is_installed_from_today(self, name: str, file: Path) -> bool:
         if file.resolve().is_relative_to(self._tree.parent) or self._twin(file) or name.startswith(_PLUGIN):
             return False
-        if any(edited.name == file.name and _are_same(file, edited) and file.stat().st_size for edited in self._edited):
+        if any(edited.name == file.name and are_same(file, edited) and file.stat().st_size for edited in self._edited):
             return True
         return file in self._installed_from_checkout or self._is_copy_of_a_package(file.parent, name)
 
@@ -134,7 +134,7 @@ class Isolation:
         for package in self._packages:
             if Path(package).name == name:
                 sources = [file for file in (self._checkout / package).rglob("*.py") if file.stat().st_size]
-                if any(_are_same(file, folder / file.relative_to(self._checkout / package)) for file in sources):
+                if any(are_same(file, folder / file.relative_to(self._checkout / package)) for file in sources):
                     return True
         return False
 
@@ -153,7 +153,7 @@ class Isolation:
         return files
 
 
-def _are_same(file: Path, other: Path) -> bool:
+def are_same(file: Path, other: Path) -> bool:
     return other.is_file() and filecmp.cmp(file, other, shallow=False)
 
 
