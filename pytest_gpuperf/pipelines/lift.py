@@ -136,7 +136,7 @@ class Lift:
             sizes = facts.max_threads if is_free else None, code.registers, job.sm_count
             is_dynamic = any(site.call.shared_mem for site in sites if vendor[site.kernel].entry == code.entry)
             drafts[name] = Draft(ptx.text(code.entry), facts.grid, *sizes, blocks, hides_dynamic_shared=is_dynamic)
-        flags = Flags(arch, (), (), (), self.ptxas_options, self.controls)
+        flags = Flags(cubin.target, (), (), (), self.ptxas_options, self.controls)
         return PtxUnit(unit.path, unit.kernels, flags, ptx), drafts
 
     def _lifted_ptx(self, job: Job, cubin: bytes, launches: dict[str, LaunchFacts]) -> str:

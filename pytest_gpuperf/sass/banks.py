@@ -1,7 +1,10 @@
 """The constant banks, as values: the launch and the parameters in bank 0, addresses in bank 4, data in the rest."""
 
+import math
 import re
 
+import numpy as np
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import Attribute, Block
 
@@ -9,6 +12,7 @@ from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.builder import Builder, integer_type
 from pytest_gpuperf.sass.dialect import Value
 from pytest_gpuperf.sass.folding import constant_of
+from pytest_gpuperf.sass.generations import ClusterWords
 from pytest_gpuperf.sass.image import ADDRESS_BANK, USER_BANK, Image
 from pytest_gpuperf.sass.instructions import Instruction
 
@@ -16,6 +20,12 @@ from pytest_gpuperf.sass.instructions import Instruction
 def parameter_type(span: range) -> Attribute:
     is_number = len(span) in (1, 2, 4, 8) and span.start % len(span) == 0
     return integer_type(8 * len(span)) if is_number else sass.AGGREGATE
+
+
+def _reciprocal(size: int) -> int:
+    """The bits of a float, rounded up, so that the product with a multiple of `size` truncates to the quotient."""
+    nearest = np.float32(1 / size)
+    return int(nearest.view(np.uint32)) + (float(nearest) * size < 1)
 
 
 class Banks:
@@ -26,6 +36,8 @@ class Banks:
     def window(self, space: str) -> Value:
         """The generic address of the space's address 0."""
         start = self._b.pure(sass.AddressOf, (), i64, space=space)
+        if space == "parameter":  # the first may be aligned to a later place
+            return self._b.sub(start, self.image.cubin.parameter_spans(self.image.entry)[0].start)
         return self._b.sub(start, self.image.shared_base if space == "shared" else 0)
 
     def read(self, instruction: Instruction, bank: int, offset: Value, size_bytes: int, guard: Value | None) -> Value:
@@ -69,7 +81,19 @@ class Banks:
             return self._b.pure(sass.Special, (), i32, register=layout.registers[offset])
         if offset & ~4 in layout.windows:
             return self._word_of(self.window(layout.windows[offset & ~4]), offset)
-        return self._b.constant(self.image.local_bytes) if offset == layout.stack_pointer_at else None
+        if offset == layout.stack_pointer_at:
+            return self._b.constant(self.image.local_bytes)
+        return self._cluster_word(offset, layout.clusters) if layout.clusters else None
+
+    def _cluster_word(self, offset: int, words: ClusterWords) -> Value | None:
+        b, sizes = self._b, self.image.cluster or (1, 1, 1)
+        known = {words.blocks_at: math.prod(sizes), words.is_launched_at: int(bool(self.image.cluster))}
+        for axis, size in enumerate(sizes):
+            if offset == words.counts_at + 4 * axis:
+                return b.binary(arith.DivUIOp, b.pure(sass.Special, (), i32, register=f"nctaid.{'xyz'[axis]}"), size)
+            known[words.sizes_at + 4 * axis] = size
+            known[words.reciprocals_at + 4 * axis] = _reciprocal(size)
+        return b.constant(known[offset]) if offset in known else None
 
     def _address_word(self, offset: int, at: int) -> Value | None:
         slot = self.image.address_slot(offset)

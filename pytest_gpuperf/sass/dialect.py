@@ -128,7 +128,10 @@ class Approximate(SassOp):
 
 @irdl_op_definition
 class Convert(SassOp):
-    """PTX's `cvt` from `source` to `target`, with `rounding`, `integral` and `ftz`. Two operands fill a pair."""
+    """PTX's `cvt` from `source` to `target`, with `rounding`, `integral`, `ftz`, `relu` and `satfinite`.
+
+    Two operands fill a pair. A pair of 8-bit floats is an i16.
+    """
 
     name = "sass.convert"
 
@@ -142,7 +145,7 @@ class Special(SassOp):
 
 @irdl_op_definition
 class AddressOf(SassOp):
-    """The generic address of a `variable`, or of the start of the `space` "shared" or "local"."""
+    """The generic address of a `variable`, or of the start of the `space` "shared", "local" or "parameter"."""
 
     name = "sass.address_of"
 
@@ -229,10 +232,90 @@ class Copy(Effect):
 
 
 @irdl_op_definition
+class BulkCopy(Effect):
+    """PTX's `cp.async.bulk` to the space `target` from the space `source`. Takes their addresses and a size in bytes.
+
+    A copy to shared memory then takes its mbarrier, and if it `multicasts` the mask of the blocks. A `hinted` one takes
+    a cache policy last. In a cluster, the top byte of a shared target's address, or an mbarrier's, is a block's rank.
+    """
+
+    name = "sass.bulk_copy"
+
+
+@irdl_op_definition
+class TensorCopy(Effect):
+    """PTX's `cp.async.bulk.tensor` of a tile, to the space `target`.
+
+    Takes the addresses of the tile and of its tensor map, a coordinate for each of the `axes`, and what a bulk copy
+    takes after its size.
+    """
+
+    name = "sass.tensor_copy"
+
+
+@irdl_op_definition
+class CommitCopies(Effect):
+    """Ends a group of a thread's copies, or of its `bulk` copies to global memory."""
+
+    name = "sass.commit_copies"
+
+
+@irdl_op_definition
+class WaitForCopies(Effect):
+    """Until at most `pending` of those groups are left."""
+
+    name = "sass.wait_for_copies"
+
+
+@irdl_op_definition
+class InitMbarrier(Effect):
+    """Takes its address and the arrivals in each phase."""
+
+    name = "sass.init_mbarrier"
+
+
+@irdl_op_definition
+class InvalidateMbarrier(Effect):
+    name = "sass.invalidate_mbarrier"
+
+
+@irdl_op_definition
+class Arrive(Effect):
+    """At an mbarrier, which may be `remote`. Takes a count of arrivals if it `arrives`, or of bytes if it `expects`.
+
+    With both, it is one arrival. It `completes` bytes that were expected, or `drops` out of later phases. Its result,
+    if any, has the phase in its top bit.
+    """
+
+    name = "sass.arrive"
+
+
+@irdl_op_definition
+class ArriveAfterCopies(Effect):
+    """PTX's `cp.async.mbarrier.arrive`. One that is `extra` holds the phase back, but is none of its arrivals."""
+
+    name = "sass.arrive_after_copies"
+
+
+@irdl_op_definition
+class TestPhase(Effect):
+    """Whether an mbarrier has left the phase with this parity. One that `tries` may wait for a while."""
+
+    name = "sass.test_phase"
+
+
+@irdl_op_definition
 class Order(Effect):
-    """A PTX `instruction` that only orders or waits: a fence, a sleep, or the end of a group of copies."""
+    """A PTX `instruction` that only orders, waits or hints, such as a fence or a sleep. `$0` is its first operand."""
 
     name = "sass.order"
+
+
+@irdl_op_definition
+class Time(Effect):
+    """PTX's `%globaltimer`. It may decide when a thread sleeps, as in `cuda::barrier`, but is never stored."""
+
+    name = "sass.time"
 
 
 @irdl_op_definition
@@ -259,6 +342,13 @@ class Barrier(Effect):
     """Takes its number, maybe a count of threads, and with a `reduction` a predicate. `arrives` does not wait."""
 
     name = "sass.barrier"
+
+
+@irdl_op_definition
+class ClusterBarrier(Effect):
+    """One half of PTX's `barrier.cluster`: it `arrives`, or else waits."""
+
+    name = "sass.cluster_barrier"
 
 
 @irdl_op_definition
@@ -295,6 +385,13 @@ class Vote(Collective):
 
 
 @irdl_op_definition
+class Elect(Collective):
+    """PTX's `elect.sync`: the lane that is chosen, and whether it is this one."""
+
+    name = "sass.elect"
+
+
+@irdl_op_definition
 class Match(Collective):
     """PTX's `match.any.sync`."""
 
@@ -316,6 +413,13 @@ class LoadMatrices(Collective):
 
 
 @irdl_op_definition
+class StoreMatrices(Collective):
+    """PTX's `stmatrix`, likewise."""
+
+    name = "sass.store_matrices"
+
+
+@irdl_op_definition
 class Transpose(Collective):
     """PTX's `movmatrix`."""
 
@@ -324,9 +428,30 @@ class Transpose(Collective):
 
 @irdl_op_definition
 class MultiplyMatrices(Collective):
-    """PTX's `mma.sync` of m16n8 and a `depth`, on the words of A, B and C. Its `type` is A's and `sums` is C's."""
+    """PTX's `mma.sync` of `rows`, 8 columns and a `depth`, on the registers of A, B and C.
+
+    Their types are `a_type`, `b_type` and `sums`. With `satfinite`, integers do not wrap.
+    """
 
     name = "sass.multiply_matrices"
+
+
+@irdl_op_definition
+class MultiplyTiles(Collective):
+    """PTX's `wgmma` of 64 rows, `columns` and a `depth`, with the types and `satfinite` of `mma.sync`.
+
+    Takes whether to add C, the descriptor of B, that of A or its four words if `a_in_registers`, and the words of C.
+    Each factor may be `negated` or `transposed`: those settings hold "a", "b" or "ab".
+    """
+
+    name = "sass.multiply_tiles"
+
+
+@irdl_op_definition
+class Pin(Effect):
+    """Its operand, which no compiler may read earlier than here. `wgmma` writes its results after it has returned."""
+
+    name = "sass.pin"
 
 
 @irdl_op_definition

@@ -12,9 +12,11 @@ from pytest_gpuperf.sass.instructions import INSTRUCTION_BYTES, Instruction, Kin
 _MOST_INSTRUCTIONS = 200_000
 _MOST_CALL_INSTRUCTIONS = 8  # to set up the operands and the return address
 _SLOW_DIVISION = re.compile(r"__cuda_sm3x_div_rn_(ftz|noftz)_f32_slowpath")
+INDIRECT_BRANCHES = ("BRX", "BRXU")
 _TRANSFERS: dict[str, set[tuple[str, ...]]] = {
     "BRA": {(), ("U",), ("DIV",), ("CONV",)},
     "BRX": {()},
+    "BRXU": {()},
     "EXIT": {()},
     "BPT": {("TRAP",)},
     "CALL": {("REL", "NOINC")},
@@ -76,6 +78,9 @@ class _Splitter:
         return Node(body, targets=[(address, *stack)])
 
     def _ended(self, node: Node, last: Instruction, stack: Place) -> Node:
+        # Lifted code is one thread's, and a lane that is alone in a loop over the lanes takes one trip.
+        if last.address in self._image.lane_loops:
+            return replace(node, targets=[(last.address + INSTRUCTION_BYTES, *stack)])
         if last.modifiers not in _TRANSFERS[last.opcode]:
             raise last.refusal(f"the modifier .{'.'.join(last.modifiers)} is not understood")
         onward = (last.address + INSTRUCTION_BYTES, *stack)
@@ -86,14 +91,14 @@ class _Splitter:
         if last.modifiers == ("DIV",):
             return replace(node, targets=taken)
         conditions = [o for o in (last.guard, *last.operands) if o and o.kind is Kind.PREDICATE]
-        if conditions and last.opcode == "BRX":
+        if conditions and last.opcode in INDIRECT_BRANCHES:
             raise last.refusal("an indirect branch with a predicate is not understood")
         return replace(node, conditions=conditions, targets=[*taken, onward] if conditions else taken)
 
     def _targets(self, last: Instruction, stack: Place, onward: Place) -> list[Place]:
         if last.opcode in ("EXIT", "BPT"):
             return [END]
-        if last.opcode == "BRX" and (targets := self._image.branch_targets.get(last.address)):
+        if last.opcode in INDIRECT_BRANCHES and (targets := self._image.branch_targets.get(last.address)):
             return [(target, *stack) for target in targets]
         if last.opcode == "RET" and stack:
             return [stack]

@@ -8,9 +8,9 @@ from xdsl.ir import Operation
 from pytest_gpuperf.errors import LiftError
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.builder import Builder
-from pytest_gpuperf.sass.dialect import Value, flag, number, text
+from pytest_gpuperf.sass.dialect import Value, flag, inputs_of, number, text
 from pytest_gpuperf.sass.folding import constant_of, made_by
-from pytest_gpuperf.sass.graph import entry_of, erase, operations
+from pytest_gpuperf.sass.graph import closure, entry_of, erase, followers, operations
 from pytest_gpuperf.sass.image import Image
 from pytest_gpuperf.sass.instructions import INSTRUCTION_BYTES
 from pytest_gpuperf.sass.simplify import simplify
@@ -102,6 +102,14 @@ def _refusal(image: Image, op: Operation, reason: str) -> LiftError:
     return image.instructions[number(op, "at") // INSTRUCTION_BYTES].refusal(reason)
 
 
+def _reaches_results(time: Operation) -> bool:
+    """Whether it is more than a condition, or the length of a sleep."""
+    values: set[Value] = closure(time.results, followers)
+    users = {use.operation for value in values for use in value.uses}
+    effects = [op for op in users if isinstance(op, sass.Effect) and not isinstance(op, sass.Order)]
+    return any(not values.isdisjoint(inputs_of(op)) for op in effects)
+
+
 def replace_idioms(function: FuncOp, image: Image) -> None:
     simplify(function)
     ops = operations(function)
@@ -116,5 +124,7 @@ def replace_idioms(function: FuncOp, image: Image) -> None:
     for op in operations(function):
         if isinstance(op, sass.Unknown):
             raise _refusal(image, op, text(op, "reason"))
+        if isinstance(op, sass.Time) and _reaches_results(op):
+            raise _refusal(image, op, "it reads a clock")
         if isinstance(op, sass.OutOfRange) or (isinstance(op, sass.Approximate) and "turns" in text(op, "function")):
             raise _refusal(image, op, "the sequence that it belongs to is not recognised")

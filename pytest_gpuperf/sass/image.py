@@ -6,8 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_gpuperf.errors import CompileError, LiftError
+from pytest_gpuperf.model.steps import Dim3
 from pytest_gpuperf.sass.generations import Generation, generation_of
 from pytest_gpuperf.sass.instructions import Instruction, read_instructions, section_of
+from pytest_gpuperf.sass.lane_loops import LaneLoop, lane_loops
 from pytest_gpuperf.toolchain import cubin as elf
 from pytest_gpuperf.toolchain.elf import Relocation, Symbol
 from pytest_gpuperf.toolchain.sass import disassemble
@@ -23,6 +25,7 @@ class Image:
     entry: str
     instructions: list[Instruction]
     host_sets_constants: bool = False  # then the cubin does not tell what `USER_BANK` holds
+    cluster: Dim3 | None = None  # of the launch that it is lifted for
 
     @property
     def generation(self) -> Generation:
@@ -35,11 +38,24 @@ class Image:
     @property
     def shared_base(self) -> int:
         """The address of the kernel's first byte of shared memory."""
-        return elf.RESERVED_SHARED_BYTES if self.generation.reserves_shared_memory else 0
+        return self.cubin.reserved_shared_bytes
 
     @property
     def local_bytes(self) -> int:
         return -(-self.cubin.local_bytes(self.entry) // 16) * 16
+
+    @property
+    def needs_cluster(self) -> bool:
+        return any(self.cubin.attribute(self.entry, each) for each in (elf.CTA_PER_CLUSTER, elf.EXPLICIT_CLUSTER))
+
+    @cached_property
+    def opcodes(self) -> frozenset[str]:
+        return frozenset(instruction.opcode for instruction in self.instructions)
+
+    @cached_property
+    def lane_loops(self) -> dict[int, LaneLoop]:
+        """By the address of each instruction in one."""
+        return lane_loops(self.instructions)
 
     def _words(self, attribute: int) -> list[int]:
         return [word for (word,) in struct.iter_unpack("<I", b"".join(self.cubin.attribute(self.entry, attribute)))]
@@ -92,6 +108,4 @@ def listing_of(data: bytes, entry: str, cache_dir: Path) -> str:
 def read_image(data: bytes, entry: str, cache_dir: Path) -> Image:
     cubin = elf.read_cubin(data)
     generation_of(cubin.sm)  # which refuses an unknown one before it is disassembled
-    if any(cubin.attribute(entry, attribute) for attribute in (elf.CTA_PER_CLUSTER, elf.EXPLICIT_CLUSTER)):
-        raise LiftError("it runs in clusters")
     return Image(cubin, entry, read_instructions(listing_of(data, entry, cache_dir), cubin.section(f".text.{entry}")))

@@ -10,11 +10,12 @@ from xdsl.dialects.builtin import DenseArrayBase, ModuleOp, i1, i32
 from xdsl.ir import Block, Region
 
 from pytest_gpuperf.errors import LiftError
+from pytest_gpuperf.model.steps import Dim3
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.banks import Banks, parameter_type
 from pytest_gpuperf.sass.builder import Builder
 from pytest_gpuperf.sass.families import meaning_of
-from pytest_gpuperf.sass.flow import END, START, Node, Place, slow_division, split
+from pytest_gpuperf.sass.flow import END, INDIRECT_BRANCHES, START, Node, Place, slow_division, split
 from pytest_gpuperf.sass.idioms import replace_idioms
 from pytest_gpuperf.sass.image import Image, read_image
 from pytest_gpuperf.sass.instructions import INSTRUCTION_BYTES
@@ -85,7 +86,7 @@ class _Lifter:
     def _ways(self, m: Machine, node: Node) -> Sequence[tuple[sass.Value, Place]]:
         """The first whose condition holds is taken, else the last."""
         b, always = m.b, m.b.constant(1, i1)
-        if node.last and node.last.opcode == "BRX":
+        if node.last and node.last.opcode in INDIRECT_BRANCHES:
             register, offset = m.operands(2)
             address = b.add(m.word(register), m.number(offset) + node.last.address + INSTRUCTION_BYTES)
             return [(b.compare("eq", address, target[0]), target) for target in node.targets]
@@ -103,6 +104,8 @@ class _Lifter:
 
 
 def lift_image(image: Image, data: dict[str, sass.Data]) -> func.FuncOp:
+    if image.needs_cluster and not image.cluster:
+        raise LiftError("it runs in clusters")
     if patched := image.cubin.relocations.get(f".text.{image.entry}"):
         at = min(patch.offset for patch in patched) // INSTRUCTION_BYTES
         raise image.instructions[at].refusal("the loader changes this instruction")
@@ -110,7 +113,10 @@ def lift_image(image: Image, data: dict[str, sass.Data]) -> func.FuncOp:
     lifter.run()
     function = func.FuncOp(image.entry, (lifter.region.blocks[0].arg_types, ()), lifter.region)
     function.attributes |= sass.attributes(
-        shared_base=image.shared_base, shared_bytes=image.cubin.shared_bytes(image.entry), local_bytes=image.local_bytes
+        shared_base=image.shared_base,
+        shared_bytes=image.cubin.shared_bytes(image.entry),
+        local_bytes=image.local_bytes,
+        parameters_at=image.parameters[0].start if image.parameters else None,
     )
     arrays = {
         "parameter_offsets": [span.start - image.parameters[0].start for span in image.parameters],
@@ -123,13 +129,21 @@ def lift_image(image: Image, data: dict[str, sass.Data]) -> func.FuncOp:
     return function
 
 
-def lift(cubin: bytes, entries: Sequence[str], cache_dir: Path, *, host_sets_constants: bool = False) -> ModuleOp:
+def lift(
+    cubin: bytes,
+    entries: Sequence[str],
+    cache_dir: Path,
+    *,
+    host_sets_constants: bool = False,
+    cluster: Dim3 | None = None,
+) -> ModuleOp:
     """Kernels of one module share its variables. Raises LiftError, naming the instruction that is not understood."""
     data: dict[str, sass.Data] = {}
     functions = []
     for entry in dict.fromkeys(entries):
         try:
-            image = replace(read_image(cubin, entry, cache_dir), host_sets_constants=host_sets_constants)
+            image = read_image(cubin, entry, cache_dir)
+            image = replace(image, host_sets_constants=host_sets_constants, cluster=cluster)
             functions.append(lift_image(image, data))
         except LiftError as error:
             raise LiftError(f"{entry} cannot be lifted: {error}") from None

@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 # Beside the real registers: the lanes that the next `.sync` instruction names.
 MASK = "mask"
+TAKES_A_TURN = "P_turn"  # in the last loop over the lanes. Its name makes it a predicate
 ALL_LANES = 0xFFFFFFFF
 
 
@@ -39,6 +40,9 @@ class Machine:
     def begin(self, instruction: Instruction) -> bool:
         """Whether it can ever run."""
         self.instruction, self._modifiers, self.guard = instruction, list(instruction.modifiers), None
+        loop = self.image.lane_loops.get(instruction.address)
+        if loop and loop.start == instruction.address:
+            self.write(TAKES_A_TURN, self.predicate(loop.waiting))
         guard = self.predicate(instruction.guard) if instruction.guard else None
         known = 1 if guard is None else constant_of(guard)
         self.guard = guard if known is None else None
@@ -72,15 +76,15 @@ class Machine:
     def operands(self, *counts: int) -> Sequence[Operand]:
         operands = list(self.instruction.operands)
         if len(operands) not in counts:
-            raise self._odd_operands()
+            raise self.odd_operands()
         return operands
 
-    def _odd_operands(self) -> LiftError:
+    def odd_operands(self) -> LiftError:
         return self.refusal("this form of its operands is not understood")
 
     def check(self, condition: object) -> None:
         if not condition:
-            raise self._odd_operands()
+            raise self.odd_operands()
 
     def read(self, name: str) -> Value:
         if name in ("RZ", "URZ", "PT", "UPT"):
@@ -109,7 +113,8 @@ class Machine:
             value = self.b.select(self.guard, value, old)
         self.registers.values[name] = value
 
-    def _names(self, name: str, count: int) -> list[str]:
+    def names(self, name: str, count: int) -> list[str]:
+        """A register and its neighbours above."""
         prefix, _, first = name.rpartition("R")
         return [name if first == "Z" else f"{prefix}R{int(first) + index}" for index in range(count)]
 
@@ -117,7 +122,7 @@ class Machine:
         """Of a register or a constant, and its neighbours above."""
         self.check(not (operand.sign or operand.absolute or operand.suffix))
         if operand.kind is Kind.REGISTER:
-            return [self.read(name) for name in self._names(operand.name, count)]
+            return [self.read(name) for name in self.names(operand.name, count)]
         if operand.kind is Kind.CONSTANT:
             return [self.constant(operand, 4 * index, 4) for index in range(count)]
         self.check(operand.kind in (Kind.INTEGER, Kind.FLOAT) and count == 1)
@@ -185,7 +190,7 @@ class Machine:
         words: list[Value] = []
         for value in map(self.b.bits, values):
             words += [self.b.low(value), self.b.high(value)] if width(value.type) == 64 else [self.b.resize(value, i32)]
-        for name, word in zip(self._names(operand.name, len(words)), words, strict=True):
+        for name, word in zip(self.names(operand.name, len(words)), words, strict=True):
             self.write(name, word)
         return None
 

@@ -15,6 +15,7 @@ import msgspec
 
 from pytest_gpuperf.errors import LifterFaultError
 from pytest_gpuperf.model.facts import LaunchFacts
+from pytest_gpuperf.model.steps import Dim3
 from pytest_gpuperf.sass import lifter_identity, require_lifter
 from pytest_gpuperf.sass.child import in_child
 from pytest_gpuperf.sass.llvm import layout
@@ -82,20 +83,20 @@ def lifted_ptx_in_child(cubin: bytes, launches: Mapping[str, LaunchFacts], cache
     return cached(cache_dir, cache_key(cubin, (launches, optimizes)), ask).decode()
 
 
-def native_kernel(cubin: bytes, entry: str, cache_dir: Path) -> NativeKernel:
+def native_kernel(cubin: bytes, entry: str, cache_dir: Path, cluster: Dim3 | None = None) -> NativeKernel:
     """No pass runs, so a check on the CPU owes nothing to them."""
 
     def make() -> bytes:
         from pytest_gpuperf.sass.lifter import lift
         from pytest_gpuperf.sass.llvm.cpu import compiled
 
-        module = lift(cubin, [entry], cache_dir, host_sets_constants=True)
+        module = lift(cubin, [entry], cache_dir, host_sets_constants=True, cluster=cluster)
         return msgspec.json.encode(compiled(module))
 
     require_lifter()
     from pytest_gpuperf.sass.llvm.host import host
 
-    key = cache_key(cubin, (entry, host()))
+    key = cache_key(cubin, (entry, cluster, host()))
     return msgspec.json.decode(_remembered(cache_dir, key, make), type=NativeKernel)
 
 
@@ -103,4 +104,4 @@ def scheduler_code(cache_dir: Path) -> bytes:
     from pytest_gpuperf.sass.llvm.backend import to_object
     from pytest_gpuperf.sass.llvm.host import host
 
-    return cached(cache_dir, (lifter_identity(), host()), lambda: to_object(layout.filled("scheduler.ll")))
+    return cached(cache_dir, (lifter_identity(), host()), lambda: to_object(layout.filled("scheduler.ll", "copies.ll")))

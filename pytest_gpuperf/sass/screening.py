@@ -11,7 +11,10 @@ from pytest_gpuperf.sass.instructions import INSTRUCTION_BYTES, Instruction
 from pytest_gpuperf.sass.plans import Original, Stay
 from pytest_gpuperf.toolchain.cubin import read_cubin
 
-_TOGETHER = {"BAR", "SHFL", "VOTE", "MATCH", "REDUX", "HMMA", "IMMA", "LDSM", "LDS", "STS", "ATOMS", "LDGSTS"}
+_TOGETHER = {
+    *("BAR", "SYNCS", "SHFL", "VOTE", "ELECT", "MATCH", "REDUX", "HMMA", "IMMA", "DMMA", "WARPGROUP"),
+    *("LDSM", "LDS", "STS", "ATOMS", "LDGSTS"),
+}
 _NARROW, _FEWEST_NARROW_LOADS = {"U8", "S8", "U16", "S16"}, 4
 # The passes copy a kernel some twenty times, and a larger one would hold up a build by many seconds.
 MOST_INSTRUCTIONS = 3000

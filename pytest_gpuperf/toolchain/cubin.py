@@ -3,6 +3,7 @@
 import struct
 from functools import cached_property, lru_cache
 
+from pytest_gpuperf.model.steps import Dim3
 from pytest_gpuperf.model.targets import is_in_family
 from pytest_gpuperf.toolchain import elf
 from pytest_gpuperf.toolchain.elf import Header, Relocation, Section, Symbol
@@ -143,10 +144,14 @@ class Cubin:
     def target(self) -> str:
         return f"sm_{self.sm}{'a' if self.is_arch_specific else ''}"
 
+    @property
+    def reserved_shared_bytes(self) -> int:
+        return RESERVED_SHARED_BYTES if self.sm >= 90 else 0
+
     def shared_bytes(self, entry: str) -> int:
         section = self.sections.get(f".nv.shared.{entry}")
         size = section.size if section else 0
-        return max(0, size - RESERVED_SHARED_BYTES) if self.sm >= 90 else size
+        return max(0, size - self.reserved_shared_bytes)
 
     def parameter_sizes(self, entry: str) -> list[int]:
         return [len(span) for span in self.parameter_spans(entry)]
@@ -166,7 +171,7 @@ class Cubin:
         base = struct.unpack("<IHH", banks[0])[1] if banks else 0
         return [range(base + span.start, base + span.stop) for span in self.parameter_spans(entry)]
 
-    def block_attribute(self, entry: str, wanted: int) -> tuple[int, ...] | None:
+    def block_attribute(self, entry: str, wanted: int) -> Dim3 | None:
         return next((struct.unpack("<3I", value) for value in self.attribute(entry, wanted)), None)
 
 

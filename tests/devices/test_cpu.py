@@ -9,7 +9,7 @@ from support.project import twice_test
 
 from pytest_gpuperf import sass
 from pytest_gpuperf.devices.cpu import device
-from pytest_gpuperf.devices.cpu.blocks import scattered
+from pytest_gpuperf.devices.cpu.grid import scattered
 
 pytestmark = pytest.mark.usefixtures("cpu")
 VENDOR = "--gpuperf-pipelines=vendor"

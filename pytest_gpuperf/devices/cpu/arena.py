@@ -1,4 +1,8 @@
-"""A program's global memory: its buffers between guard bands, then its variables. The worker maps the same file."""
+"""A program's global memory, which the worker maps too.
+
+First comes what a driver would hold for a launch: the workspace of a cooperative one, and its parameters. Then come
+the buffers between their guard bands, and the variables.
+"""
 
 import mmap
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,6 +10,7 @@ from typing import IO
 
 import numpy as np
 
+from pytest_gpuperf.devices.cpu.tensor_maps import encoded
 from pytest_gpuperf.model.arguments import POINTER_BYTES, Address, Argument, Pointer
 from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.buffers import ALIGNMENT_BYTES, GUARD_BYTES, Buffer, Role
@@ -16,6 +21,7 @@ from pytest_gpuperf.sass.llvm.layout import CONSTANTS_SYMBOL, GLOBAL_BASE, Nativ
 
 VariableKey = tuple[bytes, str]  # the cubin that it belongs to, and its symbol
 _LONGEST_TEXT_BYTES = 500
+WORKSPACE_ADDRESS, _PARAMETERS_AT = GLOBAL_BASE, ALIGNMENT_BYTES
 
 
 def _aligned(size_bytes: int) -> int:
@@ -29,8 +35,10 @@ class Arena:
         buffers: Sequence[Buffer],
         contents: Mapping[str, Bytes],
         variables: Mapping[VariableKey, NativeVariable],
+        parameter_bytes: int,
     ) -> None:
-        self._buffers, self._contents, self.size_bytes = buffers, contents, ALIGNMENT_BYTES
+        self._buffers, self._contents = buffers, contents
+        self.size_bytes = _PARAMETERS_AT + _aligned(ALIGNMENT_BYTES + parameter_bytes)
         self._starts: dict[str | VariableKey, int] = {}
         for buffer in buffers:
             self._starts[buffer.name] = self.size_bytes + GUARD_BYTES
@@ -70,9 +78,17 @@ class Arena:
 
     def resolved(self, argument: Argument) -> bytes:
         def encode(pointer: Pointer) -> bytes:
-            return (GLOBAL_BASE + self._start_of(pointer.address)).to_bytes(POINTER_BYTES, "little")
+            address = GLOBAL_BASE + self._start_of(pointer.address)
+            return encoded(pointer.tiling, address) if pointer.tiling else address.to_bytes(POINTER_BYTES, "little")
 
         return argument.resolved(encode)
+
+    def begin_launch(self, parameters: bytes, bank_offset: int) -> int:
+        """Returns the address of the parameters, which are aligned as they are in the constant bank."""
+        start = _PARAMETERS_AT + bank_offset % ALIGNMENT_BYTES
+        self._data[:start] = 0
+        self._data[start:][: len(parameters)] = np.frombuffer(parameters, np.uint8)
+        return GLOBAL_BASE + start
 
     def _start_of(self, address: Address) -> int:
         return self._starts[address.buffer] + address.offset_bytes

@@ -5,9 +5,10 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from pytest_gpuperf.devices.cpu.arena import Arena
+from pytest_gpuperf.devices.cpu.arena import WORKSPACE_ADDRESS, Arena
 from pytest_gpuperf.devices.cpu.faults import describe
 from pytest_gpuperf.devices.cpu.orders import Order, Progress
 from pytest_gpuperf.devices.cpu.results import Results, digest
@@ -20,11 +21,12 @@ from pytest_gpuperf.model.buffers import Role
 from pytest_gpuperf.model.observation import Observation
 from pytest_gpuperf.model.poisons import ALL_ONES, ORDINARY, POISONS, Poison
 from pytest_gpuperf.model.program import Program
-from pytest_gpuperf.model.steps import Code, Copy, Fill, KernelLaunch
+from pytest_gpuperf.model.steps import Code, Copy, Dim3, Fill, KernelLaunch
 from pytest_gpuperf.sass import lifter_identity, require_lifter
 from pytest_gpuperf.sass.llvm.layout import NativeKernel
 from pytest_gpuperf.sass.routes import native_kernel, scheduler_code
 from pytest_gpuperf.settings import DEFAULT_CACHE_BYTES, Settings
+from pytest_gpuperf.toolchain.cubin import CTA_PER_CLUSTER, read_cubin
 
 _WORKER_MODULE = "pytest_gpuperf.devices.cpu.worker"
 # Of the budget, for one run. A repeat of what fitted once gets far more, so that a busy moment loses nothing.
@@ -47,16 +49,14 @@ def open_cpu(settings: Settings) -> "Cpu":
     return Cpu(settings.cache_dir, settings.cpu_budget_s, settings.timeout_s, settings.cache_bytes)
 
 
-def _why_only_a_gpu(program: Program) -> str | None:
-    if program.host_call:
-        return NEEDS_GPU
-    if any(launch.call.attributes.cooperative for launch in program.launches):
-        return "the blocks of a cooperative launch run all at once, and the CPU takes them in turn"
-    if any(launch.call.attributes.cluster for launch in program.launches):
-        return "the blocks of a cluster run all at once, and the CPU takes them in turn"
-    if program.has_tensor_maps:
-        return "only a GPU's driver can encode a TensorMap"
-    return None
+def _cluster_of(launch: KernelLaunch) -> Dim3 | None:
+    code = launch.code
+    return launch.call.attributes.cluster or read_cubin(code.cubin).block_attribute(code.entry, CTA_PER_CLUSTER)
+
+
+def _parameter_bytes(launch: KernelLaunch, kernel: NativeKernel) -> int:
+    arguments = launch.call.arguments
+    return kernel.parameter_offsets[-1] + len(arguments[-1].data) if arguments else 0
 
 
 class Cpu:
@@ -72,19 +72,23 @@ class Cpu:
             self._worker = Worker(module=_WORKER_MODULE)
         return self._worker
 
-    def kernels(self, program: Program) -> dict[Code, NativeKernel]:
+    def kernels(self, program: Program) -> dict[KernelLaunch, NativeKernel]:
         """Raises UncheckedError if it does not lift, or does not fit."""
-        if reason := _why_only_a_gpu(program):
-            raise UncheckedError(reason)
+        if program.host_call:
+            raise UncheckedError(NEEDS_GPU)
         needed_bytes = sum(b.size_bytes * (_COPIES_OF_OUTPUTS if b.is_output else 1) for b in program.buffers)
         if needed_bytes > (room_bytes := _memory_bytes() // 2):
             raise UncheckedError(
                 f"its arrays need {needed_bytes / 1e9:.1f} GB on the CPU, which may take {room_bytes / 1e9:.1f} GB, "
                 "half of this machine's memory. Add a smaller size"
             )
-        codes = list(dict.fromkeys(launch.code for launch in program.launches))
+
+        @cache
+        def native(code: Code, cluster: Dim3 | None) -> NativeKernel:
+            return native_kernel(code.cubin, code.entry, self.cache_dir, cluster)
+
         try:
-            return {code: native_kernel(code.cubin, code.entry, self.cache_dir) for code in codes}
+            return {launch: native(launch.code, _cluster_of(launch)) for launch in program.launches}
         except LiftError as error:
             raise UncheckedError(str(error)) from None
 
@@ -150,15 +154,16 @@ class _Session:
         self,
         cpu: Cpu,
         program: Program,
-        kernels: Mapping[Code, NativeKernel],
+        kernels: Mapping[KernelLaunch, NativeKernel],
         contents: Mapping[str, Bytes],
         results: Results,
     ) -> None:
         self._cpu, self._program, self._kernels, self._results = cpu, program, kernels, results
         self._worker = cpu.worker()
         self._scheduler = scheduler_code(cpu.cache_dir)
-        variables = {(code.cubin, v.symbol): v for code, kernel in self._kernels.items() for v in kernel.variables}
-        self._arena = Arena(self._worker.memory, program.buffers, contents, variables)
+        variables = {(launch.code.cubin, v.symbol): v for launch, kernel in kernels.items() for v in kernel.variables}
+        parameter_bytes = max((_parameter_bytes(*pair) for pair in kernels.items()), default=0)
+        self._arena = Arena(self._worker.memory, program.buffers, contents, variables, parameter_bytes)
         self._blocks: tuple[int, int] | None = None
         self._has_run = False
 
@@ -178,15 +183,25 @@ class _Session:
         return Run(written, stray_writes, changed_inputs)
 
     def _order(self, launch: KernelLaunch, poison: int, allowed_s: float) -> Order:
-        kernel, call, arena = self._kernels[launch.code], launch.call, self._arena
+        kernel, call, arena = self._kernels[launch], launch.call, self._arena
         parameters = b""
         for offset, argument in zip(kernel.parameter_offsets, call.arguments, strict=True):
             parameters = parameters.ljust(offset, b"\0") + arena.resolved(argument)
-        variables = tuple(arena.address((launch.code.cubin, variable.symbol)) for variable in kernel.variables)
-        most_blocks = self._blocks[0] if self._blocks else math.prod(call.grid)
-        sizes = call.grid, call.block, call.shared_mem
         return Order(
-            kernel, *sizes, parameters, variables, arena.size_bytes, poison, most_blocks, allowed_s, self._cpu.timeout_s
+            kernel,
+            grid=call.grid,
+            block=call.block,
+            cluster=_cluster_of(launch) or (1, 1, 1),
+            shared_mem=call.shared_mem,
+            parameters=parameters,
+            parameter_address=arena.begin_launch(parameters, kernel.parameters_at),
+            workspace_address=WORKSPACE_ADDRESS if call.attributes.cooperative else 0,
+            variables=tuple(arena.address((launch.code.cubin, variable.symbol)) for variable in kernel.variables),
+            memory_bytes=arena.size_bytes,
+            poison=poison,
+            most_blocks=self._blocks[0] if self._blocks else math.prod(call.grid),
+            allowed_s=allowed_s,
+            timeout_s=self._cpu.timeout_s,
         )
 
     def _run(self, poison: Poison, left_s: float, *, may_stop: bool) -> None:
@@ -209,6 +224,8 @@ class _Session:
             self._worker.stop()
         if progress.crash:
             raise DeviceFaultError(describe(progress.crash, launch, self._arena, cpu.cache_dir))
+        if progress.refusal:
+            raise UncheckedError(progress.refusal)
         if progress.is_stalled:
             raise DeviceStallError(
                 f"kernel {launch.code.kernel}: one of its threads alone did not finish on the CPU within the timeout "

@@ -13,6 +13,8 @@ from pytest_gpuperf.sass.llvm.layout import Fault
 def _cause(crash: Crash, fault: Fault, arena: Arena) -> tuple[str, str]:
     if fault is Fault.ASSERT:
         return "CUDA_ERROR_ASSERT", f"fails the assertion `{arena.text_at(crash.address)}`"
+    if fault is Fault.MISUSE:
+        return "undefined behaviour", crash.deed
     if fault is Fault.TRAP:
         return "CUDA_ERROR_LAUNCH_FAILED", "traps"
     if fault in (Fault.GLOBAL, Fault.GENERIC):
@@ -31,7 +33,8 @@ def describe(crash: Crash, launch: KernelLaunch, arena: Arena, cache_dir: Path) 
             f"kernel {launch.code.kernel}: a deadlock on the CPU. In block {crash.block}, some lanes wait in a "
             "warp-wide instruction for others of its mask, which wait elsewhere"
         )
-    (width, height, _), (name, deed) = launch.call.block, _cause(crash, crash.fault, arena)
+    width, height, _ = launch.call.block
+    name, deed = _cause(crash, crash.fault, arena)
     thread = crash.thread % width, crash.thread // width % height, crash.thread // width // height
     instruction = read_image(launch.code.cubin, launch.code.entry, cache_dir).instructions[
         crash.at // INSTRUCTION_BYTES

@@ -2,11 +2,23 @@
 
 from collections.abc import Callable
 
-from pytest_gpuperf.sass.families import conversion, floating, half, integer, logic, memory, special, warp
+from pytest_gpuperf.sass.families import (
+    barriers,
+    conversion,
+    copies,
+    floating,
+    half,
+    integer,
+    logic,
+    matrices,
+    memory,
+    special,
+    warp,
+)
 from pytest_gpuperf.sass.instructions import Instruction
 from pytest_gpuperf.sass.machine import Machine
 
-_FAMILIES = (integer, logic, floating, half, conversion, memory, warp, special)
+_FAMILIES = (integer, logic, floating, half, conversion, memory, copies, warp, barriers, matrices, special)
 MEANINGS: dict[str, Callable[[Machine], None]] = {k: v for family in _FAMILIES for k, v in family.MEANINGS.items()}
 # These have a twin for the uniform registers, which computes the same once for the whole warp.
 _UNIFORM = (

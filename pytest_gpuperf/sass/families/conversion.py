@@ -1,9 +1,9 @@
 """Conversions between floats of any width and integers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from xdsl.dialects.builtin import bf16, f16, f32, f64, i32
+from xdsl.dialects.builtin import bf16, f16, f32, f64, i16, i32
 from xdsl.ir import Attribute
 
 from pytest_gpuperf.sass import dialect as sass
@@ -16,6 +16,7 @@ from pytest_gpuperf.sass.machine import Machine
 _FLOATS: dict[str, Attribute] = {"f16": f16, "bf16": bf16, "f32": f32, "f64": f64}
 _INTEGERS = {f"{sign}{bits}": integer_type(bits) for sign in "su" for bits in (8, 16, 32, 64)}
 _TYPES = {**_FLOATS, **_INTEGERS}
+_SMALL_FLOATS = {"E4M3": "e4m3", "E5M2": "e5m2"}
 _TO_INTEGRAL = {"": "rn", "TRUNC": "rz", "FLOOR": "rm", "CEIL": "rp"}
 _PARTS = {"": 0, "H0": 0, "H1": 16, "B0": 0, "B1": 8, "B2": 16, "B3": 24}
 
@@ -71,21 +72,53 @@ def _round(m: Machine) -> None:
     _convert(m, name, name, m.choose(_TO_INTEGRAL), integral=True)
 
 
-def _pack(m: Machine) -> None:
+def _packed(m: Machine, operands: Sequence[Value], source: str, target: str, kind: Attribute) -> Value:
+    rounding = m.choose({"": "rn", "RZ": "rz"})
+    limits = {"relu": m.take("RELU"), "satfinite": m.take("SATFINITE")}
+    return m.b.pure(sass.Convert, operands, kind, None, source=source, target=target, rounding=rounding, **limits)
+
+
+def _pack_halves(m: Machine) -> None:
     """The first source becomes the high half."""
-    m.need("PACK_AB")
     m.take("F32")
     target, *sources = m.operands(3)
     name, kind = m.choose({"BF16": ("bf16x2", sass.BF16X2)} | dict.fromkeys(("F16", ""), ("f16x2", sass.F16X2)))
-    values, rounding = [m.real(source) for source in sources], m.choose({"": "rn", "RZ": "rz"})
-    m.put(target, m.b.pure(sass.Convert, values, kind, source="f32", target=name, rounding=rounding))
+    m.put(target, _packed(m, [m.real(source) for source in sources], "f32", name, kind))
 
 
+def _pack_small_floats(m: Machine) -> None:
+    """Of two floats or a pair of halves. The last operand's low half becomes the result's high half."""
+    name, source_name = m.choose(_SMALL_FLOATS), m.choose({"F32": "f32", "F16": "f16x2"})
+    target, *sources, other = m.operands(4 if source_name == "f32" else 3)
+    values = [m.real(source, f32 if source_name == "f32" else sass.F16X2) for source in sources]
+    pair = _packed(m, values, source_name, f"{name}x2", i16)
+    m.put(target, m.b.or_(m.b.resize(pair, i32), m.b.shl(m.word(other), 16)))
+
+
+def _unpack_small_floats(m: Machine) -> None:
+    m.need("F16")
+    target, source = m.operands(2)
+    m.put(target, _packed(m, [_source(m, source, "u16")], f"{m.choose(_SMALL_FLOATS)}x2", "f16x2", sass.F16X2))
+
+
+def _round_to_tf32(m: Machine) -> None:
+    m.need("TF32", "F32")
+    target, source = m.operands(2)
+    m.put(target, _packed(m, [m.real(source)], "f32", "tf32", i32))
+
+
+_PACKINGS = {
+    "PACK_AB": _pack_halves,
+    "PACK_AB_MERGE_C": _pack_small_floats,
+    "UNPACK_B_MERGE_C": _pack_small_floats,
+    "UNPACK_B": _unpack_small_floats,
+    "PACK_B": _round_to_tf32,
+}
 MEANINGS: dict[str, Callable[[Machine], None]] = {
     "I2F": _integer_to_float,
     "I2FP": _integer_to_float,
     "F2I": _float_to_integer,
     "F2F": _float_to_float,
     "FRND": _round,
-    "F2FP": _pack,
+    "F2FP": lambda m: m.choose(_PACKINGS)(m),
 }

@@ -1,4 +1,4 @@
-"""Loads, stores, atomics, asynchronous copies and fences."""
+"""Loads, stores, atomics and fences."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,8 +6,9 @@ from xdsl.dialects.builtin import i1, i8, i16, i32, i64
 from xdsl.ir import Attribute
 
 from pytest_gpuperf.sass import dialect as sass
-from pytest_gpuperf.sass.dialect import Setting, Value, text, width
+from pytest_gpuperf.sass.dialect import Setting, Value, flag, text, width
 from pytest_gpuperf.sass.instructions import Kind, Operand
+from pytest_gpuperf.sass.llvm.layout import RANK_SHIFT
 from pytest_gpuperf.sass.machine import Machine
 
 _SPACES = {"G": "global", "S": "shared", "L": "local"}
@@ -18,7 +19,7 @@ _SIZES: dict[str, tuple[Attribute, int, bool]] = {
 }
 _SCOPES = {"SM": "cta", "CTA": "cta", "GPU": "gpu", "SYS": "sys"}
 _CACHES = {"": None, "EF": "evict_first", "EL": "evict_last", "EU": "evict_unchanged", "NA": "no_allocate", "LU": "lu"}
-_PREFETCHES = {"": None, "LTC64B": 64, "LTC128B": 128, "LTC256B": 256}
+PREFETCHES = {"": None, "LTC64B": 64, "LTC128B": 128, "LTC256B": 256}
 _SCALES = {"": 1, "X4": 4, "X8": 8, "X16": 16}
 _OPERATIONS = {name: name.lower() for name in ("ADD", "MIN", "MAX", "INC", "DEC", "AND", "OR", "XOR", "EXCH", "CAS")}
 _ATOMIC_TYPES = {"": "u32", "32": "u32", "64": "u64"} | {
@@ -37,7 +38,7 @@ def _space(m: Machine) -> str:
 
 
 def address(m: Machine, operand: Operand, space: str) -> Value:
-    """In shared memory, counted from the kernel's first byte."""
+    """In "shared" memory, counted from the kernel's first byte. In the "cluster", a block's rank stands above that."""
     m.check(operand.kind is Kind.ADDRESS)
     b, is_wide = m.b, space in ("global", "generic")
     total = b.constant(0, i64 if is_wide else i32)
@@ -48,7 +49,8 @@ def address(m: Machine, operand: Operand, space: str) -> Value:
             total = b.add(total, b.resize(m.word(register), i64) if suffix == "U32" else m.long(register))
         else:
             total = b.add(total, b.mul(m.word(register), _SCALES[suffix]))
-    return b.add(total, operand.number - (m.image.shared_base if space == "shared" else 0))
+    total = b.add(total, operand.number - (m.image.shared_base if space in ("shared", "cluster") else 0))
+    return b.and_(total, (1 << RANK_SHIFT) - 1) if space == "shared" and m.image.cluster else total
 
 
 def _access(m: Machine, space: str) -> dict[str, Setting]:
@@ -57,10 +59,11 @@ def _access(m: Machine, space: str) -> dict[str, Setting]:
         cache = m.choose(_CACHES)
         settings["cache"] = cache if space != "local" else None
     if space in ("global", "generic"):
-        settings |= {"scope": m.choose(_SCOPES) if m.take("STRONG") else None, "prefetch": m.choose(_PREFETCHES)}
+        settings |= {"scope": m.choose(_SCOPES) if m.take("STRONG") else None, "prefetch": m.choose(PREFETCHES)}
         if m.image.generation.scopes_weak_accesses:
             m.choose(_SCOPES | {"": ""})
-    m.take("U")  # Turing's hint that the lanes' addresses are alike
+    if m.image.generation.hints_at_like_addresses:
+        m.take("U")
     return settings
 
 
@@ -70,7 +73,9 @@ def _put_loaded(m: Machine, target: Operand, values: Sequence[Value], is_signed:
 
 def _load(m: Machine) -> None:
     space, (kind, count, is_signed), (target, source) = _space(m), m.choose(_SIZES), m.operands(2)
-    settings = _access(m, space) | {"read_only": space == "global" and m.take("CONSTANT")}
+    is_constant = space == "global" and m.take("CONSTANT")
+    # The grid before it may write there until ACQBULK, and LLVM would be free to load earlier.
+    settings = _access(m, space) | {"read_only": is_constant and "ACQBULK" not in m.image.opcodes}
     _put_loaded(m, target, m.effect(sass.Load, [address(m, source, space)], [kind] * count, **settings), is_signed)
 
 
@@ -108,45 +113,29 @@ def _atomic(m: Machine) -> None:
         m.put(operands[targets - 1], old)
 
 
-def _copy(m: Machine) -> None:
-    m.need("E")
-    target, source, *copies = m.operands(2, 3)
-    size, bypasses = m.choose({"": 4, "64": 8, "128": 16}), m.take("BYPASS")
-    operands = [address(m, target, "shared"), address(m, source, "global")]
-    operands.append(m.predicate(copies[0]) if copies else m.b.constant(1, i1))
-    if m.take("ZFILL"):  # the address's low bits count the zeros at the end
-        zeros = m.b.and_(m.b.low(operands[1]), size - 1)
-        operands[1:] = m.b.and_(operands[1], -size), m.b.select(operands[2], m.b.sub(size, zeros), 0)
-    m.effect(sass.Copy, operands, size=size, bypasses=bypasses, prefetch=m.choose(_PREFETCHES))
-
-
-def _commit_copies(m: Machine) -> None:
-    m.operands(0)
-    m.effect(sass.Order, (), instruction="cp.async.commit_group")
-
-
-def _wait_for_copies(m: Machine) -> None:
-    """ptxas counts copies on the first scoreboard. The others guard registers, which the next ptxas does anew."""
-    m.need("LE")
-    scoreboard, count = m.operands(2)
-    if scoreboard.name == "SB0":
-        m.effect(sass.Order, (), instruction=f"cp.async.wait_group {m.number(count)}")
-
-
 def _fence(m: Machine) -> None:
     m.operands(0)
     m.effect(sass.Order, (), instruction=f"fence.{m.choose({'SC': 'sc', 'ALL': 'acq_rel'})}.{m.choose(_SCOPES)}")
 
 
+def _fence_proxies(m: Machine) -> None:
+    m.need("VIEW", "ASYNC")
+    m.operands(0)
+    m.effect(sass.Order, (), instruction=f"fence.proxy.async.{m.choose({'S': 'shared::cta', 'G': 'global'})}")
+
+
 def _control_cache(m: Machine) -> None:
-    """.IVALL is the end of a fence, or of an acquiring load, which a fence after the load serves as well."""
+    """.IVALL ends a fence, a wait, or an acquiring load, which a fence after the load serves as well."""
     if level := m.choose({"IVALL": None, "PF1": 1, "PF2": 2}):
         m.need("E")
         m.effect(sass.Prefetch, [address(m, m.operands(1)[0], "global")], level=level)
         return
     m.operands(0)
-    if not (m.last_effect and text(m.last_effect, "instruction").startswith("fence")):
-        scope = m.last_effect and text(m.last_effect, "scope")
+    last = m.last_effect
+    if isinstance(last, sass.ClusterBarrier) or (isinstance(last, sass.WaitForCopies) and flag(last, "bulk")):
+        return
+    if not (last and text(last, "instruction").startswith(("fence.sc", "fence.acq_rel"))):
+        scope = last and text(last, "scope")
         m.effect(sass.Order, (), instruction=f"fence.acq_rel.{'gpu' if scope == 'gpu' else 'sys'}")
 
 
@@ -162,10 +151,8 @@ MEANINGS: dict[str, Callable[[Machine], None]] = {
     **dict.fromkeys(("ST", "STG", "STS", "STL"), _store),
     **dict.fromkeys(("ATOM", "ATOMG", "ATOMS", "RED", "REDG"), _atomic),
     **dict.fromkeys(("LDC", "LDCU"), _load_constant),
-    "LDGSTS": _copy,
-    "LDGDEPBAR": _commit_copies,
-    "DEPBAR": _wait_for_copies,
     "MEMBAR": _fence,
+    "FENCE": _fence_proxies,
     "CCTL": _control_cache,
     "QSPC": _query_space,
 }

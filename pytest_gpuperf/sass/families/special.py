@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from xdsl.dialects.builtin import i1, i32
+from xdsl.dialects.builtin import i1, i32, i64
 
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import Value, text
@@ -24,15 +24,21 @@ def _special_value(m: Machine, name: str) -> Value:
         return m.b.pure(sass.Special, (), i32, register=_REGISTERS[name])
     if name == "SR_SWINHI":
         return m.b.high(m.banks.window("shared"))
-    if name in ("SRZ", "SR_CgaCtaId"):  # with no cluster, each block is the first of its own
+    if name == "SR_CgaCtaId" and m.image.cluster:
+        return m.b.pure(sass.Special, (), i32, register="cluster_ctarank")
+    # With no cluster, each block is the first of its own. SR_CgaSize only chooses a copy of the launch's constants.
+    if name in ("SRZ", "SR_CgaCtaId", "SR_CgaSize"):
         return m.b.constant(0)
     raise m.refusal(f"{name} is not understood" if "CLOCK" not in name and "TIMER" not in name else "it reads a clock")
 
 
 def _read_special(m: Machine) -> None:
     target, source = m.operands(2)
-    value = _special_value(m, source.name)
     is_pair = m.instruction.opcode.startswith("CS2") and not m.take("32")
+    if is_pair and source.name == "SR_GLOBALTIMERLO" and "NANOSLEEP" in m.image.opcodes:
+        m.put(target, *m.effect(sass.Time, (), [i64], removable=True))
+        return
+    value = _special_value(m, source.name)
     m.check(not is_pair or source.name == "SRZ")
     m.put(target, *[value] * (1 + is_pair))
 
@@ -40,8 +46,15 @@ def _read_special(m: Machine) -> None:
 def _to_uniform(m: Machine) -> None:
     """ptxas only does this with a value that all lanes share. With a predicate, it asks whether they do."""
     *differs, target, source = m.operands(2, 3)
-    m.put(target, m.unknown("which lane it reads is not known") if differs else m.word(source))
-    if differs:
+    if m.instruction.address in m.image.lane_loops:
+        m.take("BROADCAST")
+    if not differs:
+        m.put(target, m.word(source))
+    elif m.instruction.address in m.image.lane_loops:  # a lane agrees with itself
+        m.put(target, m.word(source))
+        m.put(differs[0], m.predicate(differs[0]) if m.take("OR") else m.b.constant(0, i1))
+    else:
+        m.put(target, m.unknown("which lane it reads is not known"))
         m.put(differs[0], m.unknown("whether the lanes agree is not known", i1))
 
 
@@ -66,17 +79,33 @@ def _call_driver(m: Machine) -> None:
 
 
 def _sleep(m: Machine) -> None:
-    m.effect(sass.Order, [m.word(m.operands(1)[0])], instruction="nanosleep.u32")
+    duration = m.word(m.operands(1)[0])
+    if not m.take("SYNCS"):  # that is only the longest wait for an mbarrier, which may end sooner
+        m.effect(sass.Order, [duration], instruction="nanosleep.u32 $0")
+
+
+def _order_grids(m: Machine) -> None:
+    m.operands(0)
+    action = "wait" if m.instruction.opcode == "ACQBULK" else "launch_dependents"
+    m.effect(sass.Order, (), instruction=f"griddepcontrol.{action}")
+
+
+def _trade_registers(m: Machine) -> None:
+    """`setmaxnreg` is left out: it waits for ever unless the next ptxas gives the kernel the same registers."""
+    m.need("CTAPOOL")
+    if m.choose({"TRY_ALLOC": True, "DEALLOC": False}):
+        m.put(m.operands(2)[0], m.b.constant(1, i1))
 
 
 def _nothing(m: Machine) -> None:
     """The next ptxas writes its own, where the other instructions call for it."""
-    m.take("RELIABLE")
 
 
 MEANINGS: dict[str, Callable[[Machine], None]] = {
     **dict.fromkeys(("S2R", "S2UR", "CS2R", "CS2UR"), _read_special),
-    **dict.fromkeys(("YIELD", "BREAK", "ENDCOLLECTIVE", "ERRBAR", "CGAERRBAR"), _nothing),
+    **dict.fromkeys(("YIELD", "ENDCOLLECTIVE", "ERRBAR", "CGAERRBAR"), _nothing),
+    **dict.fromkeys(("ACQBULK", "PREEXIT"), _order_grids),
+    "USETMAXREG": _trade_registers,
     "R2UR": _to_uniform,
     "LEPC": _program_counter,
     "CALL": _call_driver,

@@ -1,4 +1,4 @@
-"""Barriers, reconvergence, exchanges within a warp, and matrix instructions.
+"""Reconvergence, and exchanges within a warp.
 
 SASS exchanges values among whichever lanes run together, while PTX needs their mask. For an instruction that was
 `.sync` in PTX, that is the whole warp unless a WARPSYNC has named others since the lanes last met. For one that
@@ -12,20 +12,16 @@ from xdsl.ir import Attribute
 
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import Setting, Value, flag
-from pytest_gpuperf.sass.families.memory import address
 from pytest_gpuperf.sass.folding import constant_of
 from pytest_gpuperf.sass.graph import erase
-from pytest_gpuperf.sass.instructions import Kind, Operand
-from pytest_gpuperf.sass.machine import ALL_LANES, MASK, Machine, unsigned
+from pytest_gpuperf.sass.instructions import Kind
+from pytest_gpuperf.sass.machine import ALL_LANES, MASK, TAKES_A_TURN, Machine
 
 # Blackwell says whether lanes must meet, or had only better. Taking all for the first is right for both.
 _KINDS_OF_CONVERGENCE = dict.fromkeys(("", "RELIABLE", "RECONVERGENT"))
-_REDUCED = "barrier_result"
-# The depth of each shape.
-_SHAPES = {"16816": 16, "1688": 8, "1684": 4}
 
 
-def _absorb_sync(m: Machine) -> bool:
+def absorb_sync(m: Machine) -> bool:
     """Whether a WARPSYNC has just come, which the present instruction makes needless."""
     sync = m.last_effect
     if m.guard or not isinstance(sync, sass.SyncWarp) or not flag(sync, "prepares"):
@@ -35,9 +31,9 @@ def _absorb_sync(m: Machine) -> bool:
     return True
 
 
-def _whole_warp(m: Machine) -> Value:
+def whole_warp(m: Machine) -> Value:
     if constant_of(m.read(MASK)) == ALL_LANES:
-        _absorb_sync(m)
+        absorb_sync(m)
     m.write(MASK, m.b.constant(ALL_LANES))
     return m.b.constant(ALL_LANES)
 
@@ -45,11 +41,11 @@ def _whole_warp(m: Machine) -> Value:
 def _mask(m: Machine) -> tuple[Value, bool]:
     """The lanes that take part, and whether they are merely the active ones."""
     if m.instruction.address in m.image.warp_wide:
-        return _whole_warp(m), False
+        return whole_warp(m), False
     if m.instruction.address in m.image.synchronising:
-        _absorb_sync(m)
+        absorb_sync(m)
         return m.read(MASK), False
-    if m.caller in m.image.synchronising and _absorb_sync(m):  # sm_80 calls a function for a diverged warp
+    if m.caller in m.image.synchronising and absorb_sync(m):  # sm_80 calls a function for a diverged warp
         return m.read(MASK), False
     if m.guard:
         return m.effect(sass.ActiveMask, (), [i32], removable=True)[0], True
@@ -68,7 +64,7 @@ def _exchange(
     return m.effect(kind, [mask, *operands], results, removable=is_incidental, **settings)
 
 
-def _meet(m: Machine, mask: Value) -> None:
+def meet(m: Machine, mask: Value) -> None:
     m.write(MASK, mask)
     m.active_mask = None
 
@@ -76,7 +72,7 @@ def _meet(m: Machine, mask: Value) -> None:
 def _sync_warp(m: Machine) -> None:
     m.choose(dict.fromkeys(("", "EXCLUSIVE", "COLLECTIVE")))
     mask = m.b.constant(ALL_LANES) if m.take("ALL") else m.integer(m.operands(1, 2)[0])
-    _meet(m, mask)
+    meet(m, mask)
     m.effect(sass.SyncWarp, [mask], prepares=not m.guard, unasked=not m.image.synchronising)
 
 
@@ -92,7 +88,12 @@ def _start_divergence(m: Machine) -> None:
 
 def _reconverge(m: Machine) -> None:
     m.choose(_KINDS_OF_CONVERGENCE)
-    _meet(m, m.read(m.operands(1)[0].name))
+    meet(m, m.read(m.operands(1)[0].name))
+
+
+def _leave_divergence(m: Machine) -> None:
+    """The next ptxas finds its own places for lanes to meet."""
+    m.choose(_KINDS_OF_CONVERGENCE)
 
 
 def _move_barrier(m: Machine) -> None:
@@ -104,31 +105,6 @@ def _move_barrier(m: Machine) -> None:
         all(o.kind is Kind.REGISTER or o.name[:1] + o.name[1:].strip("0123456789") == "B" for o in (target, source))
     )
     m.write(target.name, m.read(source.name))
-
-
-def _barrier(m: Machine) -> None:
-    m.take("DEFER_BLOCKING")
-    mode = m.choose({"SYNC": "sync", "ARV": "arrive", "RED": "reduce"})
-    reduction = m.choose({"POPC": "popc", "AND": "and", "OR": "or"}) if mode == "reduce" else None
-    operands = list(m.operands(*((2, 3) if reduction else (1, 2))))
-    predicates = [m.predicate(operands.pop())] if reduction else []
-    m.check(operands[0].kind is Kind.INTEGER)
-    if len(operands) == 1:
-        _absorb_sync(m)
-    results = [i32] * bool(reduction)
-    values = m.effect(
-        sass.Barrier, [*map(m.word, operands), *predicates], results, reduction=reduction, arrives=mode == "arrive"
-    )
-    _meet(m, m.b.constant(ALL_LANES))
-    if values:
-        m.write(_REDUCED, values[0])
-
-
-def _barrier_result(m: Machine) -> None:
-    m.need("RESULT")
-    count, *truth = m.operands(1, 2)
-    m.check(not truth or count.is_zero)
-    m.put(*((truth[0], m.b.compare("ne", m.read(_REDUCED), 0)) if truth else (count, m.read(_REDUCED))))
 
 
 def _shuffle(m: Machine) -> None:
@@ -151,6 +127,27 @@ def _vote(m: Machine) -> None:
         m.put(verdict, *m.effect(sass.Vote, [mask, truth], [i1], mode=mode, removable=is_incidental))
 
 
+def once_per_warp(m: Machine) -> None:
+    """Leaves the rest of the instruction to one of the lanes that run it, or to each that takes a turn at it."""
+    if m.instruction.address in m.image.lane_loops:
+        is_chosen = m.read(TAKES_A_TURN)
+    else:
+        _, is_chosen = _exchange(m, sass.Elect, (), [i32, i1])
+    guard = m.b.and_(m.guard, is_chosen) if m.guard else is_chosen
+    m.guard = None if constant_of(guard) else guard
+
+
+def _elect(m: Machine) -> None:
+    verdict, target, candidates = m.operands(3)
+    m.check(constant_of(m.predicate(candidates)))
+    if m.instruction.address in m.image.lane_loops:
+        lane, is_elected = m.b.pure(sass.Special, (), i32, register="laneid"), m.b.constant(1, i1)
+    else:
+        lane, is_elected = _exchange(m, sass.Elect, (), [i32, i1])
+    m.put(target, lane)
+    m.put(verdict, is_elected)
+
+
 def _match(m: Machine) -> None:
     m.need("ANY")
     target, source = m.operands(2)
@@ -164,51 +161,18 @@ def _reduce(m: Machine) -> None:
     m.put(target, *_exchange(m, sass.Reduce, [m.word(source)], [i32], operation=operation, type=name))
 
 
-def _load_matrices(m: Machine) -> None:
-    m.need("16")
-    target, source = m.operands(2)
-    transposed, count = m.choose({"M88": False, "MT88": True}), m.choose({"": 1, "2": 2, "4": 4})
-    operands = [_whole_warp(m), address(m, source, "shared")]
-    m.put(target, *m.effect(sass.LoadMatrices, operands, [i32] * count, transposed=transposed))
-
-
-def _transpose(m: Machine) -> None:
-    m.need("16", "MT88")
-    target, source = m.operands(2)
-    m.put(target, *m.effect(sass.Transpose, [_whole_warp(m), m.word(source)], [i32]))
-
-
-def _factor(m: Machine, operand: Operand, count: int, name: str) -> list[Value]:
-    m.check(operand.sign in ("", "-"))
-    signs = 0x80000000 if name == "tf32" else 0x80008000
-    return [m.b.xor(word, signs * bool(operand.sign)) for word in m.words(unsigned(operand), count)]
-
-
-def _multiply_matrices(m: Machine) -> None:
-    target, a, b, c = m.operands(4)
-    depth, sums = m.choose(_SHAPES), m.choose({"F32": "f32", "F16": "f16"})
-    name = m.choose({"": "f16", "BF16": "bf16", "TF32": "tf32"})
-    b_words, c_words = depth // (4 if name == "tf32" else 8), 4 if sums == "f32" else 2
-    m.check(b_words in (1, 2))
-    operands = [_whole_warp(m), *_factor(m, a, 2 * b_words, name), *_factor(m, b, b_words, name), *m.words(c, c_words)]
-    m.put(target, *m.effect(sass.MultiplyMatrices, operands, [i32] * c_words, depth=depth, type=name, sums=sums))
-
-
 MEANINGS: dict[str, Callable[[Machine], None]] = {
     "NOP": _nop,
     "WARPSYNC": _sync_warp,
     "BSSY": _start_divergence,
     "BSYNC": _reconverge,
+    "BREAK": _leave_divergence,
     "BMOV": _move_barrier,
-    "BAR": _barrier,
-    "B2R": _barrier_result,
     "SHFL": _shuffle,
     "VOTE": _vote,
     "VOTEU": _vote,
+    "ELECT": _elect,
     "MATCH": _match,
     "REDUX": _reduce,
     "CREDUX": _reduce,
-    "LDSM": _load_matrices,
-    "MOVM": _transpose,
-    "HMMA": _multiply_matrices,
 }

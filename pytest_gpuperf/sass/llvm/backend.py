@@ -16,6 +16,7 @@ _BEFORE_ASSERTION = re.compile(r"^.*(?=Assertion `)")  # a path on the machine t
 _MOST_CHARACTERS_SHOWN = 500
 # Nothing that is lifted needs a later one, and ptxas assembles this for any later architecture.
 _NEWEST_PTX_TARGET = 90
+_NEEDS_PTX_84 = re.compile(r"proxy\.tensormap|wgmma\.|satfinite|e4m3|e5m2")  # all else assembles with CUDA 12.0
 
 
 def _compiled(text: str, *target: str) -> bytes:
@@ -34,7 +35,9 @@ def _compiled(text: str, *target: str) -> bytes:
 
 
 def to_ptx(text: str, sm: int) -> str:
-    return avoid_ptxas_bugs(_compiled(text, f"sm_{min(sm, _NEWEST_PTX_TARGET)}").decode())
+    arch = "sm_90a" if "wgmma." in text else f"sm_{min(sm, _NEWEST_PTX_TARGET)}"
+    version = "ptx84" if _NEEDS_PTX_84.search(text) else "ptx80"
+    return avoid_ptxas_bugs(_compiled(text, arch, version).decode())
 
 
 def to_object(text: str) -> bytes:

@@ -11,12 +11,15 @@ from pytest_gpuperf.sass.dialect import flag, integers, number, text
 from pytest_gpuperf.sass.graph import kernels, operations
 from pytest_gpuperf.sass.llvm import layout
 from pytest_gpuperf.sass.llvm.backend import to_object
+from pytest_gpuperf.sass.llvm.cpu_copies import Copies
+from pytest_gpuperf.sass.llvm.cpu_matrices import Matrices
 from pytest_gpuperf.sass.llvm.exchanges import Exchanges
 from pytest_gpuperf.sass.llvm.layout import Context, Fault, Frame, NativeKernel, NativeVariable
 from pytest_gpuperf.sass.llvm.numbers import Numbers
-from pytest_gpuperf.sass.llvm.suspension import add_yields
+from pytest_gpuperf.sass.llvm.requests import Requests
+from pytest_gpuperf.sass.llvm.suspension import add_yields, mark_served_barriers, service_of
 from pytest_gpuperf.sass.llvm.thread import CONTEXT, FRAME, ThreadWriter
-from pytest_gpuperf.sass.llvm.writer import Typed, result_type, result_types, size_of, word
+from pytest_gpuperf.sass.llvm.writer import Lowering, Typed, result_type, result_types, size_of, word
 
 _UPDATES = {"exch": "xchg", "inc": "uinc_wrap", "dec": "udec_wrap"}
 _FALSE = Typed("i1", "false")
@@ -31,11 +34,18 @@ def _variables(module: ModuleOp) -> tuple[NativeVariable, ...]:
     )
 
 
+def _orders_blocks(op: Operation) -> bool:
+    instruction = text(op, "instruction")
+    return instruction.startswith(("fence.sc", "fence.acq_rel")) and not instruction.endswith(".cta")
+
+
 class _CpuWriter(ThreadWriter):
     def __init__(self, module: ModuleOp, function: func.FuncOp) -> None:
         super().__init__(function, _variables(module))
         self._numbers = numbers = Numbers(self)
-        self.lowerings |= Exchanges(self).lowerings | {
+        self._requests = Requests(self)
+        self.lowerings |= Exchanges(self).lowerings | Matrices(self).lowerings | Copies(self).lowerings
+        self.lowerings |= {
             arith.BitcastOp: self._bitcast,
             sass.Permute: lambda op, *given: self.call("permute", "i32", *given, declare=False),
             sass.Dot: self._dot,
@@ -49,14 +59,16 @@ class _CpuWriter(ThreadWriter):
             sass.Load: self._load,
             sass.Store: self._store,
             sass.Atomic: self._atomic,
-            sass.Copy: self._copy,
-            sass.Order: lambda op, *_: (
-                self.emit("void", "fence seq_cst") if "fence" in text(op, "instruction") else None
-            ),
+            sass.Pin: lambda op, a: a,
+            sass.Order: lambda op, *_: self.emit("void", "fence seq_cst") if _orders_blocks(op) else None,
+            sass.Time: self._time,
             sass.Prefetch: lambda op, address: None,
             sass.Trap: lambda op: self.fail_unless(_FALSE, op, Fault.TRAP, word(0), 0),
             sass.Call: self._call,
         }
+
+    def lowering_of(self, op: Operation) -> Lowering:
+        return self._requests.ask if service_of(op) else super().lowering_of(op)
 
     def _bitcast(self, op: Operation, a: Typed) -> Typed:
         is_computed = isinstance(op.operands[0].owner, sass.Float | sass.Approximate | sass.Convert)
@@ -88,6 +100,8 @@ class _CpuWriter(ThreadWriter):
         return self.get("i32", base, field.offset + 4 * "xyz".index(axis))
 
     def _address_of(self, op: Operation) -> Typed:
+        if text(op, "space") == "parameter":
+            return self.get("i64", CONTEXT, Context.parameter_address.offset)
         if flag(op, "space"):
             return Typed("i64", str(self.starts[text(op, "space")]))
         return self.address_of_variable(text(op, "variable"))
@@ -135,16 +149,11 @@ class _CpuWriter(ThreadWriter):
         self.start(after)
         return old
 
-    def _copy(self, op: Operation, target: Typed, source: Typed, copies: Typed) -> None:
-        """At once, which is one of the ways that an asynchronous copy may go."""
-        size = number(op, "size")
-        count = self.select(copies, word(size), word(0)) if copies.type == "i1" else copies
-        with self.when(self.compare("ne", count, 0)) as loaded:
-            loaded += self.load([f"i{8 * size}"], self.locate(op, "global", source, size), 1)
-        bits = self.binary("shl", self.cast("zext", count, loaded[0].type), 3)
-        kept = self.binary("xor", self.binary("shl", Typed(bits.type, "-1"), bits), -1)
-        value = self.select(self.compare("eq", count, size), loaded[0], self.binary("and", loaded[0], kept))
-        self.store([value], self.locate(op, "shared", target, size), 1)
+    def _time(self, op: Operation) -> Typed:
+        """A nanosecond passes with each reading, so that no wait runs out because the CPU is slow."""
+        now = self.binary("add", self.get("i64", CONTEXT, Context.time_ns.offset), 1)
+        self.put(now, CONTEXT, Context.time_ns.offset)
+        return now
 
     def _call(self, op: Operation, *arguments: Typed) -> Typed:
         """Nothing is printed. A failed assert reports the address of its text."""
@@ -155,22 +164,30 @@ class _CpuWriter(ThreadWriter):
 
 def _is_independent(ops: Sequence[Operation]) -> bool:
     """With no atomics, fences or strong accesses in global memory, blocks that affect each other would be racing."""
-    return not any(
-        (flag(op, "scope") and text(op, "space") != "shared") or "fence" in text(op, "instruction") for op in ops
-    )
+    return not any((flag(op, "scope") and text(op, "space") != "shared") or _orders_blocks(op) for op in ops)
+
+
+def _sums_inexactly(op: Operation) -> bool:
+    return isinstance(op, sass.MultiplyMatrices | sass.MultiplyTiles) and text(op, "sums") in ("f16", "f32")
 
 
 def _approximations(ops: Sequence[Operation]) -> tuple[str, ...]:
     functions = {text(op, "function") for op in ops if isinstance(op, sass.Approximate) and not flag(op, "refined")}
-    return tuple(sorted(functions | {"mma" for op in ops if isinstance(op, sass.MultiplyMatrices)}))
+    return tuple(sorted(functions | {"mma" for op in ops if _sums_inexactly(op)}))
 
 
-def _written(module: ModuleOp) -> tuple[str, int]:
+def _written(module: ModuleOp) -> tuple[str, _CpuWriter]:
     (function,) = kernels(module)
+    mark_served_barriers(function)
     add_yields(function)
     writer = _CpuWriter(module, function)
     definition = writer.definition()
-    return "\n\n".join([definition, *writer.declarations.values(), layout.filled("helpers.ll")]), writer.frame_bytes
+    helpers = ["helpers.ll", "copies.ll"] if _has_copies(function) else ["helpers.ll"]
+    return "\n\n".join([definition, *writer.declarations.values(), layout.filled(*helpers)]), writer
+
+
+def _has_copies(function: func.FuncOp) -> bool:
+    return any(isinstance(op, sass.Copy | sass.WaitForCopies) for op in operations(function))
 
 
 def for_cpu(module: ModuleOp) -> str:
@@ -180,14 +197,19 @@ def for_cpu(module: ModuleOp) -> str:
 
 def compiled(module: ModuleOp) -> NativeKernel:
     (function,) = kernels(module)
-    code, frame_bytes = _written(module)
+    code, writer = _written(module)
     ops = operations(function)
     return NativeKernel(
         to_object(code),
-        frame_bytes,
+        writer.frame_bytes,
         number(function, "shared_bytes"),
+        number(function, "shared_base"),
+        number(function, "parameters_at"),
         integers(function, "parameter_offsets"),
         _variables(module),
         _is_independent(ops),
         _approximations(ops),
+        tuple(writer.sites),
+        writer.request_offset,
+        _has_copies(function),
     )

@@ -7,13 +7,15 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from pytest_gpuperf.model.arguments import TENSOR_MAP_BYTES
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import Value, flag, integers, number, text
 from pytest_gpuperf.sass.graph import kernels, operations
-from pytest_gpuperf.sass.llvm.opacity import opaque_values
+from pytest_gpuperf.sass.llvm.gpu_copies import CopyInstructions
+from pytest_gpuperf.sass.llvm.gpu_matrices import MatrixInstructions
+from pytest_gpuperf.sass.llvm.inline_ptx import EFFECT, PURE, PtxWriter, flags, group, places
 from pytest_gpuperf.sass.llvm.writer import (
     Typed,
-    Writer,
     initializer,
     llvm_type,
     result_type,
@@ -21,144 +23,99 @@ from pytest_gpuperf.sass.llvm.writer import (
     size_of,
 )
 
-_CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 _PAIRS = {"vector<2xf16>": "f16x2", "vector<2xbf16>": "bf16x2"}
 _GEOMETRY = ("tid", "ntid", "ctaid", "nctaid", "laneid")
-_PURE, _EFFECT = "nounwind willreturn memory(none)", "convergent nounwind"
-_ZERO = "gpuperf_zero"
 _DOMAIN = '!{!"buffers"}'
 
 
-def _places(first: int, count: int) -> str:
-    return ", ".join(f"${index}" for index in range(first, first + count))
-
-
-def _group(first: int, count: int) -> str:
-    return f"{{{_places(first, count)}}}"
-
-
-def _flags(op: Operation, *names: str) -> str:
-    return "".join(f".{name}" for name in names if flag(op, name.lower()))
-
-
-class _GpuWriter(Writer):
+class _GpuWriter(PtxWriter):
     def __init__(self, function: func.FuncOp, declarations: dict[str, str]) -> None:
         super().__init__(function, declarations)
         ops = operations(function)
         self._buffers = sorted({number(op, "buffer") for op in ops if flag(op, "buffer")})
-        self._opaque = opaque_values(function)
         # SASS does not show which accesses to shared memory were volatile, so all keep their order.
         is_exposed = any(isinstance(op, sass.AddressOf) and text(op, "space") == "shared" for op in ops)
         self._ordered = ("shared", "generic") if is_exposed else ("shared",)
         self._alignments: dict[str, int] = {}
+        self._takes_parameter_address = any(
+            isinstance(op, sass.AddressOf) and text(op, "space") == "parameter" for op in ops
+        )
+        self.lowerings |= CopyInstructions(self).lowerings | MatrixInstructions(self).lowerings
         self.lowerings |= {
             sass.Permute: lambda op, *given: self.call("llvm.nvvm.prmt", "i32", *given),
-            sass.Dot: lambda op, *given: self._pure(op, f"dp4a.{text(op, 'types')}", given),
+            sass.Dot: lambda op, *given: self.pure(op, f"dp4a.{text(op, 'types')}", given),
             sass.Float: self._float,
             sass.CompareFlushed: self._compare_flushed,
             sass.Approximate: self._approximate,
             sass.Convert: self._convert,
             sass.Special: self._special,
             sass.AddressOf: self._address_of,
-            sass.IsIn: lambda op, address: self._pure(op, f"isspacep.{text(op, 'space')}", [address]),
+            sass.IsIn: lambda op, address: self.pure(op, f"isspacep.{text(op, 'space')}", [address]),
             sass.Offset: lambda op, pointer, distance: self.offset(pointer, distance),
             sass.ToInteger: lambda op, pointer: self.cast("ptrtoint", pointer, "i64"),
             sass.Undefined: lambda op: Typed(result_type(op), "undef"),
             sass.Load: self._load,
             sass.Store: self._store,
             sass.Atomic: self._atomic,
-            sass.Copy: self._copy,
-            sass.Order: lambda op, *given: self._effect(
-                op, f"{text(op, 'instruction')} {_places(0, len(given))};", given
-            ),
-            sass.Prefetch: lambda op, a: self._effect(op, f"prefetch.L{number(op, 'level')} [$0];", [a]),
-            sass.Transpose: lambda op, _, a: self._effect(op, "movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;", [a]),
-            sass.Trap: lambda op: self._effect(op, "trap;", ()),
+            sass.Order: lambda op, *given: self.effect(op, f"{text(op, 'instruction')};", given),
+            sass.Prefetch: lambda op, a: self.effect(op, f"prefetch.L{number(op, 'level')} [$0];", [a]),
+            sass.Time: lambda op: self.effect(op, "mov.u64 $0, %globaltimer;", ()),
+            sass.Trap: lambda op: self.effect(op, "trap;", ()),
             sass.Call: self._call,
             sass.Barrier: self._barrier,
-            sass.ActiveMask: lambda op: self._effect(op, "activemask.b32 $0;", ()),
-            sass.SyncWarp: lambda op, mask: self._effect(op, "bar.warp.sync $0;", [mask]),
+            sass.ActiveMask: lambda op: self.effect(op, "activemask.b32 $0;", ()),
+            sass.SyncWarp: lambda op, mask: self.effect(op, "bar.warp.sync $0;", [mask]),
             sass.Shuffle: self._shuffle,
             sass.Vote: self._vote,
-            sass.Match: lambda op, mask, a: self._effect(op, f"match.any.sync.b{a.type[1:]} $0, $1, $2;", [a, mask]),
+            sass.Elect: lambda op, mask: self.effect(op, "elect.sync $0|$1, $2;", [mask]),
+            sass.Match: lambda op, mask, a: self.effect(op, f"match.any.sync.b{a.type[1:]} $0, $1, $2;", [a, mask]),
             sass.Reduce: self._reduce,
-            sass.LoadMatrices: self._load_matrices,
-            sass.MultiplyMatrices: self._multiply_matrices,
         }
-
-    def _assembly(self, code: str, kinds: Sequence[str], operands: Sequence[Typed], traits: str) -> list[Typed]:
-        constraints = [*(f"={_CONSTRAINTS[kind]}" for kind in kinds), *(_CONSTRAINTS[a.type] for a in operands)]
-        constraints += ["~{memory}"] * (traits == _EFFECT)
-        kind = "void" if not kinds else kinds[0] if len(kinds) == 1 else f"{{{', '.join(kinds)}}}"
-        head = f'{kind} asm {"sideeffect " * (traits != _PURE)}"{code}", "{",".join(constraints)}"'
-        made = self.emit(kind, f"call {head}({', '.join(map(str, operands))}) {traits}")
-        return [self.emit(k, f"extractvalue {made}, {at}") for at, k in enumerate(kinds)] if kinds[1:] else [made]
-
-    def _pure(self, op: Operation, instruction: str, operands: Sequence[Typed]) -> Typed:
-        return self._assembly(f"{instruction} {_places(0, 1 + len(operands))};", result_types(op), operands, _PURE)[0]
-
-    def _effect(self, op: Operation, code: str, operands: Sequence[Typed]) -> list[Typed]:
-        return self._assembly(code, result_types(op), operands, _EFFECT)
 
     def _float(self, op: Operation, *operands: Typed) -> Typed:
         if flag(op, "exponent"):  # with no rounding named, ptxas makes one instruction of the two again
-            mul, factor = f"mul{_flags(op, 'ftz')}", f"0f{127 + number(op, 'exponent') << 23:08x}"
-            code = f"{{ .reg .f32 %part; {mul}.f32 %part, $1, $2; {mul}{_flags(op, 'sat')}.f32 $0, %part, {factor}; }}"
-            return self._assembly(code, ["float"], operands, _PURE)[0]
+            mul, factor = f"mul{flags(op, 'ftz')}", f"0f{127 + number(op, 'exponent') << 23:08x}"
+            code = f"{{ .reg .f32 %part; {mul}.f32 %part, $1, $2; {mul}{flags(op, 'sat')}.f32 $0, %part, {factor}; }}"
+            return self.assembly(code, ["float"], operands, PURE)[0]
         rounding = f".{text(op, 'rounding')}" * flag(op, "rounding")
-        name = f"{text(op, 'operation')}{rounding}{_flags(op, 'ftz', 'NaN', 'sat', 'relu')}"
+        name = f"{text(op, 'operation')}{rounding}{flags(op, 'ftz', 'NaN', 'sat', 'relu')}"
         kind = str(op.results[0].type)
-        return self.plain_float(op, operands) or self._pure(op, f"{name}.{_PAIRS.get(kind, kind)}", operands)
+        return self.plain_float(op, operands) or self.pure(op, f"{name}.{_PAIRS.get(kind, kind)}", operands)
 
     def _compare_flushed(self, op: Operation, *operands: Typed) -> Typed:
         relation = text(op, "relation")
         name = {"ord": "num", "uno": "nan"}.get(relation, relation[1:] + "u" * (relation[0] == "u"))
-        return self._pure(op, f"setp.{name}.ftz.f32", operands)
-
-    def _hidden(self, value: Value, a: Typed) -> Typed:
-        """The same word, in a way that ptxas cannot take for a constant."""
-        if value in self._opaque:
-            return a
-        self.declarations[_ZERO] = f"@{_ZERO} = addrspace(4) externally_initialized global i32 0"
-        zero = self.load(["i32"], Typed("ptr addrspace(4)", f"@{_ZERO}"), 4, tail=", !invariant.load !{}")[0]
-        return self.cast("bitcast", self.binary("xor", self.cast("bitcast", a, "i32"), zero), a.type)
+        return self.pure(op, f"setp.{name}.ftz.f32", operands)
 
     def _approximate(self, op: Operation, a: Typed) -> Typed:
         # Of a constant, ptxas would work out the exact value, which is not always what the hardware gives.
-        a = a if flag(op, "refined") else self._hidden(op.operands[0], a)
+        a = a if flag(op, "refined") else self.hidden(op.operands[0], a)
         function = text(op, "function")
-        return self._pure(op, f"{function}.approx{'.ftz' * (function != 'tanh')}.{op.results[0].type}", [a])
+        return self.pure(op, f"{function}.approx{'.ftz' * (function != 'tanh')}.{op.results[0].type}", [a])
 
     def _convert(self, op: Operation, *operands: Typed) -> Typed:
         source, target, rounding = text(op, "source"), text(op, "target"), text(op, "rounding")
         if (source, target) == ("bf16", "f32"):
             return self.cast("bitcast", self.binary("shl", self.cast("zext", operands[0], "i32"), 16), "float")
         mode = f".{rounding}{'i' * flag(op, 'integral')}" if rounding else ""
-        return self._pure(op, f"cvt{mode}{_flags(op, 'ftz')}.{target}.{source}", operands)
+        return self.pure(op, f"cvt{mode}{flags(op, 'ftz', 'relu', 'satfinite')}.{target}.{source}", operands)
 
     def _special(self, op: Operation) -> Typed:
         register = text(op, "register")
         if register.partition(".")[0] not in _GEOMETRY:
-            return self._assembly(f"mov.u32 $0, %{register};", ["i32"], (), _PURE)[0]
+            return self.assembly(f"mov.u32 $0, %{register};", ["i32"], (), PURE)[0]
         name = f"llvm.nvvm.read.ptx.sreg.{register}"
         self.declarations[name] = f"declare i32 @{name}()"
         limit = f"range(i32 0, {number(op, 'limit')}) " * flag(op, "limit")
         return self.emit("i32", f"call {limit}i32 @{name}()")
 
-    def _shared(self) -> Typed:
-        """One array stands for all. Being the only one, it lies where the first did, with dynamic memory after it."""
-        size = number(self.function, "shared_bytes")
-        name = f"shared_{size}"
-        kind = f"internal addrspace(3) global [{size} x i8] undef" if size else "external addrspace(3) global [0 x i8]"
-        self.declarations[name] = f"@{name} = {kind}, align 16"
-        return Typed("ptr addrspace(3)", f"@{name}")
-
     def _address_of(self, op: Operation) -> Typed:
+        if text(op, "space") == "parameter":
+            first = f"{self.function.sym_name.data}_param_0".replace("$", "$$")
+            return self.assembly(f"cvta.param.u64 $0, {first};", ["i64"], (), PURE)[0]
         pointer = Typed("ptr", "%local")
         if text(op, "space") != "local":
-            pointer = (
-                Typed("ptr addrspace(1)", f'@"{text(op, "variable")}"') if flag(op, "variable") else self._shared()
-            )
+            pointer = Typed("ptr addrspace(1)", f'@"{text(op, "variable")}"') if flag(op, "variable") else self.shared()
         return self.cast("ptrtoint", self.cast("addrspacecast", pointer, "ptr"), "i64")
 
     def _pointer(self, op: Operation, address: Typed) -> Typed:
@@ -167,12 +124,7 @@ class _GpuWriter(Writer):
             return self.cast("inttoptr", address, "ptr" if space == "generic" else "ptr addrspace(1)")
         if space == "constant":
             return self.offset(Typed("ptr addrspace(4)", f'@"{text(op, "bank")}"'), address)
-        return self.offset(self._shared() if space == "shared" else Typed("ptr", "%local"), address)
-
-    def _plain_address(self, space: str, address: Typed) -> Typed:
-        if space == "shared":
-            return self.binary("add", self.cast("ptrtoint", self._shared(), "i32"), address)
-        return self.cast("ptrtoint", address, "i64")
+        return self.offset(self.shared() if space == "shared" else Typed("ptr", "%local"), address)
 
     def _scopes(self, op: Operation) -> str:
         """Not `noalias` on a parameter, which would also promise that no other thread writes across a barrier."""
@@ -205,9 +157,9 @@ class _GpuWriter(Writer):
             align = size if distance.name.startswith("%") else min(size, self._alignments[address.name])
             return self.load(kinds, self.offset(address, distance), align)
         if qualifiers := self._qualifiers(op, kinds):
-            code = f"ld{qualifiers} {_group(0, len(kinds)) if kinds[1:] else '$0'}, [${len(kinds)}];"
-            address = self._plain_address("global", address)
-            words = self._assembly(code, ["i32"] * len(kinds), [address], _EFFECT)
+            code = f"ld{qualifiers} {group(0, len(kinds)) if kinds[1:] else '$0'}, [${len(kinds)}];"
+            address = self.plain_address("global", address)
+            words = self.assembly(code, ["i32"] * len(kinds), [address], EFFECT)
             return [self.cast("trunc", loaded, kinds[0]) for loaded in words]
         tail = self._scopes(op) + ", !invariant.load !{}" * flag(op, "read_only")
         align = number(op, "align", size)
@@ -216,8 +168,8 @@ class _GpuWriter(Writer):
     def _store(self, op: Operation, address: Typed, *values: Typed) -> None:
         kinds = [value.type for value in values]
         if qualifiers := self._qualifiers(op, kinds):
-            operands = [self._plain_address("global", address), *(self.cast("zext", value, "i32") for value in values)]
-            self._effect(op, f"st{qualifiers} [$0], {_group(1, len(values)) if values[1:] else '$1'};", operands)
+            operands = [self.plain_address("global", address), *(self.cast("zext", value, "i32") for value in values)]
+            self.effect(op, f"st{qualifiers} [$0], {group(1, len(values)) if values[1:] else '$1'};", operands)
         else:
             align = number(op, "align", size_of(kinds))
             self.store(values, self._pointer(op, address), align, volatile=self._keeps_order(op), tail=self._scopes(op))
@@ -227,17 +179,9 @@ class _GpuWriter(Writer):
         name = f"b{name[1:]}" if operation in ("and", "or", "xor", "exch", "cas") else name
         name = f"noftz.{name}" if "x2" in name else name.replace("s", "u") if operation == "add" else name
         head = f"atom.{text(op, 'scope')}{f'.{space}' * (space != 'generic')}.{operation}.{name}"
-        return self._effect(
-            op, f"{head} $0, [$1], {_places(2, len(values))};", [self._plain_address(space, address), *values]
+        return self.effect(
+            op, f"{head} $0, [$1], {places(2, len(values))};", [self.plain_address(space, address), *values]
         )
-
-    def _copy(self, op: Operation, target: Typed, source: Typed, copies: Typed) -> None:
-        size, prefetch = number(op, "size"), f".L2::{number(op, 'prefetch')}B" * flag(op, "prefetch")
-        operands = [self._plain_address("shared", target), self._plain_address("global", source)]
-        if copies.name != "-1":
-            operands.append(self.binary("xor", copies, "true") if copies.type == "i1" else copies)
-        head = f"cp.async.{'cg' if flag(op, 'bypasses') else 'ca'}.shared.global{prefetch}"
-        self._effect(op, f"{head} [$0], [$1], {size}{', $2' * len(operands[2:])};", operands)
 
     def _call(self, op: Operation, *arguments: Typed) -> Typed:
         return self.call(text(op, "function"), result_type(op) if op.results else "void", *arguments)
@@ -245,47 +189,36 @@ class _GpuWriter(Writer):
     def _barrier(self, op: Operation, *operands: Typed) -> Typed:
         reduction = text(op, "reduction")
         if not reduction:
-            return self._effect(
-                op, f"bar.{'arrive' if flag(op, 'arrives') else 'sync'} {_places(0, len(operands))};", operands
+            return self.effect(
+                op, f"bar.{'arrive' if flag(op, 'arrives') else 'sync'} {places(0, len(operands))};", operands
             )[0]
         name, kind = ("u32", "i32") if reduction == "popc" else ("pred", "i1")
-        made = self._assembly(f"bar.red.{reduction}.{name} {_places(0, 1 + len(operands))};", [kind], operands, _EFFECT)
+        made = self.assembly(f"bar.red.{reduction}.{name} {places(0, 1 + len(operands))};", [kind], operands, EFFECT)
         return self.cast("zext", made[0], "i32")
 
     def _shuffle(self, op: Operation, mask: Typed, *operands: Typed) -> list[Typed]:
-        return self._effect(op, f"shfl.sync.{text(op, 'mode')}.b32 $0|$1, {_places(2, 4)};", [*operands, mask])
+        return self.effect(op, f"shfl.sync.{text(op, 'mode')}.b32 $0|$1, {places(2, 4)};", [*operands, mask])
 
     def _vote(self, op: Operation, mask: Typed, truth: Typed) -> list[Typed]:
         mode = text(op, "mode")
-        return self._effect(op, f"vote.sync.{mode}.{'b32' if mode == 'ballot' else 'pred'} $0, $1, $2;", [truth, mask])
+        return self.effect(op, f"vote.sync.{mode}.{'b32' if mode == 'ballot' else 'pred'} $0, $1, $2;", [truth, mask])
 
     def _reduce(self, op: Operation, mask: Typed, a: Typed) -> list[Typed]:
         operation = text(op, "operation")
         name = "b32" if operation in ("and", "or", "xor") else text(op, "type")
-        return self._effect(op, f"redux.sync.{operation}.{name} $0, $1, $2;", [a, mask])
+        return self.effect(op, f"redux.sync.{operation}.{name} $0, $1, $2;", [a, mask])
 
-    def _load_matrices(self, op: Operation, mask: Typed, address: Typed) -> list[Typed]:
-        count, transposed = len(op.results), ".trans" * flag(op, "transposed")
-        code = f"ldmatrix.sync.aligned.m8n8.x{count}{transposed}.shared.b16 {_group(0, count)}, [${count}];"
-        return self._effect(op, code, [self._plain_address("shared", address)])
-
-    def _multiply_matrices(self, op: Operation, mask: Typed, *words: Typed) -> list[Typed]:
-        c, name, sums = len(op.results), text(op, "type"), text(op, "sums")
-        b = (len(words) - c) // 3
-        # ptxas 13.0 moves the top bit of a constant B into the instruction, where it negates both halves.
-        given = [self._hidden(op.operands[1 + at], a) if 2 * b <= at < 3 * b else a for at, a in enumerate(words)]
-        groups = ", ".join([_group(0, c), _group(c, 2 * b), _group(c + 2 * b, b), _group(c + 3 * b, c)])
-        head = f"mma.sync.aligned.m16n8k{number(op, 'depth')}.row.col.{sums}.{name}.{name}.{sums}"
-        return self._assembly(
-            f"{head} {groups};", result_types(op), given, f"{_EFFECT} memory(inaccessiblemem: readwrite)"
-        )
+    def _alignment(self, offset: int) -> int:
+        """The largest that leaves a struct where it is. One that is used in place, as a tensor map is, may need it."""
+        if self._takes_parameter_address:
+            return math.gcd(TENSOR_MAP_BYTES, number(self.function, "parameters_at") + offset)
+        return math.gcd(16, offset)
 
     def _parameter(self, index: int, argument: Value) -> str:
         made = self.values[argument] = Typed(llvm_type(argument.type), f"%p{index}")
         traits = ""
         if argument.type == sass.AGGREGATE:
-            # The largest alignment that leaves it where it is.
-            align = self._alignments[made.name] = math.gcd(16, integers(self.function, "parameter_offsets")[index])
+            align = self._alignments[made.name] = self._alignment(integers(self.function, "parameter_offsets")[index])
             traits = f"byval([{integers(self.function, 'parameter_sizes')[index]} x i8]) align {align} "
         elif argument.type == sass.POINTER and (known := integers(self.function, "alignments")):
             size = integers(self.function, "buffer_bytes")[index : index + 1]

@@ -62,22 +62,34 @@ define internal i32 @chosen_byte(i64 %pair, i32 %selector, i32 %position) always
 
 ; Where a generic address lies in this process, or null.
 define internal ptr @locate(ptr %frame, ptr %context, i64 %address, i64 %size, i64 %shared_start, i64 %local_bytes) {
-  %memory_at = getelementptr i8, ptr %context, i32 $Context_memory
-  %memory = load ptr, ptr %memory_at
+  %memory = call ptr @follow(ptr %context, i32 $Context_memory)
   %memory_bytes_at = getelementptr i8, ptr %context, i32 $Context_memory_bytes
   %memory_bytes = load i64, ptr %memory_bytes_at
-  %shared_at = getelementptr i8, ptr %context, i32 $Context_shared
-  %shared = load ptr, ptr %shared_at
-  %shared_bytes_at = getelementptr i8, ptr %context, i32 $Context_shared_bytes
-  %shared_word = load i32, ptr %shared_bytes_at
-  %shared_bytes = zext i32 %shared_word to i64
   %local = getelementptr i8, ptr %frame, i32 $FRAME_BYTES
   %a = call ptr @within(i64 %address, i64 $GLOBAL_BASE, ptr %memory, i64 %memory_bytes, ptr null)
-  %b = call ptr @within(i64 %address, i64 %shared_start, ptr %shared, i64 %shared_bytes, ptr %a)
+  %b = call ptr @within_cluster(ptr %context, i64 %address, i64 %shared_start, ptr %a)
   %c = call ptr @within(i64 %address, i64 $LOCAL_BASE, ptr %local, i64 %local_bytes, ptr %b)
   %excess = urem i64 %address, %size
   %is_aligned = icmp eq i64 %excess, 0
   %result = select i1 %is_aligned, ptr %c, ptr null
+  ret ptr %result
+}
+
+; The shared memories of a cluster's blocks lie one after another.
+define internal ptr @within_cluster(ptr %context, i64 %address, i64 %start, ptr %otherwise) alwaysinline {
+  %all = call ptr @follow(ptr %context, i32 $Context_cluster_shared)
+  %size_word = call i32 @get(ptr %context, i32 $Context_shared_bytes)
+  %size = zext i32 %size_word to i64
+  %blocks_word = call i32 @get(ptr %context, i32 $Context_cluster_blocks)
+  %blocks = zext i32 %blocks_word to i64
+  %offset = sub i64 %address, %start
+  %rank = lshr i64 %offset, $RANK_SHIFT
+  %base = shl i64 %rank, $RANK_SHIFT
+  %skipped = mul i64 %rank, %size
+  %shared = getelementptr i8, ptr %all, i64 %skipped
+  %found = call ptr @within(i64 %offset, i64 %base, ptr %shared, i64 %size, ptr %otherwise)
+  %is_in_cluster = icmp ult i64 %rank, %blocks
+  %result = select i1 %is_in_cluster, ptr %found, ptr %otherwise
   ret ptr %result
 }
 

@@ -1,18 +1,20 @@
 """The memory that a kernel's native code, the scheduler and the worker share."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import c_uint32, c_uint64
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from pathlib import Path
 from string import Template
 
 # Where a kernel sees its spaces. No address that a kernel holds is one of this process.
 GLOBAL_BASE, SHARED_BASE, LOCAL_BASE = 0x7000 << 32, 0x7E00 << 32, 0x7F00 << 32
-MAILBOX_WORDS = 8
+RANK_SHIFT = 24  # a shared address has its block's rank in the cluster from this bit on
+MAILBOX_WORDS = 24  # for the factors of the largest `mma`
 MAILBOX_BYTES = 4 * MAILBOX_WORDS
 MOST_WARPS = 32
+COPY_BYTES = 32  # of an entry in a thread's ring of copies; see copies.ll
 CONSTANTS_SYMBOL = "constant3"  # the variable that holds all of a module's `__constant__` ones
 
 
@@ -26,6 +28,7 @@ class State(IntEnum):
     CONVERGE = 4  # it waits for whichever lanes come to the same place
     SPINNING = 5
     FAULT = 6
+    ASKING = 7  # it waits for the worker to serve its request
 
 
 class Outcome(IntEnum):
@@ -35,6 +38,7 @@ class Outcome(IntEnum):
     FAULT = 1
     DEADLOCK = 2
     WAITING = 3  # perhaps for another block
+    ASKING = 4
 
 
 class Fault(IntEnum):
@@ -46,10 +50,28 @@ class Fault(IntEnum):
     PARAMETER = 5
     TRAP = 6
     ASSERT = 7
+    MISUSE = 8  # of an mbarrier or of the copy engine
+
+
+class Service(Enum):
+    """What a thread asks of the worker, which stands in for the hardware that threads share."""
+
+    BARRIER = auto()
+    CLUSTER_BARRIER = auto()
+    INIT_MBARRIER = auto()
+    INVALIDATE_MBARRIER = auto()
+    ARRIVE = auto()
+    ARRIVE_AFTER_COPIES = auto()
+    TEST_PHASE = auto()
+    BULK_COPY = auto()
+    TENSOR_COPY = auto()
+    COMMIT_STORES = auto()
+    WAIT_FOR_STORES = auto()
+    MULTIPLY_TILES = auto()
 
 
 class Frame(ctypes.Structure):
-    """A thread. Its local memory follows, and then the values that it keeps while it waits."""
+    """A thread. Its local memory follows, then the values that it keeps while it waits, then its request's words."""
 
     _fields_ = (
         ("resume", c_uint32),
@@ -58,6 +80,8 @@ class Frame(ctypes.Structure):
         ("count", c_uint32),  # after a barrier, how many gave a true predicate
         ("tid", c_uint32 * 3),
         ("index", c_uint32),
+        ("site", c_uint32),  # of its request
+        *((name, c_uint32) for name in ("copies", "landed_copies", "copy_groups")),  # counts, since it started
         ("outbox", c_uint32 * MAILBOX_WORDS),
     )
 
@@ -68,6 +92,9 @@ class Context(ctypes.Structure):
     _fields_ = (
         *((name, c_uint64) for name in ("memory", "memory_bytes", "parameters", "variables", "thread")),
         *((name, c_uint64) for name in ("shared", "frames", "inbox", "fault_address")),
+        *((name, c_uint64) for name in ("cluster_shared", "rings", "parameter_address", "time_ns")),
+        *((name, c_uint32) for name in ("envreg1", "envreg2", "cluster_ctarank", "cluster_blocks", "ring_slots")),
+        ("gives_up_meeting", c_uint32),  # whether lanes go on without those of their warp that are asking
         *((name, c_uint32 * 3) for name in ("ctaid", "ntid", "nctaid")),
         *((name, c_uint32) for name in ("dynamic_smem_size", "shared_bytes", "threads", "frame_bytes", "poison")),
         *((name, c_uint32) for name in ("fault", "fault_at", "fault_size", "fault_thread", "turns")),
@@ -83,24 +110,40 @@ class NativeVariable:
 
 
 @dataclass(frozen=True)
+class Site:
+    """An instruction at which threads ask. Its operation in the `sass` dialect describes the words and the settings."""
+
+    service: Service
+    at: int
+    words: int
+    settings: Mapping[str, str | int | bool]
+
+
+@dataclass(frozen=True)
 class NativeKernel:
     """An object file with the function `thread`, and what it needs."""
 
     code: bytes
     frame_bytes: int
     shared_bytes: int
+    shared_base: int  # the hardware's address of its first byte of shared memory
+    parameters_at: int  # in constant bank 0
     parameter_offsets: Sequence[int]
     variables: tuple[NativeVariable, ...]
     is_independent: bool  # whether its blocks have no way to affect each other
     approximations: Sequence[str]
+    sites: tuple[Site, ...]
+    request_offset: int  # in a frame
+    has_copies: bool  # whether its threads need rings for `cp.async`
 
 
-def filled(name: str) -> str:
-    """A file of LLVM IR beside this one, with the numbers above written in."""
-    numbers = {"MAILBOX_BYTES": MAILBOX_BYTES, "GLOBAL_BASE": GLOBAL_BASE}
+def filled(*names: str) -> str:
+    """Files of LLVM IR beside this one, with the numbers above written in."""
+    numbers = {"MAILBOX_BYTES": MAILBOX_BYTES, "GLOBAL_BASE": GLOBAL_BASE, "RANK_SHIFT": RANK_SHIFT}
     numbers |= {"LOCAL_BASE": LOCAL_BASE, "FRAME_BYTES": ctypes.sizeof(Frame)}
     for enum in (State, Outcome):
         numbers |= {f"{enum.__name__}_{member.name}": member.value for member in enum}
     for struct in (Frame, Context):
         numbers |= {f"{struct.__name__}_{field[0]}": getattr(struct, field[0]).offset for field in struct._fields_}
-    return Template(Path(__file__).with_name(name).read_text()).substitute(numbers)
+    text = "\n".join(Path(__file__).with_name(name).read_text() for name in ("fields.ll", *names))
+    return Template(text).substitute(numbers)

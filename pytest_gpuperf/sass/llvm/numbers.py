@@ -18,10 +18,15 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {
+    "e4m3": _Format(3, -6, 448.0),
+    "e5m2": _Format(2, -14, 57344.0),
+    "tf32": _Format(10, -126, (2 - 2.0**-10) * 2.0**127),
     "f16": _Format(10, -14, 65504.0),
     "bf16": _Format(7, -126, (2 - 2.0**-7) * 2.0**127),
     "f32": _Format(23, -126, (2 - 2.0**-23) * 2.0**127),
 }
+_SMALL_FLOATS = ("e4m3", "e5m2")
+TF32_BITS = -(1 << 13)  # those of a float that it keeps
 _TO_INTEGRAL = {"rn": "roundeven", "rz": "trunc", "rm": "floor", "rp": "ceil"}
 _ENVIRONMENT_MODES = {"rz": 0, "rn": 1, "rp": 2, "rm": 3}  # as llvm.set.rounding numbers them
 _DYNAMIC = 'metadata !"round.dynamic", metadata !"fpexcept.strict"'
@@ -49,11 +54,31 @@ class Numbers:
     def widened(self, a: Typed, name: str) -> Typed:
         """As a double."""
         w = self._w
+        if name == "e4m3":
+            return self._widened_e4m3(a)
+        if name == "e5m2":  # the top byte of a half
+            return self.widened(w.binary("shl", w.cast("zext", a, "i16"), 8), "f16")
         if name == "f16":
             a = w.cast("fpext", w.cast("bitcast", a, "half"), "float")
         elif name == "bf16":
             a = w.cast("bitcast", w.binary("shl", w.cast("zext", a, "i32"), 16), "float")
         return w.cast("fpext", a, "double")
+
+    def _widened_e4m3(self, a: Typed) -> Typed:
+        """Its bits are those of a half that is 256 times smaller, but it has no infinity and one NaN."""
+        w = self._w
+        half = w.binary("and", w.binary("shl", w.cast("sext", a, "i16"), 7), -0x4001)
+        value = w.binary("fmul", self.widened(half, "f16"), real("double", 256))
+        return w.select(w.compare("eq", w.binary("and", a, 0x7F), 0x7F), real("double", math.nan), value)
+
+    def _small_float(self, a: Typed, name: str) -> Typed:
+        """The byte of a value that it can hold."""
+        w = self._w
+        if name == "e5m2":
+            return w.cast("trunc", w.binary("lshr", self._stored(a, "f16"), 8), "i8")
+        half = self._stored(w.binary("fdiv", a, real("double", 256)), "f16")
+        sign, rest = (w.binary("and", w.binary("lshr", half, count), bits) for count, bits in ((8, 0x80), (7, 0x7F)))
+        return w.cast("trunc", w.binary("or", sign, rest), "i8")
 
     def _rounded(self, a: Typed, name: str, rounding: str) -> Typed:
         """The double that a narrower format can hold."""
@@ -79,6 +104,10 @@ class Numbers:
         w, single = self._w, self._w.cast("fptrunc", a, "float")
         if name == "f32":
             return single
+        if name == "tf32":
+            return w.binary("and", self.canonical(single), TF32_BITS)
+        if name in _SMALL_FLOATS:
+            return self._small_float(a, name)
         if name == "f16":
             bits = w.cast("bitcast", w.cast("fptrunc", single, "half"), "i16")
         else:
@@ -91,11 +120,13 @@ class Numbers:
         return self._stored(self._rounded(a, name, rounding), name)
 
     def halves(self, pair: Typed) -> list[Typed]:
-        return [self._w.cast("trunc", self._w.binary("lshr", pair, count), "i16") for count in (0, 16)]
+        bits = int(pair.type[1:]) // 2
+        return [self._w.cast("trunc", self._w.binary("lshr", pair, count), f"i{bits}") for count in (0, bits)]
 
     def joined(self, low: Typed, high: Typed) -> Typed:
-        w = self._w
-        return w.binary("or", w.binary("shl", w.cast("zext", high, "i32"), 16), w.cast("zext", low, "i32"))
+        w, bits = self._w, int(low.type[1:])
+        kind = f"i{2 * bits}"
+        return w.binary("or", w.binary("shl", w.cast("zext", high, kind), bits), w.cast("zext", low, kind))
 
     def _in_environment(self, operation: str, kind: str, rounding: str, operands: Sequence[Typed]) -> Typed:
         """No wider format holds these exactly, so the processor's rounding mode is set for the one instruction."""
@@ -190,12 +221,23 @@ class Numbers:
             return self.narrowed(w.select(is_odd, down, up), target, rounding)
         return self._in_environment(instruction, result_type(op), rounding, [a])
 
+    def _limited(self, op: Operation, a: Typed, target: str) -> Typed:
+        """As `relu` and `satfinite` ask. Both keep a NaN."""
+        w, a = self._w, self._clamped(op, a)
+        if not flag(op, "satfinite"):
+            return a
+        largest = real("double", _FORMATS[target].largest)
+        return w.select(w.compare("ogt", w.intrinsic("fabs", a), largest), w.intrinsic("copysign", largest, a), a)
+
     def convert(self, op: Operation, *operands: Typed) -> Typed:
         w, source, target, rounding = self._w, text(op, "source"), text(op, "target"), text(op, "rounding") or "rn"
         if source[0] in "su":
             return self._from_integer(op, operands[0], target, rounding)
         flushes = flag(op, "ftz")
+        if source.endswith("x2"):  # as two operands, of which the first is the high half
+            source, operands = source[:-2], tuple(reversed(self.halves(operands[0])))
         values = [self.widened(self.flushed(a) if flushes and source == "f32" else a, source) for a in operands]
+        values = [self._limited(op, a, target.removesuffix("x2")) for a in values]
         if target.endswith("x2"):
             return self.joined(*(self.narrowed(a, target[:-2], rounding) for a in reversed(values)))
         a = w.intrinsic(_TO_INTEGRAL[rounding], values[0]) if flag(op, "integral") else values[0]

@@ -1,4 +1,4 @@
-"""LLVM as a program. Given the files IR and OUTPUT, it compiles for this processor; with `sm_90` too, to PTX."""
+"""LLVM as a program. Given the files IR and OUTPUT, it compiles for this processor; with `sm_90 ptx80`, to PTX."""
 
 import resource
 import sys
@@ -32,12 +32,12 @@ def _optimized(text: str, machine: Any, level: int) -> Any:
     return module
 
 
-def _ptx(text: str, arch: str) -> bytes:
+def _ptx(text: str, arch: str, version: str) -> bytes:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     for option in _NVPTX_OPTIONS:
         llvm.set_option("gpuperf", option)
-    machine = llvm.Target.from_triple(_NVPTX).create_target_machine(cpu=arch, features="+ptx80", opt=3)
+    machine = llvm.Target.from_triple(_NVPTX).create_target_machine(cpu=arch, features=f"+{version}", opt=3)
     return str(machine.emit_assembly(_optimized(text, machine, 3))).encode()
 
 
@@ -46,11 +46,11 @@ def _object(text: str) -> bytes:
     return bytes(machine.emit_object(_optimized(text, machine, 1)))
 
 
-def main(source: str, output: str, arch: str | None = None) -> None:
+def main(source: str, output: str, *target: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort is reported, and needs no dump
     Path(output).touch()  # shows that LLVM started
     text = Path(source).read_text(encoding="utf-8")
-    Path(output).write_bytes(_ptx(text, arch) if arch else _object(text))
+    Path(output).write_bytes(_ptx(text, *target) if target else _object(text))
 
 
 if __name__ == "__main__":

@@ -3,26 +3,6 @@
 
 declare i32 @llvm.cttz.i32(i32, i1)
 declare i32 @llvm.umin.i32(i32, i32)
-declare void @llvm.memset.p0.i32(ptr, i8, i32, i1)
-declare void @llvm.memcpy.p0.p0.i32(ptr, ptr, i32, i1)
-
-define internal i32 @get(ptr %base, i32 %offset) alwaysinline {
-  %at = getelementptr i8, ptr %base, i32 %offset
-  %value = load i32, ptr %at
-  ret i32 %value
-}
-
-define internal ptr @follow(ptr %base, i32 %offset) alwaysinline {
-  %at = getelementptr i8, ptr %base, i32 %offset
-  %value = load ptr, ptr %at
-  ret ptr %value
-}
-
-define internal void @put(ptr %base, i32 %offset, i32 %value) alwaysinline {
-  %at = getelementptr i8, ptr %base, i32 %offset
-  store i32 %value, ptr %at
-  ret void
-}
 
 define internal ptr @frame(ptr %context, i32 %thread) alwaysinline {
   %frames = call ptr @follow(ptr %context, i32 $Context_frames)
@@ -177,10 +157,17 @@ meet:
   %goes_on = icmp ne i32 %released, 0
   br i1 %goes_on, label %test, label %converge
 converge:
-  ; The lanes that are furthest behind go first, and so catch up with the others.
+  ; The lanes that are furthest behind go first, and so catch up with the others. Those that ask may be further still.
   %loose = call i32 @lanes(ptr %context, i32 %first, i32 $State_CONVERGE)
   %some = icmp ne i32 %loose, 0
-  br i1 %some, label %earliest, label %end
+  br i1 %some, label %stragglers, label %end
+stragglers:
+  %asking = call i32 @lanes(ptr %context, i32 %first, i32 $State_ASKING)
+  %gives_up = call i32 @get(ptr %context, i32 $Context_gives_up_meeting)
+  %none_asks = icmp eq i32 %asking, 0
+  %goes_anyway = icmp ne i32 %gives_up, 0
+  %goes = or i1 %none_asks, %goes_anyway
+  br i1 %goes, label %earliest, label %end
 earliest:
   %group = call i32 @least(ptr %context, i32 %first, i32 %loose, i32 $Frame_resume)
   call void @release(ptr %context, i32 %first, i32 %group, i32 $State_CONVERGE)
@@ -235,6 +222,7 @@ warp:
   %spins = phi i32 [0, %round], [%all_spinning, %tally]
   %waits = phi i32 [0, %round], [%all_waiting, %tally]
   %stuck = phi i32 [0, %round], [%all_stuck, %tally]
+  %asks = phi i32 [0, %round], [%all_asking, %tally]
   %is_sound = call i1 @run_warp(ptr %context, i32 %first)
   br i1 %is_sound, label %tally, label %fault
 fault:
@@ -244,6 +232,8 @@ tally:
   call void @move(ptr %context, i32 %first, i32 %spinning, i32 $State_SPINNING, i32 $State_READY)
   %waiting = call i32 @lanes(ptr %context, i32 %first, i32 $State_BARRIER)
   %exchanging = call i32 @lanes(ptr %context, i32 %first, i32 $State_EXCHANGE)
+  %asking = call i32 @lanes(ptr %context, i32 %first, i32 $State_ASKING)
+  %all_asking = or i32 %asks, %asking
   %all_spinning = or i32 %spins, %spinning
   %all_waiting = or i32 %waits, %waiting
   %all_stuck = or i32 %stuck, %exchanging
@@ -260,6 +250,11 @@ spun:
 wait:
   ret i32 $Outcome_WAITING
 quiet:
+  %is_asking = icmp ne i32 %all_asking, 0
+  br i1 %is_asking, label %ask, label %settled
+ask:
+  ret i32 $Outcome_ASKING
+settled:
   %is_stuck = icmp ne i32 %all_stuck, 0
   br i1 %is_stuck, label %deadlock, label %ended
 deadlock:
@@ -274,8 +269,8 @@ done:
   ret i32 $Outcome_DONE
 }
 
-; Starts a block on a context where all lanes are DONE.
-define i32 @start_block(ptr %context, i32 %x, i32 %y, i32 %z) {
+; Makes a block ready on a context where all lanes are DONE.
+define void @start_block(ptr %context, i32 %x, i32 %y, i32 %z) {
 entry:
   %ctaid = getelementptr i8, ptr %context, i32 $Context_ctaid
   call void @put(ptr %ctaid, i32 0, i32 %x)
@@ -292,13 +287,15 @@ each:
   %thread = phi i32 [0, %entry], [%next, %each]
   %frame = call ptr @frame(ptr %context, i32 %thread)
   call void @put(ptr %frame, i32 $Frame_resume, i32 0)
+  call void @put(ptr %frame, i32 $Frame_copies, i32 0)
+  call void @put(ptr %frame, i32 $Frame_landed_copies, i32 0)
+  call void @put(ptr %frame, i32 $Frame_copy_groups, i32 0)
   %lane = and i32 %thread, 31
   %bit = shl i32 1, %lane
   call void @move(ptr %context, i32 %thread, i32 %bit, i32 $State_DONE, i32 $State_READY)
   %next = add i32 %thread, 1
   %more = icmp ult i32 %next, %threads
-  br i1 %more, label %each, label %run
-run:
-  %outcome = call i32 @resume_block(ptr %context)
-  ret i32 %outcome
+  br i1 %more, label %each, label %end
+end:
+  ret void
 }

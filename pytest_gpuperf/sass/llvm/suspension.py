@@ -8,21 +8,50 @@ from xdsl.ir import Block, Operation
 
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.builder import Builder
-from pytest_gpuperf.sass.dialect import Value, flag, text
+from pytest_gpuperf.sass.dialect import Value, flag, inputs_of, text
 from pytest_gpuperf.sass.graph import blocks_of, closure, entry_of, followers, loops, operations, successors, terminator
+from pytest_gpuperf.sass.llvm.layout import Service
 
+_SERVICES: dict[type[Operation], Service] = {
+    sass.ClusterBarrier: Service.CLUSTER_BARRIER,
+    sass.InitMbarrier: Service.INIT_MBARRIER,
+    sass.InvalidateMbarrier: Service.INVALIDATE_MBARRIER,
+    sass.Arrive: Service.ARRIVE,
+    sass.ArriveAfterCopies: Service.ARRIVE_AFTER_COPIES,
+    sass.TestPhase: Service.TEST_PHASE,
+    sass.BulkCopy: Service.BULK_COPY,
+    sass.TensorCopy: Service.TENSOR_COPY,
+    sass.MultiplyTiles: Service.MULTIPLY_TILES,
+}
+_BULK_SERVICES: dict[type[Operation], Service] = {
+    sass.CommitCopies: Service.COMMIT_STORES,
+    sass.WaitForCopies: Service.WAIT_FOR_STORES,
+}
 _READ, _WRITE, _UPDATE = 1, 2, 4
 _ACCESSES: dict[type[Operation], int] = {
     sass.Load: _READ,
     sass.LoadMatrices: _READ,
     sass.Store: _WRITE,
+    sass.StoreMatrices: _WRITE,
     sass.Copy: _WRITE,
+    sass.WaitForCopies: _WRITE,
     sass.Atomic: _UPDATE,
 }
 
 
-def suspends(op: Operation) -> bool:
+def service_of(op: Operation) -> Service | None:
+    """What it asks of the worker."""
+    if isinstance(op, sass.Barrier):
+        return Service.BARRIER if flag(op, "served") else None
+    return (_BULK_SERVICES if flag(op, "bulk") else _SERVICES).get(type(op))
+
+
+def _gathers_lanes(op: Operation) -> bool:
     return isinstance(op, sass.Collective | sass.Barrier | sass.ActiveMask | sass.Yield)
+
+
+def suspends(op: Operation) -> bool:
+    return _gathers_lanes(op) or service_of(op) is not None
 
 
 def _access(op: Operation) -> int:
@@ -39,7 +68,7 @@ def _keep_lock_step(function: FuncOp, builder: Builder) -> None:
             if access := _access(op):
                 waits += [op] * bool(seen & ~access)
                 seen = access
-            if suspends(op) and not flag(op, "guarded"):
+            if _gathers_lanes(op) and not flag(op, "guarded"):
                 seen = 0
         return seen
 
@@ -75,6 +104,14 @@ def add_yields(function: FuncOp) -> None:
     builder = Builder(entry_of(function))
     _keep_lock_step(function, builder)
     _yield_in_spins(function, builder)
+
+
+def mark_served_barriers(function: FuncOp) -> None:
+    """The scheduler has one barrier, for the whole block. Where any is for a part, the worker takes them all."""
+    barriers = [op for op in operations(function) if isinstance(op, sass.Barrier)]
+    if any(len(inputs_of(op)) > 1 + flag(op, "reduction") for op in barriers):
+        for op in barriers:
+            op.attributes |= sass.attributes(served=True)
 
 
 def kept_values(function: FuncOp) -> Sequence[Value]:

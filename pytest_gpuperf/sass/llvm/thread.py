@@ -17,6 +17,7 @@ from pytest_gpuperf.sass.llvm.layout import (
     Fault,
     Frame,
     NativeVariable,
+    Site,
     State,
 )
 from pytest_gpuperf.sass.llvm.suspension import kept_values
@@ -35,7 +36,8 @@ class ThreadWriter(Writer):
         self.local_bytes = number(function, "local_bytes")
         first, kept = ctypes.sizeof(Frame) + self.local_bytes, kept_values(function)
         self._slots = {value: first + _SLOT_BYTES * index for index, value in enumerate(kept)}
-        self.frame_bytes = -(-(first + _SLOT_BYTES * len(kept)) // 16) * 16
+        self.request_offset = first + _SLOT_BYTES * len(kept)
+        self.sites: list[Site] = []
         self.starts = {"shared": SHARED_BASE + number(function, "shared_base"), "local": LOCAL_BASE}
         self._resumptions: list[str] = []
         self._faults: list[str] = []
@@ -63,11 +65,31 @@ class ThreadWriter(Writer):
             else:
                 self.values[argument] = self.get(llvm_type(argument.type), start, offset)
 
+    @property
+    def frame_bytes(self) -> int:
+        """Once the function is written."""
+        request_bytes = 4 * max((site.words for site in self.sites), default=0)
+        return -(-(self.request_offset + request_bytes) // 16) * 16
+
     def get(self, kind: str, base: Typed, offset: Typed | int) -> Typed:
         return self.emit(kind, f"load {kind}, {self.offset(base, offset)}, align 1")
 
     def put(self, value: Typed, base: Typed, offset: int) -> None:
         self.emit("void", f"store {value}, {self.offset(base, offset)}, align 1")
+
+    def put_words(self, values: Sequence[Typed], offset: int) -> int:
+        """Into the frame, one after another. Returns how many words they take."""
+        count = 0
+        for value in values:
+            is_long = value.type == "i64"
+            self.put(value if is_long else self.cast("zext", value, "i32"), FRAME, offset + 4 * count)
+            count += 2 if is_long else 1
+        return count
+
+    def posted(self, lane: Typed, index: Typed | int = 0, kind: str = "i32") -> Typed:
+        """What a lane sent when the warp last met, from this word on."""
+        offset = 4 * index if isinstance(index, int) else self.binary("shl", index, 2)
+        return self.get(kind, self.inbox, self.binary("add", self.binary("mul", lane, MAILBOX_BYTES), offset))
 
     def address_of_variable(self, symbol: str) -> Typed:
         table = self.get("ptr", CONTEXT, Context.variables.offset)
@@ -90,8 +112,7 @@ class ThreadWriter(Writer):
         """Returns the lanes that met. Nothing made before this may be used after it, except through `use`."""
         if mask:
             self.put(mask, FRAME, Frame.mask.offset)
-        for index, value in enumerate(sent):
-            self.put(self.cast("zext", value, "i32"), FRAME, Frame.outbox.offset + 4 * index)
+        self.put_words(sent, Frame.outbox.offset)
         self._resumptions.append(self.fresh("resume"))
         self.put(word(len(self._resumptions)), FRAME, Frame.resume.offset)
         self.emit("void", f"ret i32 {state.value}")

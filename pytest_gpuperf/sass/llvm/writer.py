@@ -199,6 +199,20 @@ class Writer:
         self.start(after)
         results[:] = [self.emit(r.type, f"phi {r.type} [{r.name}, %{inside}], [undef, %{before}]") for r in results]
 
+    def repeat(self, count: int, starts: Sequence[Typed], step: Callable[..., Sequence[Typed]]) -> Sequence[Typed]:
+        """`step` takes a counter and the values so far, and must not branch."""
+        before, loop, after = self.label, self.fresh("loop"), self.fresh("after")
+        self.emit("void", f"br label %{loop}")
+        self.start(loop)
+        first_line, starts = len(self.lines), [word(0), *starts]
+        counter, *values = (self.emit(start.type, f"phi {start.type} [{start.name}, %{before}]") for start in starts)
+        results = [self.binary("add", counter, 1), *step(counter, *values)]
+        for line, result in enumerate(results, first_line):
+            self.lines[line] += f", [{result.name}, %{loop}]"
+        self.emit("void", f"br {self.compare('ult', results[0], count)}, label %{loop}, label %{after}")
+        self.start(after)
+        return results[1:]
+
     def use(self, value: Value) -> Typed:
         if (constant := constant_of(value)) is not None:
             return Typed(llvm_type(value.type), str(signed(constant, width(value.type))))
@@ -210,10 +224,13 @@ class Writer:
     def leave(self) -> None:
         self.emit("void", "ret void")
 
-    def _lowered(self, op: Operation) -> Sequence[Typed]:
+    def lowering_of(self, op: Operation) -> Lowering:
         if type(op) not in self.lowerings:
             raise LiftError(f"{op.name} has no lowering")
-        results = self.lowerings[type(op)](op, *map(self.use, inputs_of(op)))
+        return self.lowerings[type(op)]
+
+    def _lowered(self, op: Operation) -> Sequence[Typed]:
+        results = self.lowering_of(op)(op, *map(self.use, inputs_of(op)))
         return () if not op.results or results is None else [results] if isinstance(results, Typed) else results
 
     def _loop_hints(self, edge: Operation) -> str:

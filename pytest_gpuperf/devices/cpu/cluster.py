@@ -1,0 +1,103 @@
+"""Runs the blocks of one cluster in turn, and serves what their threads ask for. Most clusters have one block."""
+
+import itertools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from pytest_gpuperf.devices.cpu.barriers import ClusterBarrier, NumberedBarriers
+from pytest_gpuperf.devices.cpu.block import Block, Request, Scheduler
+from pytest_gpuperf.devices.cpu.copy_engine import CopyEngine
+from pytest_gpuperf.devices.cpu.mbarriers import Mbarriers
+from pytest_gpuperf.devices.cpu.orders import CrashError, Order
+from pytest_gpuperf.devices.cpu.tensor_cores import TensorCores
+from pytest_gpuperf.model.array_types import Bytes
+from pytest_gpuperf.model.steps import Dim3
+from pytest_gpuperf.sass.llvm.layout import Context, Outcome, Service
+
+# Counted in idle rounds, where threads did nothing but test mbarriers. Far more than it takes for a copy to land.
+_ROUNDS_FOR_MEETING = 16  # lanes wait so long for the rest of their warp, which may be waiting for them
+_ROUNDS_TO_DEADLOCK = 2000
+
+
+class _Hardware:
+    """What the threads of a cluster share."""
+
+    def __init__(self, blocks: list[Block], memory: Bytes, shared_base: int) -> None:
+        self._numbered, self._whole, self._mbarriers = NumberedBarriers(), ClusterBarrier(blocks), Mbarriers()
+        self.engine = CopyEngine(blocks, memory, shared_base, self._mbarriers)
+        self._servers: dict[Service, Callable[[Request], None]] = {
+            Service.BARRIER: self._numbered.arrive,
+            Service.CLUSTER_BARRIER: self._whole.serve,
+            Service.INIT_MBARRIER: self._mbarriers.initialize,
+            Service.INVALIDATE_MBARRIER: self._mbarriers.invalidate,
+            Service.ARRIVE: self._mbarriers.arrive,
+            Service.ARRIVE_AFTER_COPIES: self._mbarriers.arrive_after_copies,
+            Service.TEST_PHASE: self._mbarriers.test_phase,
+            Service.BULK_COPY: self.engine.copy_bytes,
+            Service.TENSOR_COPY: self.engine.copy_tile,
+            Service.COMMIT_STORES: self.engine.commit_stores,
+            Service.WAIT_FOR_STORES: self.engine.wait_for_stores,
+            Service.MULTIPLY_TILES: TensorCores(shared_base).multiply,
+        }
+
+    def serve(self, blocks: list[Block]) -> bool:
+        """One round. Returns whether anything happened."""
+        requests = [request for block in blocks for request in block.new_requests()]
+        for request in requests:
+            self._servers[request.site.service](request)
+        releases = [self._numbered.release(), self._whole.release(), self._mbarriers.land_awaited_copies()]
+        return any(releases) or any(request.site.service is not Service.TEST_PHASE for request in requests)
+
+
+class Cluster:
+    """It is used for one cluster of the grid after another."""
+
+    def __init__(self, order: Order, launch: Context, scheduler: Scheduler, memory: Bytes) -> None:
+        self._order, self._memory = order, memory
+        shared = np.empty((math.prod(order.cluster), launch.shared_bytes), np.uint8)
+        self._blocks = [Block(order, launch, scheduler, rank, own) for rank, own in enumerate(shared)]
+        for block in self._blocks:
+            block.context.cluster_shared = shared.ctypes.data
+        self._places = [place[::-1] for place in itertools.product(*map(range, order.cluster[::-1]))]  # by rank
+        self._unfinished: list[Block] = []
+        self._hardware: _Hardware | None = None
+
+    @property
+    def turns(self) -> int:
+        """It changes whenever a thread stops."""
+        return sum(block.context.turns for block in self._blocks)
+
+    def start(self, position: Dim3) -> None:
+        """`position` is that of its first block."""
+        for block, (x, y, z) in zip(self._blocks, self._places, strict=True):
+            block.start((position[0] + x, position[1] + y, position[2] + z))
+        self._unfinished = self._blocks
+        if self._order.kernel.sites:
+            self._hardware = _Hardware(self._blocks, self._memory, self._order.kernel.shared_base)
+
+    def run(self) -> bool:
+        """Returns whether it has ended. Else it spins, perhaps waiting for another cluster. Raises CrashError."""
+        idle_rounds = 0
+        while True:
+            outcomes = {block: block.resume() for block in self._unfinished}
+            self._unfinished = [block for block, outcome in outcomes.items() if outcome is not Outcome.DONE]
+            if not self._hardware:
+                return not self._unfinished
+            if not self._unfinished:
+                self._hardware.engine.finish_stores()
+                return True
+            idle_rounds = 0 if self._hardware.serve(self._unfinished) else idle_rounds + 1
+            if idle_rounds and Outcome.WAITING in outcomes.values():
+                return False
+            if idle_rounds > _ROUNDS_TO_DEADLOCK:
+                raise self._deadlock()
+            for block in self._unfinished:
+                block.context.gives_up_meeting = idle_rounds > _ROUNDS_FOR_MEETING
+
+    def _deadlock(self) -> CrashError:
+        """Threads at a barrier mostly wait for those at an mbarrier, so the latter tell more."""
+        requests = [request for block in self._unfinished for request in block.last_requests()]
+        telling = min(requests, key=lambda request: request.site.service is not Service.TEST_PHASE)
+        return telling.misuse("waits for ever: a deadlock, as no other thread can go on and no copy is on its way")

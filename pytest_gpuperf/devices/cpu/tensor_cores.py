@@ -1,0 +1,118 @@
+"""`wgmma`: a warpgroup's product of two tiles, in the layouts that the PTX manual gives."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pytest_gpuperf.devices.cpu.block import Block, Request, Words
+from pytest_gpuperf.devices.cpu.swizzling import CHUNK_BYTES, swizzled
+from pytest_gpuperf.sass.llvm.layout import Fault
+
+_THREADS, _ROWS, _DEPTH_BYTES = 128, 64, 32
+_SWIZZLES_BYTES = (0, 128, 64, 32)
+_TF32_BITS = 0xFFFFE000
+# The places among a thread's words. The first is the mask of its warp.
+_ADDS, _B, _A = 1, 2, 4
+
+
+@cache
+def _dtype(name: str) -> np.dtype[Any]:
+    import ml_dtypes
+
+    small = {"bf16": ml_dtypes.bfloat16, "e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
+    return np.dtype((small | {"f16": "f2", "f32": "f4", "tf32": "f4", "s8": "i1", "u8": "u1", "s32": "i4"})[name])
+
+
+def _numbers(bits: NDArray[Any], name: str) -> NDArray[np.float64]:
+    return (bits & _TF32_BITS if name == "tf32" else bits).view(_dtype(name)).astype(np.float64)
+
+
+def _from_fragments(elements: NDArray[Any], run: int) -> NDArray[Any]:
+    """A warp has 16 rows. Each lane of a quad has runs of neighbours in one of them, and in that eight further down."""
+    by_place = elements.reshape(4, 8, 4, -1, 2, run)  # the warp, quad and lane; which run, how far down, and within it
+    return by_place.transpose(0, 4, 1, 3, 2, 5).reshape(_ROWS, -1)
+
+
+def _to_fragments(matrix: NDArray[Any], run: int) -> NDArray[Any]:
+    return matrix.reshape(4, 2, 8, -1, 4, run).transpose(0, 2, 4, 3, 1, 5).reshape(_THREADS, -1)
+
+
+@dataclass(frozen=True)
+class _Descriptor:
+    start: int
+    leading_bytes: int
+    stride_bytes: int
+    first_line: int
+    span_bytes: int  # of its swizzle
+
+    @classmethod
+    def of(cls, low: int, high: int) -> "_Descriptor":
+        start, leading, stride = (CHUNK_BYTES * (bits & 0x3FFF) for bits in (low, low >> 16, high))
+        return cls(start, leading, stride, high >> 17 & 7, _SWIZZLES_BYTES[high >> 30])
+
+
+@lru_cache(maxsize=256)
+def _addresses(descriptor: _Descriptor, rows: int, element_bytes: int, is_transposed: bool) -> NDArray[np.int64]:
+    """Of each element, by its row of A or column of B, and its depth.
+
+    A tile is made of cores, which have eight lines as long as the swizzle's span. A line runs along the depth, unless
+    the tile is transposed.
+    """
+    row, depth = np.ogrid[:rows, : _DEPTH_BYTES // element_bytes]
+    line, byte = (depth, row * element_bytes) if is_transposed else (row, depth * element_bytes)
+    line_bytes = descriptor.span_bytes or CHUNK_BYTES
+    across_bytes, along_bytes = descriptor.stride_bytes, descriptor.leading_bytes
+    if is_transposed and not descriptor.span_bytes:
+        across_bytes, along_bytes = along_bytes, across_bytes
+    core = line // 8 * across_bytes + byte // line_bytes * along_bytes
+    within_core = line % 8 * line_bytes + byte % line_bytes
+    return swizzled(descriptor.start + core + within_core, descriptor.span_bytes, descriptor.first_line)
+
+
+class TensorCores:
+    def __init__(self, shared_base: int) -> None:
+        self._shared_base = shared_base
+        self._arrived: Counter[tuple[Block, int]] = Counter()
+
+    def multiply(self, request: Request) -> None:
+        """Once all four warps have come, since one of them may then tell others that the tiles have been read."""
+        for warpgroup, part in request.split(_THREADS):
+            key = request.block, warpgroup
+            self._arrived[key] += len(part.threads)
+            if self._arrived[key] == _THREADS:
+                del self._arrived[key]
+                whole = replace(request, threads=warpgroup * _THREADS + np.arange(_THREADS))
+                with np.errstate(all="ignore"):
+                    whole.answer(self._product(whole))
+
+    def _tile(self, request: Request, factor: str, descriptor_words: Words, rows: int) -> NDArray[np.float64]:
+        name, shared = request.text(f"{factor}_type"), request.block.shared
+        element_bytes, descriptor = _dtype(name).itemsize, _Descriptor.of(*descriptor_words.tolist())
+        offsets = _addresses(descriptor, rows, element_bytes, factor in request.text("transposed")) - self._shared_base
+        for offset in (int(offsets.min()), int(offsets.max())):
+            if not 0 <= offset < shared.size:
+                raise request.bad_access(Fault.SHARED, offset, 1)
+        return _numbers(shared.view(f"u{element_bytes}")[offsets // element_bytes], name)
+
+    def _product(self, request: Request) -> Words:
+        """Summed as doubles and rounded once, like `mma`."""
+        words, sums_type = request.words, request.text("sums")
+        b = self._tile(request, "b", words[0, _B : _B + 2], request.number("columns"))
+        if request.flag("a_in_registers"):
+            a_type, c_words = request.text("a_type"), words[:, _A + 4 :]
+            a = _from_fragments(_numbers(words[:, _A : _A + 4], a_type), 4 // _dtype(a_type).itemsize)
+        else:
+            a, c_words = self._tile(request, "a", words[0, _A : _A + 2], _ROWS), words[:, _A + 2 :]
+        sums = _to_fragments(a @ b.T, 2)
+        if request.text("negated") in ("a", "b"):
+            sums = -sums
+        if words[0, _ADDS]:
+            sums += _numbers(c_words, sums_type)
+        if sums_type == "s32":
+            limits = np.iinfo(np.int32)
+            sums = (sums.clip(limits.min, limits.max) if request.flag("satfinite") else sums).astype(np.int64)
+        return sums.astype(_dtype(sums_type)).view(np.uint32)
