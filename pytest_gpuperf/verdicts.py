@@ -150,6 +150,7 @@ class BuildReport:
     advice: tuple[str, ...] = ()  # how to get its gain in the source, or to ship the vendor's build
     accepted: bool = False  # it would have failed, but for --gpuperf-accept
     fingerprint: str | None = None  # of its code and its launches
+    checked_arch: str | None = None  # if that target's build was checked in its place
 
     @property
     def is_accepted(self) -> bool:

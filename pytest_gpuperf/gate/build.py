@@ -56,7 +56,7 @@ def build(request: Request, device: Device, compiler: Compiler, baselines: Basel
 
     builds, job = programs.builds, programs.job
     baseline = baselines.find(request, builds[0].program, hardware)
-    will_run = any(device.can_run(each.program) for each in builds)
+    will_run = any(device.can_run(each.checked_program) for each in builds)
     built = Built(
         request=request,
         device=device,

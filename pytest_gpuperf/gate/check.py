@@ -11,6 +11,7 @@ from pytest_gpuperf.gate.checker import Checker, Finding
 from pytest_gpuperf.model.program import Program
 from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.subjects.builds import Build
+from pytest_gpuperf.subjects.substitutes import Substitute
 from pytest_gpuperf.verdicts import Verdict
 from pytest_gpuperf.workload.arrays import Array
 
@@ -27,9 +28,12 @@ def check(built: Built, checker: Checker, settings: Settings) -> Checked:
     programs = {build.program.key: build.program for build in built.builds}
     findings: dict[str, Finding] = {}
     unchecked: dict[str, str] = {}
+    substitutes = {build.program.key: build.substitute for build in built.builds if build.substitute}
     for key, program in programs.items():
         try:
-            findings[key] = checker.examine(program)
+            findings[key] = (
+                _of_substitute(substitutes[key], checker) if key in substitutes else checker.examine(program)
+            )
         except UncheckedError as error:
             unchecked[key] = str(error)
     for build in built.builds:
@@ -47,13 +51,18 @@ def check(built: Built, checker: Checker, settings: Settings) -> Checked:
     return Checked(findings, unchecked, outputs, spots)
 
 
+def _of_substitute(substitute: Substitute, checker: Checker) -> Finding:
+    finding = checker.examine(substitute.program)
+    return replace(finding, notes=(substitute.note, *finding.notes), arch=substitute.arch)
+
+
 def _with_alternatives(finding: Finding, build: Build, checker: Checker) -> Finding:
     """The first that fails fails the build."""
     notes = finding.notes
     for other in build.alternatives:
         if other.program is None:
             notes += (f"{other.label} was not checked: {other.why_not_built}",)
-        elif other.program.key != build.program.key:
+        elif other.program.key != build.checked_program.key:
             try:
                 found = checker.examine(other.program)
             except UncheckedError as error:

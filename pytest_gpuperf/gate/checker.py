@@ -19,7 +19,7 @@ from pytest_gpuperf.workload.arrays import Array, shaped_as
 # Outputs other than the vendor build's are kept for comparison up to this size in all.
 _KEPT_BYTES = 64 << 20
 WAITS = "it waits for the GPU, or queues more than a stream holds, so its time includes the host's work"
-_POISONED_SHARED = "shared memory starts out poisoned too: a missing barrier or store there shows like this"
+_POISONED_SHARED = "shared memory starts out poisoned too: a missing barrier, wait or store there shows like this"
 _POISONED_FOR_CALLS = (
     "the memory that it allocates, as with torch.empty, and its kernels' shared memory start out poisoned too"
 )
@@ -37,6 +37,7 @@ class Finding:
     notes: tuple[str, ...] = ()
     blocks: tuple[int, int] | None = None  # how many ran, and of how many, if only some did
     habits: Habits = field(default_factory=Habits)
+    arch: str | None = None  # if another target's build was run in its place
 
     @classmethod
     def crashed(cls, problem: str) -> "Finding":

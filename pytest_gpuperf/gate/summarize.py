@@ -174,6 +174,7 @@ def _with_finding(row: BuildReport, plan: BuildUnderTest, checked: Checked, devi
         row,
         checked_on=device.checks_on,
         checked_blocks=finding.blocks,
+        checked_arch=finding.arch,
         repeatable=finding.repeatable,
         ulps_from_vendor=finding.ulps_from_vendor,
         rtol_from_vendor=finding.rtol_from_vendor if finding.rtol_from_vendor != math.inf else None,

@@ -65,7 +65,8 @@ def verdict_cell(build: BuildReport) -> str:
 def _numerics(build: BuildReport) -> str:
     """Nothing is said of the usual case, a GPU."""
     if build.checked_on == "cpu":
-        return "cpu, sampled" if build.checked_blocks else "cpu"
+        place = f"cpu as {build.checked_arch}" if build.checked_arch else "cpu"
+        return f"{place}, sampled" if build.checked_blocks else place
     return "not checked" if build.unchecked else ""
 
 

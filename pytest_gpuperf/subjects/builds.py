@@ -12,6 +12,7 @@ from pytest_gpuperf.settings import Settings
 from pytest_gpuperf.subjects.alternatives import Alternative
 from pytest_gpuperf.subjects.given import Subjects
 from pytest_gpuperf.subjects.jobs import typed
+from pytest_gpuperf.subjects.substitutes import Substitute
 from pytest_gpuperf.subjects.symbols import unset_constants
 from pytest_gpuperf.toolchain.compiler import Compiler
 from pytest_gpuperf.toolchain.toolkits import joined
@@ -42,6 +43,7 @@ class Build(BuildSpec):
     is_exact: bool = False  # whether it must give the vendor build's very bits
     warnings: tuple[str, ...] = ()
     alternatives: tuple[Alternative, ...] = ()
+    substitute: Substitute | None = None  # what is checked in its place
     notes: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()  # for when it proves faster than the vendor's
     peak_bytes: int | None = None  # the most that its callable had allocated at once
@@ -49,6 +51,10 @@ class Build(BuildSpec):
     waits: bool | None = None  # whether its callable waits for the GPU
     called: Program | None = None  # the callable itself, if it was captured or launches nothing
     unused_replay: Program | None = None  # if it was captured, but is gated on its own times
+
+    @property
+    def checked_program(self) -> Program:
+        return self.substitute.program if self.substitute else self.program
 
 
 def builds_wanted(

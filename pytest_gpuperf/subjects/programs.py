@@ -12,6 +12,7 @@ from pytest_gpuperf.subjects.captured import workload_of
 from pytest_gpuperf.subjects.given import Subjects
 from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.subjects.limits import check_launchable
+from pytest_gpuperf.subjects.substitutes import substitute_for
 from pytest_gpuperf.workload.binding import MAIN, Workload
 
 
@@ -36,8 +37,10 @@ def programs_of(subjects: Subjects, specs: list[BuildSpec], context: BuildContex
         if build.pipeline == VENDOR or build.pipeline in settings.own_pipelines:
             check_launchable(build.program, context.hardware)
         if build.pipeline == VENDOR and device.checks_on:
-            alternatives = alternatives_of(subjects.launches[build.variant], jobs[build.variant], workload, context)
-            builds[index] = replace(build, alternatives=alternatives)
+            launches, job = subjects.launches[build.variant], jobs[build.variant]
+            builds[index] = replace(build, alternatives=alternatives_of(launches, job, workload, context))
+            if substitute := substitute_for(build.program, launches, workload, context, device):
+                builds[index] = replace(build, substitute=substitute, alternatives=substitute.alternatives)
     builds += callable_builds(subjects, workload)
     builds.sort(key=lambda build: subjects.variants.index(build.variant))
     return Programs(workload, builds, frozenset(jobs), jobs.get(MAIN))

@@ -260,6 +260,20 @@ KERNEL(bulk_copies) {
   }
 }
 
+// ptxas puts a vote in the branch's place, and the one lane that copies is not the first.
+KERNEL(predicated_copy) {
+  __shared__ __align__(16) unsigned tile[1024];
+  __shared__ uint64_t barrier;
+  start(&barrier, 1);
+  const unsigned* source = x + x[T] % 64 * 4;
+  if (T == 0) expect(&barrier, 4096);
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0;"
+               "@p cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], 4096, [%2]; }"
+               ::"r"(in_shared(tile)), "l"(source), "r"(in_shared(&barrier)), "r"(int(T == 21)) : "memory");
+  wait(&barrier, 0);
+  EACH(i, 1024) y[i] = tile[i];
+}
+
 #define BY_AXES(copy) \
   if (axes == 1) { const int at[] = {a}; copy; } \
   if (axes == 2) { const int at[] = {b, a}; copy; } \
@@ -287,7 +301,7 @@ KERNEL(store_tile, const CUtensorMap* map, int axes, int a, int b, int c, int d,
   EACH(i, 1024) tile[i] = x[i];
   ptx::fence_proxy_async();
   __syncthreads();
-  if (T == 0) {
+  if (T == 37) {
     BY_AXES(ptx::cp_async_bulk_tensor(ptx::space_global, ptx::space_shared, map, at, tile))
     ptx::cp_async_bulk_commit_group();
     ptx::cp_async_bulk_wait_group_read(ptx::n32_t<0>());

@@ -58,7 +58,15 @@ def product(name, swizzle=128, *, start=0, first_line=0, adds=1):
 
 PLAIN = (
     *("to_small_floats", "from_small_floats", "limited_floats", "store_matrices", "integer_products"),
-    *("double_products", "elect", "mbarrier_counts", "copies_at_a_barrier", "copies_in_a_pipeline", "bulk_copies"),
+    *(
+        "double_products",
+        "elect",
+        "mbarrier_counts",
+        "copies_at_a_barrier",
+        "copies_in_a_pipeline",
+        "bulk_copies",
+        "predicated_copy",
+    ),
 )
 PRODUCTS = (
     *("half_sums", "held_halves", "tf32_tiles", "held_tf32", "small_float_tiles", "held_small_floats"),
@@ -97,11 +105,11 @@ LAUNCHES = {
     "tiles from another line": product("tiles", start=384, first_line=3),
     "own_tensor_map": launch("own_tensor_map", TensorMap(X[:256].reshape(16, 16).copy(), (2, 16)), Scratch(128, "u1")),
 }
-# Blackwell initialises each lane's own mbarrier with a plain store, and sm_120 calls the driver for a bulk copy.
+# Blackwell initialises each lane's own mbarrier with a plain store, and sm_120 has no multicast.
 CASES = {
     "sm_90a": list(LAUNCHES),
     "sm_100a": [case for case in ON_LATER_GPUS_TOO if case != "mbarrier_counts"],
-    "sm_120a": [case for case in ON_LATER_GPUS_TOO if case not in ("mbarrier_counts", "bulk_copies", "cluster_copies")],
+    "sm_120a": [case for case in ON_LATER_GPUS_TOO if case not in ("mbarrier_counts", "cluster_copies")],
 }
 LIFTED = [case for case in LAUNCHES if case not in IN_CLUSTERS]
 

@@ -15,7 +15,6 @@ from support.building import build_context
 from pytest_gpuperf import Kernel, Out
 from pytest_gpuperf.devices.cpu.device import Cpu
 from pytest_gpuperf.devices.gpu import open_gpu
-from pytest_gpuperf.errors import UncheckedError
 from pytest_gpuperf.pipelines.lift import Lift
 from pytest_gpuperf.pipelines.protocol import Job, Site
 from pytest_gpuperf.settings import default_cache_dir
@@ -57,8 +56,6 @@ def vendor_program(job):
 def test_the_cpu_gives_what_a_gpu_gave(compiler, arch):
     (contents, found), recorded = jobs(compiler, arch), np.load(RECORDED)
     with closing(Cpu(compiler.cache_dir, 20, 20)) as cpu, cpu.bench(contents) as observer:
-        with pytest.raises(UncheckedError, match="for only some of a block's threads"):
-            observer.observe(vendor_program(found.pop("named_barrier")))
         for name, job in found.items():
             lifted = [Lift(falls_back=False).build(job).program] if arch == "sm_90" else []
             for got in (output(observer, program) for program in (vendor_program(job), *lifted)):

@@ -59,7 +59,10 @@ def test_every_kernel_lifts_to_mlir_that_parses_again_after_each_pass(compiler, 
 
 
 RECURSIVE = "__device__ __noinline__ int f(float* x, int n) { return n < 2 ? n : f(x, n - 1) * x[n] + f(x, n - 2); }"
-WGMMA = 'asm volatile("wgmma.fence.sync.aligned; wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;");'
+REDUCTION = (
+    'asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], 16;" ::"l"(x), "r"(n));'
+)
+TIME = 'long t; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t)); __nanosleep(n); x[0] = t;'
 
 
 @pytest.mark.parametrize(
@@ -71,7 +74,8 @@ WGMMA = 'asm volatile("wgmma.fence.sync.aligned; wgmma.commit_group.sync.aligned
         ("x[0] = *(float*)malloc(n);", {}, r"`CALL.ABS.NOINC R\d+` at 0x0\w\w0: a call of malloc is not understood"),
         ("x[0] = f(x, n);", {"before": RECURSIVE}, r"at 0x0\w\w0: recursion is not understood"),
         ('asm("mov.u32 %0, %%smid;" : "=r"(n)); x[0] = n;', {}, r"at 0x00\w0: SR_VIRTUALSMID is not understood"),
-        (WGMMA, {"options": ["-arch=sm_90a"]}, r"at 0x00\w0: the instruction \w+ is not understood"),
+        (REDUCTION, {}, r"at 0x00\w0: the instruction UBLKRED is not understood"),
+        (TIME, {}, r"`CS2R R\d+, SR_GLOBALTIMERLO` at 0x00\w0: it reads a clock"),
         (
             "x[0] = *p;",
             {"before": "__device__ float a, *p = &a;"},
@@ -79,7 +83,7 @@ WGMMA = 'asm volatile("wgmma.fence.sync.aligned; wgmma.commit_group.sync.aligned
         ),
         ("x[0] = n;", {"arch": "sm_110"}, "it is for sm_110"),
     ],
-    ids=["clock", "texture", "modifier", "malloc", "recursion", "register", "wgmma", "pointer", "architecture"],
+    ids=["clock", "texture", "modifier", "malloc", "recursion", "register", "bulk", "time", "pointer", "architecture"],
 )
 def test_what_is_not_understood_is_refused_by_name_and_address(compiler, tmp_path, body, more, message):
     with pytest.raises(LiftError, match=f"^k cannot be lifted: .*{message}"):

@@ -82,15 +82,24 @@ class Cpu:
                 f"its arrays need {needed_bytes / 1e9:.1f} GB on the CPU, which may take {room_bytes / 1e9:.1f} GB, "
                 "half of this machine's memory. Add a smaller size"
             )
+        try:
+            return self._lifted(program)
+        except LiftError as error:
+            raise UncheckedError(str(error)) from None
 
+    def _lifted(self, program: Program) -> dict[KernelLaunch, NativeKernel]:
         @cache
         def native(code: Code, cluster: Dim3 | None) -> NativeKernel:
             return native_kernel(code.cubin, code.entry, self.cache_dir, cluster)
 
+        return {launch: native(launch.code, _cluster_of(launch)) for launch in program.launches}
+
+    def why_not_lifted(self, program: Program) -> str | None:
         try:
-            return {launch: native(launch.code, _cluster_of(launch)) for launch in program.launches}
+            self._lifted(program)
         except LiftError as error:
-            raise UncheckedError(str(error)) from None
+            return str(error)
+        return None
 
     def can_run(self, program: Program) -> bool:
         try:

@@ -1,5 +1,6 @@
 """Special registers, the driver's functions, and instructions that only steer the scheduler."""
 
+import re
 from collections.abc import Callable
 
 from xdsl.dialects.builtin import i1, i32, i64
@@ -16,6 +17,7 @@ _REGISTERS = {
 }
 # The first register and the number of words of each argument.
 _ARGUMENTS = {"vprintf": ((4, 2), (6, 2)), "__assertfail": ((4, 2), (6, 2), (8, 1), (10, 2), (12, 2))}
+_COPY_TO_ANOTHER_BLOCK = re.compile(r"__cuda_syscall_cp_async_bulk\w*_unicast")  # sm_120 has no instruction for it
 _RETURN_ADDRESS = ("R20", "R21")
 
 
@@ -63,17 +65,24 @@ def _program_counter(m: Machine) -> None:
     m.put(m.operands(1, 2)[0], *[m.unknown("the code's own address is used")] * 2)
 
 
+def _call(m: Machine, function: str) -> None:
+    registers = [(Operand(Kind.REGISTER, f"R{first}"), count) for first, count in _ARGUMENTS[function]]
+    arguments = [m.long(register) if count == 2 else m.word(register) for register, count in registers]
+    if results := m.effect(sass.Call, arguments, [i32] * (function == "vprintf"), function=function):
+        m.write("R4", results[0])
+
+
 def _call_driver(m: Machine) -> None:
     m.need("ABS", "NOINC")
     target = m.operands(1)[0]
     owner = m.word(target).owner if target.kind is Kind.REGISTER else None
     function = text(owner, "function") if isinstance(owner, sass.Unknown) else ""
-    if function not in _ARGUMENTS:
+    if function in _ARGUMENTS:
+        _call(m, function)
+    elif _COPY_TO_ANOTHER_BLOCK.fullmatch(function) and not m.image.cluster:  # and so there is none
+        m.effect(sass.Trap, ())
+    else:
         raise m.refusal(f"a call of {function or 'an unknown function'} is not understood")
-    registers = [(Operand(Kind.REGISTER, f"R{first}"), count) for first, count in _ARGUMENTS[function]]
-    arguments = [m.long(register) if count == 2 else m.word(register) for register, count in registers]
-    if results := m.effect(sass.Call, arguments, [i32] * (function == "vprintf"), function=function):
-        m.write("R4", results[0])
     for name in _RETURN_ADDRESS:  # later code may name them as operands that do not matter
         m.write(name, m.b.constant(0))
 

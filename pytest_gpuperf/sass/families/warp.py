@@ -115,9 +115,21 @@ def _shuffle(m: Machine) -> None:
     m.put(in_range, was_in_range)
 
 
+def _only_guards_uniform_work(m: Machine) -> bool:
+    """With a vote of its own, ptxas runs instructions on uniform registers if any lane needs them.
+
+    Here each lane has its own copy of those registers, so it runs the instructions if it needs them itself.
+    """
+    asked = m.image.synchronising
+    return m.instruction.opcode == "VOTEU" and m.instruction.address not in asked and m.caller not in asked
+
+
 def _vote(m: Machine) -> None:
     *ballot, verdict, source = m.operands(2, 3)
     mode, truth = m.choose({"ANY": "any", "ALL": "all", "EQ": "uni"}), m.predicate(source)
+    if not ballot and mode != "uni" and _only_guards_uniform_work(m):
+        m.put(verdict, truth)
+        return
     mask, is_incidental = _mask(m)
     if ballot and is_incidental and constant_of(truth):
         m.put(ballot[0], mask)
