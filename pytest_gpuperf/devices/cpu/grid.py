@@ -14,7 +14,7 @@ from pytest_gpuperf.devices.cpu.orders import Crash, CrashError, Order, Progress
 from pytest_gpuperf.errors import UncheckedError
 from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.steps import Dim3
-from pytest_gpuperf.sass.llvm.layout import Context
+from pytest_gpuperf.sass.llvm.layout import Context, Service
 from pytest_gpuperf.toolchain.tools import CORES
 
 # A GPU hands out shared memory in steps, and lets a kernel reach to the end of the last.
@@ -23,6 +23,7 @@ _SHARED_STEP_BYTES = 128
 _MOST_RESIDENT_BLOCKS = 8192
 # A thread's ring of copies holds its share of shared memory in the smallest copies, and so many more.
 _SMALLEST_COPY_BYTES, _SPARE_RING_SLOTS = 4, 32
+_FREQUENT_SERVICES = (Service.TEST_PHASE, Service.MULTIPLY_TILES)
 _POLL_S = 0.02
 # The pace of this part of the time allowed tells whether all blocks would fit in it.
 _TRIAL_SHARE = 0.1
@@ -35,6 +36,12 @@ def scattered(total: int) -> Callable[[int], int]:
     return lambda turn: (
         total - 1 if turn == 0 else (at if (at := (turn - 1) * stride % total) != total - 1 else -stride % total)
     )
+
+
+def _cores_for(order: Order) -> int:
+    """Requests are served in Python. Where they fill a kernel's inner loop, more threads would only take turns."""
+    is_mostly_served = any(site.service in _FREQUENT_SERVICES for site in order.kernel.sites)
+    return 1 if is_mostly_served else CORES
 
 
 def _launch_context(order: Order) -> Context:
@@ -75,7 +82,7 @@ class Grid:
         # Blocks that affect each other may count on starting in order, as they do on a GPU.
         self._index: Callable[[int], int] = scattered(math.prod(self._counts)) if order.kernel.is_independent else int
         self._turns, self._most_clusters = count(), order.most_blocks // self._cluster_blocks
-        self._ended = [0] * min(CORES, self._most_clusters)  # by each core
+        self._ended = [0] * min(_cores_for(order), self._most_clusters)  # by each core
         self._running: list[Cluster | None] = [None] * len(self._ended)
         self._is_closed = False
         self._crashes: list[Crash] = []

@@ -31,14 +31,15 @@ def _numbers(bits: NDArray[Any], name: str) -> NDArray[np.float64]:
     return (bits & _TF32_BITS if name == "tf32" else bits).view(_dtype(name)).astype(np.float64)
 
 
-def _from_fragments(elements: NDArray[Any], run: int) -> NDArray[Any]:
-    """A warp has 16 rows. Each lane of a quad has runs of neighbours in one of them, and in that eight further down."""
-    by_place = elements.reshape(4, 8, 4, -1, 2, run)  # the warp, quad and lane; which run, how far down, and within it
-    return by_place.transpose(0, 4, 1, 3, 2, 5).reshape(_ROWS, -1)
+@cache
+def _fragments(columns: int, run: int) -> NDArray[np.int64]:
+    """The place in a flat matrix of each thread's elements.
 
-
-def _to_fragments(matrix: NDArray[Any], run: int) -> NDArray[Any]:
-    return matrix.reshape(4, 2, 8, -1, 4, run).transpose(0, 2, 4, 3, 1, 5).reshape(_THREADS, -1)
+    A warp has 16 rows. Each lane of a quad has runs of neighbours in one of them, and in that eight further down.
+    """
+    warp, quad, lane, which_run, down, within = np.ogrid[:4, :8, :4, : columns // (4 * run), :2, :run]
+    row, column = 16 * warp + 8 * down + quad, (4 * which_run + lane) * run + within
+    return np.reshape(row * columns + column, (_THREADS, -1))
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class TensorCores:
         for offset in (int(offsets.min()), int(offsets.max())):
             if not 0 <= offset < shared.size:
                 raise request.bad_access(Fault.SHARED, offset, 1)
-        return _numbers(shared.view(f"u{element_bytes}")[offsets // element_bytes], name)
+        return _numbers(shared.view(f"u{element_bytes}").take(offsets // element_bytes), name)
 
     def _product(self, request: Request) -> Words:
         """Summed as doubles and rounded once, like `mma`."""
@@ -104,10 +105,11 @@ class TensorCores:
         b = self._tile(request, "b", words[0, _B : _B + 2], request.number("columns"))
         if request.flag("a_in_registers"):
             a_type, c_words = request.text("a_type"), words[:, _A + 4 :]
-            a = _from_fragments(_numbers(words[:, _A : _A + 4], a_type), 4 // _dtype(a_type).itemsize)
+            a = np.empty((_ROWS, b.shape[1]))
+            a.put(_fragments(b.shape[1], run=4 // _dtype(a_type).itemsize), _numbers(words[:, _A : _A + 4], a_type))
         else:
             a, c_words = self._tile(request, "a", words[0, _A : _A + 2], _ROWS), words[:, _A + 2 :]
-        sums = _to_fragments(a @ b.T, 2)
+        sums = (a @ b.T).take(_fragments(len(b), run=2))
         if request.text("negated") in ("a", "b"):
             sums = -sums
         if words[0, _ADDS]:
