@@ -5,7 +5,7 @@ from support import REPOSITORY
 from support.triton_project import IMPORTS
 
 KERNELS = REPOSITORY / "kernels"
-ARGUMENTS = "--gpuperf-arch=sm_90", "--gpuperf-pipelines=vendor"
+ARGUMENTS = "--gpuperf-arch=sm_90", "--gpuperf-pipelines=vendor", "--gpuperf-cpu-budget=60"
 
 MASKED = """
 @triton.jit
@@ -135,6 +135,11 @@ def hopper_product(project, fault):
 @pytest.mark.parametrize("fault", [None, ("depth + byte > 0", "true")], ids=["right", "sums carried over"])
 def test_our_hopper_product(project, checked_on, fault):
     assert_checked(hopper_product(project, fault), fault, checked_on)
+
+
+def test_descriptors_that_differ_within_a_warpgroup_are_a_crash(project, cpu):
+    run = hopper_product(project, ("own_rows = threadIdx.x / 128", "own_rows = threadIdx.x / 32 % 2"))
+    run.ends("crashed", fails=True).says("descriptors that differ within its warpgroup", "HGMMA")
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,9 @@ class Gpu:
         with self.lock.held():
             self._set_aside_bytes: int | None = worker.ask("open", *self.opening)
 
+    def why_not_lifted(self, program: Program) -> str | None:
+        return None
+
     def can_run(self, program: Program) -> bool:
         return True
 

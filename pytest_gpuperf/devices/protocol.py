@@ -142,6 +142,9 @@ class Device(Protocol):
 
     def can_run(self, program: Program) -> bool: ...
 
+    def why_not_lifted(self, program: Program) -> str | None:
+        """If that is what keeps it from running here."""
+
     def bench(self, contents: Mapping[str, Bytes], timeout_s: float) -> AbstractContextManager[Observer]:
         """It is a `Bench` if the device can also time programs."""
 

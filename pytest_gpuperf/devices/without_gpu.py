@@ -32,6 +32,9 @@ class CpuDevice(_NoCard):
     def can_run(self, program: Program) -> bool:
         return self.cpu.can_run(program)
 
+    def why_not_lifted(self, program: Program) -> str | None:
+        return self.cpu.why_not_lifted(program)
+
     def bench(self, contents: Mapping[str, Bytes], timeout_s: float) -> AbstractContextManager[Observer]:
         return self.cpu.bench(contents)
 
@@ -39,6 +42,9 @@ class CpuDevice(_NoCard):
 @dataclass(frozen=True)
 class CompileOnly(_NoCard):
     checks_on: ClassVar[None] = None
+
+    def why_not_lifted(self, program: Program) -> str | None:
+        return None
 
     def can_run(self, program: Program) -> bool:
         return False

@@ -52,7 +52,7 @@ def check(built: Built, checker: Checker, settings: Settings) -> Checked:
 
 
 def _of_substitute(substitute: Substitute, checker: Checker) -> Finding:
-    finding = checker.examine(substitute.program)
+    finding = checker.examine(substitute.program, substitute.doubt)
     return replace(finding, notes=(substitute.note, *finding.notes), arch=substitute.arch)
 
 

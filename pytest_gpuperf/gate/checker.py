@@ -75,17 +75,24 @@ class Checker:
         self._expectations[name] = expectation
         self.vendor_outputs[name] = expectation.reference
 
-    def examine(self, program: Program) -> Finding:
-        """Raises UncheckedError if the device cannot run it."""
+    def examine(self, program: Program, doubt: str | None = None) -> Finding:
+        """Raises UncheckedError if the device cannot run it, or if it fails and there is a `doubt` what that means."""
         is_vendor = not self._has_met_vendor
         self._has_met_vendor = True
+        try:
+            finding = self._examine_or_crash(program, is_vendor=is_vendor)
+            if doubt and finding.failure:
+                raise UncheckedError(f"{doubt}: {finding.problems[0]}")
+        except UncheckedError:
+            self._is_vendor_unchecked |= is_vendor
+            raise
+        return finding
+
+    def _examine_or_crash(self, program: Program, *, is_vendor: bool) -> Finding:
         try:
             return self._examine(program, is_vendor=is_vendor)
         except DeviceFaultError as fault:
             return Finding(Verdict.CRASHED, (str(fault),), stalled=isinstance(fault, DeviceStallError))
-        except UncheckedError:
-            self._is_vendor_unchecked |= is_vendor
-            raise
 
     def examine_newcomer(self, program: Program) -> Finding:
         """A stored or a proposed build. If its working memory does not fit, that is not the test's fault."""

@@ -9,6 +9,7 @@ CUDA, TRITON = "CUDA", "Triton"  # the languages that kernels are written in
 SM_REGISTERS, WARP = 65536, 32
 # Every card with clusters runs this many blocks in one. A kernel must ask for more.
 PORTABLE_CLUSTER_BLOCKS = 8
+RANK_SHIFT = 24  # a shared address has its block's rank in the cluster from this bit on
 _FIRST_WITH_CLUSTERS = 90
 
 

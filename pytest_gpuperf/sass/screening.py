@@ -1,4 +1,4 @@
-"""What a kernel's instructions alone tell, such as that lifting cannot help it. That saves the seconds of a lift."""
+"""Tells from a kernel's instructions alone that lifting cannot help it, which saves the seconds of a lift."""
 
 import math
 from pathlib import Path
@@ -15,7 +15,6 @@ _TOGETHER = {
     *("BAR", "SYNCS", "SHFL", "VOTE", "ELECT", "MATCH", "REDUX", "HMMA", "IMMA", "DMMA", "WARPGROUP"),
     *("LDSM", "LDS", "STS", "ATOMS", "LDGSTS"),
 }
-_GLOBAL_WRITES = {"ST", "STG", "ATOM", "ATOMG", "RED", "REDG", "UBLKCP", "UTMASTG"}
 _NARROW, _FEWEST_NARROW_LOADS = {"U8", "S8", "U16", "S16"}, 4
 # The passes copy a kernel some twenty times, and a larger one would hold up a build by many seconds.
 MOST_INSTRUCTIONS = 3000
@@ -39,11 +38,6 @@ def narrow_load_share(code: Code, cache_dir: Path) -> float:
     loads = [each for each in read_image(code.cubin, code.entry, cache_dir).instructions if each.opcode == "LDG"]
     narrow = [load for load in loads if not _NARROW.isdisjoint(load.modifiers)]
     return len(narrow) / len(loads) if len(narrow) >= _FEWEST_NARROW_LOADS else 0
-
-
-def writes_memory(code: Code, cache_dir: Path) -> bool:
-    """Whether any instruction can write to global memory."""
-    return not _GLOBAL_WRITES.isdisjoint(read_image(code.cubin, code.entry, cache_dir).opcodes)
 
 
 def why_not_restructurable(original: Original, cache_dir: Path) -> str | None:

@@ -1,5 +1,6 @@
 """From subjects of any kind to their builds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pytest_gpuperf.devices.protocol import Device
@@ -14,6 +15,7 @@ from pytest_gpuperf.subjects.jobs import BuildContext
 from pytest_gpuperf.subjects.limits import check_launchable
 from pytest_gpuperf.subjects.substitutes import substitute_for
 from pytest_gpuperf.workload.binding import MAIN, Workload
+from pytest_gpuperf.workload.kernel import Launch
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,18 @@ def programs_of(subjects: Subjects, specs: list[BuildSpec], context: BuildContex
             check_launchable(build.program, context.hardware)
         if build.pipeline == VENDOR and device.checks_on:
             launches, job = subjects.launches[build.variant], jobs[build.variant]
-            builds[index] = replace(build, alternatives=alternatives_of(launches, job, workload, context))
-            if substitute := substitute_for(build.program, launches, workload, context, device):
-                builds[index] = replace(build, substitute=substitute, alternatives=substitute.alternatives)
+            builds[index] = _with_other_checks(build, launches, job, workload, context, device)
     builds += callable_builds(subjects, workload)
     builds.sort(key=lambda build: subjects.variants.index(build.variant))
     return Programs(workload, builds, frozenset(jobs), jobs.get(MAIN))
+
+
+def _with_other_checks(
+    build: Build, launches: Sequence[Launch], job: Job, workload: Workload, context: BuildContext, device: Device
+) -> Build:
+    build = replace(build, alternatives=alternatives_of(launches, job, workload, context))
+    reason = device.why_not_lifted(build.program)
+    if reason and (found := substitute_for(launches, job, reason, workload, context, device)):
+        substitute, alternatives = found
+        return replace(build, substitute=substitute, alternatives=alternatives)
+    return build

@@ -27,6 +27,24 @@ __global__ void own_copies(const float* x, float* y, int fault) {
   for (int i = T; i < 256; i += 128) y[i] = tile[255 - i];
 }
 
+__global__ void producer(const float* x, float* y, int fault) {
+  __shared__ float tile[256];
+  for (int i = 0; T == 0 && i < 256; i++) __pipeline_memcpy_async(tile + i, x + i, 4);
+  __pipeline_commit();
+  for (int half = 0; half < 2; half++) {
+    if (half >= fault) __pipeline_wait_prior(0);
+    __syncthreads();
+    y[255 - 128 * half - T] = tile[128 * half + T];
+  }
+}
+
+__global__ void sleeper(const float* x, float* y, int) {
+  const auto start = get_sreg_globaltimer();
+  int naps = 0;
+  for (; get_sreg_globaltimer() - start < 100000; naps++) __nanosleep(1000);
+  for (int i = T; naps <= 100 && i < 256; i += 128) y[i] = x[255 - i];
+}
+
 #if __CUDA_ARCH__ >= 900
 __global__ void engine(const float* x, float* y, int fault, const __grid_constant__ CUtensorMap map) {
   __shared__ __align__(128) float tile[288], out[256];
@@ -43,9 +61,12 @@ __global__ void engine(const float* x, float* y, int fault, const __grid_constan
     cp_async_bulk_tensor(space_cluster, space_global, target, &map, at, full + 1);
     if (fault == 26) mbarrier_arrive(full, 2);
   }
+  if (fault == 28 && T == 0) *(volatile uint64_t*)full = 0;
   if (fault == 2) mbarrier_try_wait_parity(full, 0);
   else if (fault != 3) wait(full, fault == 4);
   if (fault != 5 && (fault != 6 || T < 96)) wait(full + 1, 0);
+  else for (int i = 0; i < 20; i++) asm volatile("bar.sync %0, 32;" ::"r"(T / 32 + 2));  // which takes its time
+  for (int i = 0; fault == 9 && i < 21000; i++) wait(full, 0);
   for (int i = T; i < 256; i += 128) out[i] = tile[255 - i];
   fence_proxy_async();
   if (fault == 27) asm volatile("bar.sync 1, 160;");
@@ -109,6 +130,7 @@ MISUSES = {
     24: "byte 528 of shared memory, which is misaligned",
     25: "byte 4096 of shared memory, outside it",
     26: "arrives at an mbarrier",
+    28: "which a store or a copy has overwritten",
     27: "BAR.SYNC.DEFER_BLOCKING 0x1, 0xa0`",
 }
 
@@ -118,6 +140,36 @@ def test_a_misuse_is_named_and_located(project):
     assert done.verdicts == ["crashed"] * len(MISUSES)
     for test, phrase in zip(done.tests, MISUSES.values(), strict=True):
         assert phrase in " ".join(test["builds"][0]["notes"])
+
+
+@pytest.mark.nightly
+def test_waits_that_pass_at_once_are_no_deadlock(project):
+    run(project, "engine", [9], "--gpuperf-cpu-budget=60").ends("passed")
+
+
+def test_one_threads_many_copies_all_wait(project):
+    assert run(project, "producer", range(2)).verdicts == ["passed", "wrong"]
+
+
+def test_blocks_with_barriers_for_a_part_can_wait_for_each_other(project):
+    project.write(
+        "k.cu",
+        """__global__ void k(volatile unsigned* count, int* y) {
+          if (threadIdx.x < 32) asm volatile("bar.sync 1, 32;");
+          if (threadIdx.x == 0) atomicAdd((unsigned*)count, 1);
+          while (__syncthreads_or(*count < gridDim.x));
+          y[blockIdx.x] = *count;
+        }""",
+    )
+    project.tests("""
+        def test_k(gpuperf):
+            gpuperf(Kernel("k.cu", "k")(5, 64, (Scratch(1, "u4", fill=0), Out(5, "i4"))), reference=np.full(5, 5))
+    """)
+    project.run(VENDOR).ends("passed")
+
+
+def test_time_passes_while_a_thread_sleeps(project):
+    run(project, "sleeper", [0]).ends("passed")
 
 
 def test_a_lane_can_wait_for_the_rest_of_its_warp(project):

@@ -18,7 +18,7 @@ def twice(project, body, options=()):
 
 @pytest.mark.parametrize(("factor", "verdict"), [(2, "new"), (3, "wrong")])
 def test_a_target_that_the_lifter_does_not_read_is_checked_as_sm_90(project, factor, verdict):
-    twice(project, f"y[i] = {factor} * x[i];")
+    twice(project, f"#if __CUDA_ARCH__ >= 800\ny[i] = {factor} * x[i];\n#endif")
     run = project.gate(VENDOR, "--gpuperf-arch=sm_110").ends(verdict, fails=verdict == "wrong")
     assert (run.tests[0]["hardware"], run.build()["checked_arch"]) == ("no-gpu-sm_110", "sm_90")
     run.says("cpu as sm_90", "its sm_90 build was checked instead", "it is for sm_110")
@@ -39,9 +39,29 @@ def test_sm_80_stands_in_where_sm_90_does_not_lift_either(project):
 
 @pytest.mark.parametrize(
     ("otherwise", "options"),
-    [("", ()), ("__trap();", ()), ("#error too old", ()), (CLOCK, ()), ("y[i] = 2 * x[i];", ("-arch=sm_100a",))],
-    ids=["empty", "trap", "error", "refused", "option"],
+    [
+        ("", ()),
+        ("__trap();", ()),
+        ("y[i] = 0;", ()),
+        ("#error too old", ()),
+        (CLOCK, ()),
+        ("y[i] = 2 * x[i];", ("-arch=sm_100a",)),
+    ],
+    ids=["empty", "trap", "stub", "error", "refused", "option"],
 )
 def test_a_source_that_is_not_for_another_target_stays_unchecked(project, otherwise, options):
     twice(project, f"#if __CUDA_ARCH__ >= 1000\n{CLOCK} y[i] = 2 * x[i];\n#else\n{otherwise}\n#endif", options)
     project.run(VENDOR, "--gpuperf-arch=sm_100").ends("unchecked").says("it reads a clock")
+
+
+def test_a_stubs_failure_is_shown_and_leaves_nothing_to_compare_a_variant_with(project):
+    twice(project, "#if __CUDA_ARCH__ >= 1000\ny[i] = 2 * x[i];\n#endif")
+    project.tests("""
+        def test_k(gpuperf):
+            arguments = 1, 64, (np.ones(64, "f4"), Out(64, "f4"))
+            other = Kernel("twice.cu", "twice")(1, 64, (*arguments[2], 64))
+            gpuperf(Kernel("k.cu", "k")(*arguments), variants={"other": other})
+    """)
+    run = project.run(VENDOR, "--gpuperf-arch=sm_110")
+    assert "Its sm_90 build fails, but is made of other lines" in run.build()["unchecked"]
+    assert "the vendor build gave nothing to compare" in run.build("other/vendor")["unchecked"]

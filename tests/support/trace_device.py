@@ -89,6 +89,9 @@ class TraceDevice:
     def use_no_noise(self):
         self._noise = np.ones(1)
 
+    def why_not_lifted(self, program):
+        return None
+
     def can_run(self, program):
         return True
 

@@ -40,8 +40,9 @@ class NumberedBarriers:
 
     def arrive(self, request: Request) -> None:
         for _, warp in request.split(WARP):
-            words = warp.words
-            number, *count = words[0, : -1 if warp.flag("reduction") else None].tolist()
+            number, *count = warp.words[0].tolist()
+            if warp.flag("reduction"):
+                count.pop()  # the last operand is the thread's vote
             gathering = self._gatherings[warp.block, number]
             if count:
                 if count[0] % WARP:
@@ -50,7 +51,7 @@ class NumberedBarriers:
             lanes = int(warp.block.field("group")[warp.threads[0]])
             gathering.warps += Fraction(len(warp.threads), lanes.bit_count())
             if warp.flag("reduction"):
-                gathering.votes += words[:, -1].tolist()
+                gathering.votes += warp.words[:, -1].tolist()
             if warp.flag("arrives"):
                 warp.answer()
             else:
@@ -84,7 +85,8 @@ class ClusterBarrier:
         if not self._waiting:
             return False
         living = [own[~block.threads_in(State.DONE)[: len(own)]] for block, own in self._arrivals.items()]
-        passed, waiting, self._waiting = np.concatenate(living).min(), self._waiting, []
+        passed = np.concatenate(living).min()
+        waiting, self._waiting = self._waiting, []
         for request in waiting:
             if self._arrivals[request.block][request.threads].max() <= passed:
                 request.answer()

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Words = NDArray[np.uint32]
 Threads = NDArray[np.intp]  # indices within a block, in ascending order
 _POINTER, _WORD = ctypes.c_void_p, ctypes.c_uint32
+_CRASHES = frozenset((Outcome.FAULT, Outcome.DEADLOCK))
 _ALL_GROUPS = 2**31 - 1
 
 
@@ -28,7 +29,7 @@ class Scheduler:
     """The functions of scheduler.ll and copies.ll."""
 
     def __init__(self, code: "Loaded") -> None:
-        self.start = ctypes.CFUNCTYPE(None, _POINTER, _WORD, _WORD, _WORD)(code.address("start_block"))
+        self.start = ctypes.CFUNCTYPE(ctypes.c_int, _POINTER, _WORD, _WORD, _WORD)(code.address("start_block"))
         self.resume = ctypes.CFUNCTYPE(ctypes.c_int, _POINTER)(code.address("resume_block"))
         self.land_copies = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _WORD, _WORD)(code.address("land_copies"))
 
@@ -47,13 +48,13 @@ class Block:
         context.shared, context.rings, context.cluster_ctarank = shared.ctypes.data, self._rings.ctypes.data, rank
         self._address = ctypes.addressof(context)
 
+        self.frames[:, : Frame.outbox.offset // 4] = 0
         self.field("index")[:] = np.arange(threads)
         for axis, positions in enumerate(np.unravel_index(np.arange(threads), order.block, order="F")):
             self.frames[:, Frame.tid.offset // 4 + axis] = positions
         self._lanes: Words = np.ctypeslib.as_array(context.lanes)
         self._lanes[:, State.DONE] = 0xFFFFFFFF
         self._is_taken = np.zeros(self._lanes.shape[0] * WARP, bool)  # by a request that has no answer yet
-        self._has_asked = False
 
     @property
     def position(self) -> Dim3:
@@ -67,26 +68,30 @@ class Block:
     def threads_in(self, state: State) -> NDArray[np.bool_]:
         return np.unpackbits(self._lanes[:, state].copy().view(np.uint8), bitorder="little").view(bool)
 
-    def start(self, position: Dim3) -> None:
-        self._scheduler.start(self._address, *position)
+    def start(self, position: Dim3) -> int:
+        """Runs its threads as far as they can go. Returns an Outcome, or raises CrashError."""
+        return self._unless_crashed(self._scheduler.start(self._address, *position))
 
-    def resume(self) -> Outcome:
-        """Runs its threads as far as they can go. Raises CrashError."""
-        if self._has_asked:
+    def resume(self) -> int:
+        """Likewise."""
+        if self._kernel.sites:
             unanswered = np.packbits(self._is_taken, bitorder="little").view(np.uint32)
             self._lanes[:, State.READY] |= self._lanes[:, State.ASKING] & ~unanswered
             self._lanes[:, State.ASKING] = unanswered
-        outcome, c = Outcome(self._scheduler.resume(self._address)), self.context
-        if outcome is Outcome.DEADLOCK:
+        return self._unless_crashed(self._scheduler.resume(self._address))
+
+    def _unless_crashed(self, outcome: int) -> int:
+        if outcome not in _CRASHES:
+            return outcome
+        if outcome == Outcome.DEADLOCK:
             raise CrashError(Crash(None, self.position))
-        if outcome is Outcome.FAULT:
-            place = c.fault_thread, c.fault_at, c.fault_address, c.fault_size
-            raise CrashError(Crash(Fault(c.fault), self.position, *place))
-        return outcome
+        c = self.context
+        raise CrashError(
+            Crash(Fault(c.fault), self.position, c.fault_thread, c.fault_at, c.fault_address, c.fault_size)
+        )
 
     def new_requests(self) -> Iterator["Request"]:
         """Each thread stays where it is until its request is answered."""
-        self._has_asked = True
         threads = np.flatnonzero(self.threads_in(State.ASKING) & ~self._is_taken)
         self._is_taken[threads] = True
         return self._by_site(threads)

@@ -16,16 +16,17 @@ from pytest_gpuperf.model.array_types import Bytes
 from pytest_gpuperf.model.steps import Dim3
 from pytest_gpuperf.sass.llvm.layout import Context, Outcome, Service
 
-# Counted in idle rounds, where threads did nothing but test mbarriers. Far more than it takes for a copy to land.
+# Counted in idle rounds, where threads did nothing but test mbarriers in vain.
 _ROUNDS_FOR_MEETING = 16  # lanes wait so long for the rest of their warp, which may be waiting for them
-_ROUNDS_TO_DEADLOCK = 2000
+_ROUNDS_TO_DEADLOCK = 20_000  # about a second
+_DONE = Outcome.DONE.value
 
 
-class _Hardware:
+class _SharedUnits:
     """What the threads of a cluster share."""
 
     def __init__(self, blocks: list[Block], memory: Bytes, shared_base: int) -> None:
-        self._numbered, self._whole, self._mbarriers = NumberedBarriers(), ClusterBarrier(blocks), Mbarriers()
+        self._numbered, self._whole, self._mbarriers = NumberedBarriers(), ClusterBarrier(blocks), Mbarriers(blocks)
         self.engine = CopyEngine(blocks, memory, shared_base, self._mbarriers)
         self._servers: dict[Service, Callable[[Request], None]] = {
             Service.BARRIER: self._numbered.arrive,
@@ -47,8 +48,10 @@ class _Hardware:
         requests = [request for block in blocks for request in block.new_requests()]
         for request in requests:
             self._servers[request.site.service](request)
-        releases = [self._numbered.release(), self._whole.release(), self._mbarriers.land_awaited_copies()]
-        return any(releases) or any(request.site.service is not Service.TEST_PHASE for request in requests)
+        is_busy = any(request.site.service is not Service.TEST_PHASE for request in requests)
+        is_busy |= self._numbered.release()
+        is_busy |= self._whole.release()
+        return self._mbarriers.end_round(is_busy=is_busy)
 
 
 class Cluster:
@@ -61,40 +64,53 @@ class Cluster:
         for block in self._blocks:
             block.context.cluster_shared = shared.ctypes.data
         self._places = [place[::-1] for place in itertools.product(*map(range, order.cluster[::-1]))]  # by rank
+        self._is_plain = len(self._blocks) == 1 and not order.kernel.sites  # then the scheduler does it all
         self._unfinished: list[Block] = []
-        self._hardware: _Hardware | None = None
+        self._units: _SharedUnits | None = None
 
     @property
     def turns(self) -> int:
         """It changes whenever a thread stops."""
         return sum(block.context.turns for block in self._blocks)
 
-    def start(self, position: Dim3) -> None:
-        """`position` is that of its first block."""
-        for block, (x, y, z) in zip(self._blocks, self._places, strict=True):
-            block.start((position[0] + x, position[1] + y, position[2] + z))
-        self._unfinished = self._blocks
-        if self._order.kernel.sites:
-            self._hardware = _Hardware(self._blocks, self._memory, self._order.kernel.shared_base)
+    def start(self, position: Dim3) -> bool:
+        """At the position of its first block.
 
-    def run(self) -> bool:
-        """Returns whether it has ended. Else it spins, perhaps waiting for another cluster. Raises CrashError."""
+        Returns whether it has ended. Else it spins, perhaps waiting for another cluster. Raises CrashError.
+        """
+        if self._is_plain:
+            return self._blocks[0].start(position) == _DONE
+        self._units = _SharedUnits(self._blocks, self._memory, self._order.kernel.shared_base)
+        outcomes = {}
+        for block, (x, y, z) in zip(self._blocks, self._places, strict=True):
+            outcomes[block] = block.start((position[0] + x, position[1] + y, position[2] + z))
+        return self._go_on(outcomes)
+
+    def resume(self) -> bool:
+        """Likewise."""
+        if self._is_plain:
+            return self._blocks[0].resume() == _DONE
+        return self._go_on(self._resume_blocks())
+
+    def _resume_blocks(self) -> dict[Block, int]:
+        return {block: block.resume() for block in self._unfinished}
+
+    def _go_on(self, outcomes: dict[Block, int]) -> bool:
+        assert self._units
         idle_rounds = 0
         while True:
-            outcomes = {block: block.resume() for block in self._unfinished}
-            self._unfinished = [block for block, outcome in outcomes.items() if outcome is not Outcome.DONE]
-            if not self._hardware:
-                return not self._unfinished
+            self._unfinished = [block for block, outcome in outcomes.items() if outcome != _DONE]
             if not self._unfinished:
-                self._hardware.engine.finish_stores()
+                self._units.engine.finish_stores()
                 return True
-            idle_rounds = 0 if self._hardware.serve(self._unfinished) else idle_rounds + 1
-            if idle_rounds and Outcome.WAITING in outcomes.values():
+            idle_rounds = 0 if self._units.serve(self._unfinished) else idle_rounds + 1
+            for block in self._unfinished:
+                block.context.gives_up_meeting = idle_rounds > _ROUNDS_FOR_MEETING
+            if Outcome.WAITING in outcomes.values():
                 return False
             if idle_rounds > _ROUNDS_TO_DEADLOCK:
                 raise self._deadlock()
-            for block in self._unfinished:
-                block.context.gives_up_meeting = idle_rounds > _ROUNDS_FOR_MEETING
+            outcomes = self._resume_blocks()
 
     def _deadlock(self) -> CrashError:
         """Threads at a barrier mostly wait for those at an mbarrier, so the latter tell more."""

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_gpuperf.devices.cpu.block import Block, Request
-from pytest_gpuperf.devices.cpu.mbarriers import Mbarriers
+from pytest_gpuperf.devices.cpu.mbarriers import Mbarriers, PendingCopy
 from pytest_gpuperf.devices.cpu.swizzling import CHUNK_BYTES
 from pytest_gpuperf.devices.cpu.tensor_maps import Tensor, decoded
 from pytest_gpuperf.model.arguments import TENSOR_MAP_BYTES
 from pytest_gpuperf.model.array_types import Bytes
-from pytest_gpuperf.model.targets import WARP
-from pytest_gpuperf.sass.llvm.layout import GLOBAL_BASE, RANK_SHIFT, Fault
+from pytest_gpuperf.model.targets import RANK_SHIFT, WARP
+from pytest_gpuperf.sass.llvm.layout import GLOBAL_BASE, Fault
 
 _TILE_ALIGNMENT_BYTES, _TENSOR_MAP_ALIGNMENT_BYTES = 128, 64
 Landing = Callable[[], None]
@@ -119,7 +119,8 @@ class CopyEngine:
             for block, start, mbarrier in self._receivers(single, target, operands):
                 span = _span(single, Fault.SHARED, block.shared, start, size_bytes)
                 span.fill(block.context.poison)
-                self._mbarriers.at(single, mbarrier).copies.append((partial(span.copy_from, origin), 0, size_bytes))
+                land = partial(span.copy_from, origin)
+                self._mbarriers.at(single, mbarrier).copies.append(PendingCopy(land, size_bytes=size_bytes))
         request.answer()
 
     def copy_tile(self, request: Request) -> None:
@@ -137,7 +138,7 @@ class CopyEngine:
                 tile = self._in_shared(single, tensor, block, start)
                 tile.fill(block.context.poison)
                 land = partial(_load_tile, tile, is_inside, in_tensor, tensor.filler)
-                self._mbarriers.at(single, mbarrier).copies.append((land, 0, tensor.tile_bytes))
+                self._mbarriers.at(single, mbarrier).copies.append(PendingCopy(land, size_bytes=tensor.tile_bytes))
         request.answer()
 
     def commit_stores(self, request: Request) -> None:

@@ -21,8 +21,8 @@ from pytest_gpuperf.toolchain.tools import CORES
 _SHARED_STEP_BYTES = 128
 # Blocks that wait for one another must be under way together. No card holds more than this.
 _MOST_RESIDENT_BLOCKS = 8192
-# A thread's ring of copies holds its share of shared memory in the smallest copies, and so many more.
-_SMALLEST_COPY_BYTES, _SPARE_RING_SLOTS = 4, 32
+# A thread's ring holds this many copies, or as many of the smallest as fit in shared memory.
+_MOST_RING_SLOTS, _SMALLEST_COPY_BYTES = 1024, 4
 _FREQUENT_SERVICES = (Service.TEST_PHASE, Service.MULTIPLY_TILES)
 _POLL_S = 0.02
 # The pace of this part of the time allowed tells whether all blocks would fit in it.
@@ -46,9 +46,8 @@ def _cores_for(order: Order) -> int:
 
 def _launch_context(order: Order) -> Context:
     """All but the addresses in this process."""
-    threads = math.prod(order.block)
     shared_bytes = -(-(order.kernel.shared_bytes + order.shared_mem) // _SHARED_STEP_BYTES) * _SHARED_STEP_BYTES
-    ring_slots = shared_bytes // (threads * _SMALLEST_COPY_BYTES) + _SPARE_RING_SLOTS
+    ring_slots = min(_MOST_RING_SLOTS, shared_bytes // _SMALLEST_COPY_BYTES + 1)
     return Context(
         memory_bytes=order.memory_bytes,
         parameter_address=order.parameter_address,
@@ -59,7 +58,7 @@ def _launch_context(order: Order) -> Context:
         cluster_blocks=math.prod(order.cluster),
         dynamic_smem_size=order.shared_mem,
         shared_bytes=shared_bytes,
-        threads=threads,
+        threads=math.prod(order.block),
         frame_bytes=order.kernel.frame_bytes,
         ring_slots=ring_slots if order.kernel.has_copies else 0,
         poison=order.poison,
@@ -90,7 +89,8 @@ class Grid:
 
     def _position(self, turn: int) -> Dim3:
         """Of a cluster's first block."""
-        (width, height, _), (x, y, z), index = self._counts, self._order.cluster, self._index(turn)
+        index, (width, height, _) = self._index(turn), self._counts
+        x, y, z = self._order.cluster
         return index % width * x, index // width % height * y, index // width // height * z
 
     def _may_start(self, waiting: int, resumed: int) -> bool:
@@ -107,14 +107,14 @@ class Grid:
         while not (self._crashes or self._errors):
             if self._may_start(len(waiting), resumed) and (turn := next(self._turns)) < self._most_clusters:
                 cluster = idle.pop() if idle else Cluster(self._order, self._launch, self._scheduler, self._memory)
-                cluster.start(self._position(turn))
-                resumed = 0
+                self._running[core] = cluster
+                has_ended, resumed = cluster.start(self._position(turn)), 0
             elif waiting:
-                cluster, resumed = waiting.pop(0), resumed + 1
+                cluster = self._running[core] = waiting.pop(0)
+                has_ended, resumed = cluster.resume(), resumed + 1
             else:
                 break
-            self._running[core] = cluster
-            if cluster.run():
+            if has_ended:
                 idle.append(cluster)
                 self._ended[core], resumed = self._ended[core] + 1, 0
             else:

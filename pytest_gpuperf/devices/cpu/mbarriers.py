@@ -4,16 +4,29 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from pytest_gpuperf.devices.cpu.block import Request
-from pytest_gpuperf.sass.llvm.layout import RANK_SHIFT, Fault
+from pytest_gpuperf.devices.cpu.block import Block, Request
+from pytest_gpuperf.model.array_types import Bytes
+from pytest_gpuperf.model.targets import RANK_SHIFT
+from pytest_gpuperf.sass.llvm.layout import Fault
 
 _BYTES = 8
 _MOST_ARRIVALS = (1 << 20) - 1
-# Meanwhile the threads that do not wait run ahead. So does one that tests once, and ignores the answer.
-_ROUNDS_BEFORE_LANDING = 4
+# An awaited copy lands after so many rounds in which nothing else happened. So one test alone never passes.
+_QUIET_ROUNDS = 3
+_MOST_BUSY_ROUNDS = 256  # for threads that keep busy while they wait
+_MARK = b"mbarrier"  # what it holds in shared memory
+
+
+class PendingCopy(NamedTuple):
+    """With what it reports once it has landed."""
+
+    land: Callable[[], None]
+    arrivals: int = 0
+    size_bytes: int = 0
 
 
 @dataclass(eq=False)
@@ -22,23 +35,26 @@ class Mbarrier:
     arrivals_left: int
     bytes_left: int = 0
     parity: int = 0
-    # Each copy's way to land, with the arrivals and the bytes that it then reports.
-    copies: deque[tuple[Callable[[], None], int, int]] = field(default_factory=deque)
-    awaited_rounds: int = 0
+    copies: deque[PendingCopy] = field(default_factory=deque)
+    # In which threads have waited for its copies.
+    quiet_rounds: int = 0
+    busy_rounds: int = 0
 
     def count(self, arrivals: int, completed_bytes: int) -> None:
         self.arrivals_left -= arrivals
         self.bytes_left -= completed_bytes
         if self.arrivals_left == 0 and self.bytes_left == 0:
-            self.parity, self.arrivals_left, self.awaited_rounds = self.parity ^ 1, self.arrivals, 0
+            self.parity ^= 1
+            self.arrivals_left = self.arrivals
+            self.quiet_rounds = self.busy_rounds = 0
 
     def land_copies(self) -> None:
         """No more than end the phase: those that it was not told to expect may well come later."""
         parity = self.parity
         while self.copies and self.parity == parity:
-            land, arrivals, size_bytes = self.copies.popleft()
-            land()
-            self.count(arrivals, size_bytes)
+            copy = self.copies.popleft()
+            copy.land()
+            self.count(copy.arrivals, copy.size_bytes)
 
 
 def _in_cluster(request: Request, address: int) -> int:
@@ -46,20 +62,26 @@ def _in_cluster(request: Request, address: int) -> int:
 
 
 class Mbarriers:
-    """By their addresses in the cluster. Their contents are opaque, so they are kept here and not in shared memory."""
+    """By their addresses in the cluster. Their contents are opaque, so shared memory holds only a mark."""
 
-    def __init__(self) -> None:
+    def __init__(self, blocks: list[Block]) -> None:
+        self._blocks = blocks
         self._valid: dict[int, Mbarrier] = {}
-        self._awaited: dict[Mbarrier, None] = {}  # in this round
+        # In this round.
+        self._awaited: dict[Mbarrier, None] = {}
+        self._has_test_passed = False
+
+    def _bytes_at(self, address: int) -> Bytes:
+        rank, offset = divmod(address, 1 << RANK_SHIFT)
+        return self._blocks[rank].shared[offset : offset + _BYTES]
 
     def at(self, request: Request, address: int) -> Mbarrier:
-        if address not in self._valid:
-            rank, offset = divmod(address, 1 << RANK_SHIFT)
-            whose = "" if rank == request.block.rank else f" of the cluster's block {rank}"
-            raise request.misuse(
-                f"uses an mbarrier at byte {offset} of shared memory{whose}, where none is initialised"
-            )
-        return self._valid[address]
+        if address in self._valid and self._bytes_at(address).tobytes() == _MARK:
+            return self._valid[address]
+        rank, offset = divmod(address, 1 << RANK_SHIFT)
+        whose = "" if rank == request.block.rank else f" of the cluster's block {rank}"
+        fault = "which a store or a copy has overwritten" if address in self._valid else "where none is initialised"
+        raise request.misuse(f"uses an mbarrier at byte {offset} of shared memory{whose}, {fault}")
 
     def initialize(self, request: Request) -> None:
         for address, arrivals in request.words.tolist():
@@ -68,6 +90,7 @@ class Mbarriers:
             if not 0 < arrivals <= _MOST_ARRIVALS:
                 raise request.misuse(f"initialises an mbarrier for no arrivals, or for over {_MOST_ARRIVALS}")
             self._valid[_in_cluster(request, address)] = Mbarrier(arrivals, arrivals)
+            self._bytes_at(_in_cluster(request, address))[:] = list(_MARK)
         request.answer()
 
     def invalidate(self, request: Request) -> None:
@@ -99,9 +122,9 @@ class Mbarriers:
             land = partial(block.land_copies, thread, int(block.field("copies")[thread]))
             if request.flag("extra"):
                 mbarrier.bytes_left += 1
-                mbarrier.copies.append((land, 0, 1))
+                mbarrier.copies.append(PendingCopy(land, size_bytes=1))
             else:
-                mbarrier.copies.append((land, 1, 0))
+                mbarrier.copies.append(PendingCopy(land, arrivals=1))
         request.answer()
 
     def test_phase(self, request: Request) -> None:
@@ -109,21 +132,28 @@ class Mbarriers:
         addresses, parities = request.words.T
         has_ended = np.zeros(len(addresses), bool)
         for address in sorted(set(addresses.tolist())):
-            if mbarrier := self._valid.get(_in_cluster(request, address)):
+            if _in_cluster(request, address) in self._valid:
+                mbarrier = self.at(request, _in_cluster(request, address))
                 is_here = addresses == address
                 has_ended[is_here] = parities[is_here] != mbarrier.parity
                 if mbarrier.copies and not has_ended[is_here].all():
                     self._awaited[mbarrier] = None
+        self._has_test_passed |= bool(has_ended.any())
         request.answer(has_ended[:, None])
 
-    def land_awaited_copies(self) -> bool:
-        """Ends a round. Returns whether any thread waits for a copy."""
+    def end_round(self, *, is_busy: bool) -> bool:
+        """Lands copies once those who do not wait for them have run ahead. Returns whether anything happened."""
+        is_busy |= self._has_test_passed
         awaited, self._awaited = self._awaited, {}
+        self._has_test_passed = False
         for mbarrier in awaited:
-            mbarrier.awaited_rounds += 1
-            if mbarrier.awaited_rounds >= _ROUNDS_BEFORE_LANDING:
+            if is_busy:
+                mbarrier.busy_rounds += 1
+            else:
+                mbarrier.quiet_rounds += 1
+            if mbarrier.quiet_rounds >= _QUIET_ROUNDS or mbarrier.busy_rounds >= _MOST_BUSY_ROUNDS:
                 mbarrier.land_copies()
-        return bool(awaited)
+        return is_busy or bool(awaited)
 
 
 def _counted(request: Request, count: int) -> tuple[int, int]:

@@ -14,21 +14,29 @@ from pytest_gpuperf.sass.llvm.layout import Fault
 
 _THREADS, _ROWS, _DEPTH_BYTES = 128, 64, 32
 _SWIZZLES_BYTES = (0, 128, 64, 32)
+# As NumPy holds each type, or its bits.
+_DTYPES: dict[str, np.dtype[Any]] = {
+    **{"f16": np.dtype("f2"), "f32": np.dtype("f4"), "s8": np.dtype("i1"), "u8": np.dtype("u1"), "s32": np.dtype("i4")},
+    **{"tf32": np.dtype("u4"), "bf16": np.dtype("u2"), "e5m2": np.dtype("u1"), "e4m3": np.dtype("i1")},
+}
 _TF32_BITS = 0xFFFFE000
 # The places among a thread's words. The first is the mask of its warp.
 _ADDS, _B, _A = 1, 2, 4
 
 
-@cache
-def _dtype(name: str) -> np.dtype[Any]:
-    import ml_dtypes
-
-    small = {"bf16": ml_dtypes.bfloat16, "e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
-    return np.dtype((small | {"f16": "f2", "f32": "f4", "tf32": "f4", "s8": "i1", "u8": "u1", "s32": "i4"})[name])
-
-
 def _numbers(bits: NDArray[Any], name: str) -> NDArray[np.float64]:
-    return (bits & _TF32_BITS if name == "tf32" else bits).view(_dtype(name)).astype(np.float64)
+    """Without ml_dtypes, whose import would take half a second of the budget."""
+    values = bits.view(_DTYPES[name])
+    if name == "tf32":
+        values = (values & _TF32_BITS).view(np.float32)
+    elif name == "bf16":
+        values = (values.astype(np.uint32) << 16).view(np.float32)
+    elif name == "e5m2":
+        values = (values.astype(np.uint16) << 8).view(np.float16)
+    elif name == "e4m3":  # its bits are those of a half that is 256 times smaller, but for its one NaN
+        halves = (values.astype(np.int16) << 7 & ~0x4000).view(np.float16)
+        values = np.where(values & 0x7F == 0x7F, np.nan, 256 * halves)
+    return values.astype(np.float64)
 
 
 @cache
@@ -92,7 +100,7 @@ class TensorCores:
 
     def _tile(self, request: Request, factor: str, descriptor_words: Words, rows: int) -> NDArray[np.float64]:
         name, shared = request.text(f"{factor}_type"), request.block.shared
-        element_bytes, descriptor = _dtype(name).itemsize, _Descriptor.of(*descriptor_words.tolist())
+        element_bytes, descriptor = _DTYPES[name].itemsize, _Descriptor.of(*descriptor_words.tolist())
         offsets = _addresses(descriptor, rows, element_bytes, factor in request.text("transposed")) - self._shared_base
         for offset in (int(offsets.min()), int(offsets.max())):
             if not 0 <= offset < shared.size:
@@ -102,11 +110,14 @@ class TensorCores:
     def _product(self, request: Request) -> Words:
         """Summed as doubles and rounded once, like `mma`."""
         words, sums_type = request.words, request.text("sums")
+        shared_words = words[:, _ADDS : _A if request.flag("a_in_registers") else _A + 2]
+        if (shared_words != shared_words[0]).any():
+            raise request.misuse("multiplies tiles by descriptors that differ within its warpgroup")
         b = self._tile(request, "b", words[0, _B : _B + 2], request.number("columns"))
         if request.flag("a_in_registers"):
             a_type, c_words = request.text("a_type"), words[:, _A + 4 :]
             a = np.empty((_ROWS, b.shape[1]))
-            a.put(_fragments(b.shape[1], run=4 // _dtype(a_type).itemsize), _numbers(words[:, _A : _A + 4], a_type))
+            a.put(_fragments(b.shape[1], run=4 // _DTYPES[a_type].itemsize), _numbers(words[:, _A : _A + 4], a_type))
         else:
             a, c_words = self._tile(request, "a", words[0, _A : _A + 2], _ROWS), words[:, _A + 2 :]
         sums = (a @ b.T).take(_fragments(len(b), run=2))
@@ -117,4 +128,4 @@ class TensorCores:
         if sums_type == "s32":
             limits = np.iinfo(np.int32)
             sums = (sums.clip(limits.min, limits.max) if request.flag("satfinite") else sums).astype(np.int64)
-        return sums.astype(_dtype(sums_type)).view(np.uint32)
+        return sums.astype(_DTYPES[sums_type]).view(np.uint32)

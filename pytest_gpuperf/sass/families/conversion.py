@@ -16,7 +16,7 @@ from pytest_gpuperf.sass.machine import Machine
 _FLOATS: dict[str, Attribute] = {"f16": f16, "bf16": bf16, "f32": f32, "f64": f64}
 _INTEGERS = {f"{sign}{bits}": integer_type(bits) for sign in "su" for bits in (8, 16, 32, 64)}
 _TYPES = {**_FLOATS, **_INTEGERS}
-_SMALL_FLOATS = {"E4M3": "e4m3", "E5M2": "e5m2"}
+SMALL_FLOATS = {"E4M3": "e4m3", "E5M2": "e5m2"}
 _TO_INTEGRAL = {"": "rn", "TRUNC": "rz", "FLOOR": "rm", "CEIL": "rp"}
 _PARTS = {"": 0, "H0": 0, "H1": 16, "B0": 0, "B1": 8, "B2": 16, "B3": 24}
 
@@ -88,7 +88,7 @@ def _pack_halves(m: Machine) -> None:
 
 def _pack_small_floats(m: Machine) -> None:
     """Of two floats or a pair of halves. The last operand's low half becomes the result's high half."""
-    name, source_name = m.choose(_SMALL_FLOATS), m.choose({"F32": "f32", "F16": "f16x2"})
+    name, source_name = m.choose(SMALL_FLOATS), m.choose({"F32": "f32", "F16": "f16x2"})
     target, *sources, other = m.operands(4 if source_name == "f32" else 3)
     values = [m.real(source, f32 if source_name == "f32" else sass.F16X2) for source in sources]
     pair = _packed(m, values, source_name, f"{name}x2", i16)
@@ -98,7 +98,7 @@ def _pack_small_floats(m: Machine) -> None:
 def _unpack_small_floats(m: Machine) -> None:
     m.need("F16")
     target, source = m.operands(2)
-    m.put(target, _packed(m, [_source(m, source, "u16")], f"{m.choose(_SMALL_FLOATS)}x2", "f16x2", sass.F16X2))
+    m.put(target, _packed(m, [_source(m, source, "u16")], f"{m.choose(SMALL_FLOATS)}x2", "f16x2", sass.F16X2))
 
 
 def _round_to_tf32(m: Machine) -> None:

@@ -87,21 +87,20 @@ def _bulk_copy(m: Machine) -> None:
     values.append(_bulk_size(m, size))
     if is_load:
         values.append(_mbarrier(m, target))
-    multicasts = m.take("MULTICAST") and bool(m.image.cluster)
+    multicasts = m.take("MULTICAST")
     if multicasts:
         values.append(m.b.shr(m.word(size), 16))
     _start(m, sass.BulkCopy, values, hints, target=target_space, source=source_space, multicasts=multicasts)
 
 
 def _load_tile(m: Machine) -> None:
-    axes, has_blocks = m.choose(_AXES), m.take("MULTICAST")
-    tile, tensor_map, *hints = m.operands(2 + has_blocks, 3 + has_blocks)
+    axes, multicasts = m.choose(_AXES), m.take("MULTICAST")
+    tile, tensor_map, *hints = m.operands(2 + multicasts, 3 + multicasts)
     coordinates = [m.read(_later(m, tile, 2 + axis)) for axis in range(axes)]
     values = [address(m, tile, "cluster"), address(m, tensor_map, "generic"), *coordinates, _mbarrier(m, tile)]
-    multicasts = has_blocks and bool(m.image.cluster)
     if multicasts:
         values.append(m.b.shr(m.word(hints[0]), 16))
-    _start(m, sass.TensorCopy, values, hints[has_blocks:], target="shared", axes=axes, multicasts=multicasts)
+    _start(m, sass.TensorCopy, values, hints[multicasts:], target="shared", axes=axes, multicasts=multicasts)
 
 
 def _store_tile(m: Machine) -> None:

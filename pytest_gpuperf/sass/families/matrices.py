@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import i1, i32, i64
 
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import Setting, Value
+from pytest_gpuperf.sass.families.conversion import SMALL_FLOATS
 from pytest_gpuperf.sass.families.memory import address
 from pytest_gpuperf.sass.families.warp import whole_warp
 from pytest_gpuperf.sass.folding import constant_of
@@ -18,7 +19,6 @@ _ORIENTATIONS = {"M88": False, "MT88": True}
 _COUNTS = {"": 1, "2": 2, "4": 4}
 _SUMS = {"F32": "f32", "F16": "f16"}
 _FLOATS = {"": "f16", "BF16": "bf16", "TF32": "tf32"}
-_SMALL_FLOATS = {"E4M3": "e4m3", "E5M2": "e5m2"}
 _INTEGERS = {"S8": "s8", "U8": "u8"}
 # The rows and the depth of each shape.
 _FLOAT_SHAPES = {"16816": (16, 16), "1688": (16, 8), "1684": (16, 4)}
@@ -102,7 +102,7 @@ def _tile_types(m: Machine) -> Mapping[str, Setting]:
         return _integer_types(m)
     sums = m.choose(_SUMS)
     if m.instruction.opcode == "QGMMA":
-        return {"a_type": m.choose(_SMALL_FLOATS), "b_type": m.choose(_SMALL_FLOATS), "sums": sums}
+        return {"a_type": m.choose(SMALL_FLOATS), "b_type": m.choose(SMALL_FLOATS), "sums": sums}
     return dict.fromkeys(("a_type", "b_type"), m.choose(_FLOATS)) | {"sums": sums}
 
 

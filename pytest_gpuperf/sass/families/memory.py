@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from xdsl.dialects.builtin import i1, i8, i16, i32, i64
 from xdsl.ir import Attribute
 
+from pytest_gpuperf.model.targets import RANK_SHIFT
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import Setting, Value, flag, text, width
 from pytest_gpuperf.sass.instructions import Kind, Operand
-from pytest_gpuperf.sass.llvm.layout import RANK_SHIFT
 from pytest_gpuperf.sass.machine import Machine
 
 _SPACES = {"G": "global", "S": "shared", "L": "local"}

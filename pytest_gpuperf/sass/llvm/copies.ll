@@ -1,5 +1,5 @@
 ; A thread's `cp.async` copies. Each lands as late as it may, and until then its target holds poison. So a kernel that
-; reads too early gives a wrong result, every time. Those under way are in a ring.
+; reads too early gives a wrong result. Those under way are in a ring.
 
 %Copy = type { [16 x i8], ptr, i32, i32 }  ; its bytes, its target, its size, and the number of its group
 

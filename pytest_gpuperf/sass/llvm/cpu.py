@@ -60,8 +60,8 @@ class _CpuWriter(ThreadWriter):
             sass.Store: self._store,
             sass.Atomic: self._atomic,
             sass.Pin: lambda op, a: a,
-            sass.Order: lambda op, *_: self.emit("void", "fence seq_cst") if _orders_blocks(op) else None,
-            sass.Time: self._time,
+            sass.Order: self._order,
+            sass.Time: lambda op: self._pass_time(word(1)),
             sass.Prefetch: lambda op, address: None,
             sass.Trap: lambda op: self.fail_unless(_FALSE, op, Fault.TRAP, word(0), 0),
             sass.Call: self._call,
@@ -149,11 +149,17 @@ class _CpuWriter(ThreadWriter):
         self.start(after)
         return old
 
-    def _time(self, op: Operation) -> Typed:
-        """A nanosecond passes with each reading, so that no wait runs out because the CPU is slow."""
-        now = self.binary("add", self.get("i64", CONTEXT, Context.time_ns.offset), 1)
-        self.put(now, CONTEXT, Context.time_ns.offset)
+    def _pass_time(self, duration_ns: Typed) -> Typed:
+        """Each thread has its own clock, which a slow CPU does not advance. Returns the time."""
+        now = self.binary("add", self.get("i64", FRAME, Frame.time_ns.offset), self.cast("zext", duration_ns, "i64"))
+        self.put(now, FRAME, Frame.time_ns.offset)
         return now
+
+    def _order(self, op: Operation, *operands: Typed) -> None:
+        if text(op, "instruction").startswith("nanosleep"):
+            self._pass_time(operands[0])
+        elif _orders_blocks(op):
+            self.emit("void", "fence seq_cst")
 
     def _call(self, op: Operation, *arguments: Typed) -> Typed:
         """Nothing is printed. A failed assert reports the address of its text."""

@@ -41,11 +41,15 @@ class CopyInstructions:
         w.effect(op, f"{head} [$0], [$1], {size}{', $2' * len(operands[2:])};", operands)
 
     def _start(self, op: Operation, head: str, listed: str, operands: list[Typed], rest: tuple[Typed, ...]) -> None:
-        """Ends either kind of bulk copy: `rest` has its mbarrier and its cache policy, where it has them."""
+        """Ends either kind of bulk copy: `rest` has its mbarrier, blocks and cache policy, where it has them."""
         head += f".{_COMPLETIONS[text(op, 'target')]}"
         if text(op, "target") == "shared":
             listed += f", [${len(operands)}]"
             operands.append(self._w.plain_address("shared", rest[0]))
+        if flag(op, "multicasts"):
+            head += ".multicast::cluster"
+            listed += f", ${len(operands)}"
+            operands.append(self._w.cast("trunc", rest[1], "i16"))
         if flag(op, "hinted"):
             head += ".L2::cache_hint"
             listed += f", ${len(operands)}"

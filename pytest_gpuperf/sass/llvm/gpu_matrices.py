@@ -65,11 +65,8 @@ class MatrixInstructions:
 
     def _multiply_tiles(self, op: Operation, mask: Typed, *operands: Typed) -> list[Typed]:
         count = len(op.results)
-        adds, b, a = (
-            f"${count}",
-            f"${count + 1}",
-            group(count + 2, 4) if flag(op, "a_in_registers") else f"${count + 2}",
-        )
+        adds, b = f"${count}", f"${count + 1}"
+        a = group(count + 2, 4) if flag(op, "a_in_registers") else f"${count + 2}"
         head = f"wgmma.mma_async.sync.aligned.m64n{number(op, 'columns')}k{number(op, 'depth')}{_types(op)}"
         listed = ", ".join([group(0, count), a, b, adds, *map(str, _tile_options(op))])
         return self._w.assembly(f"{head} {listed};", result_types(op), operands, EFFECT, in_place=True)

@@ -8,9 +8,10 @@ from enum import Enum, IntEnum, auto
 from pathlib import Path
 from string import Template
 
+from pytest_gpuperf.model.targets import RANK_SHIFT
+
 # Where a kernel sees its spaces. No address that a kernel holds is one of this process.
 GLOBAL_BASE, SHARED_BASE, LOCAL_BASE = 0x7000 << 32, 0x7E00 << 32, 0x7F00 << 32
-RANK_SHIFT = 24  # a shared address has its block's rank in the cluster from this bit on
 MAILBOX_WORDS = 24  # for the factors of the largest `mma`
 MAILBOX_BYTES = 4 * MAILBOX_WORDS
 MOST_WARPS = 32
@@ -82,6 +83,7 @@ class Frame(ctypes.Structure):
         ("index", c_uint32),
         ("site", c_uint32),  # of its request
         *((name, c_uint32) for name in ("copies", "landed_copies", "copy_groups")),  # counts, since it started
+        ("time_ns", c_uint64),
         ("outbox", c_uint32 * MAILBOX_WORDS),
     )
 
@@ -92,8 +94,9 @@ class Context(ctypes.Structure):
     _fields_ = (
         *((name, c_uint64) for name in ("memory", "memory_bytes", "parameters", "variables", "thread")),
         *((name, c_uint64) for name in ("shared", "frames", "inbox", "fault_address")),
-        *((name, c_uint64) for name in ("cluster_shared", "rings", "parameter_address", "time_ns")),
+        *((name, c_uint64) for name in ("cluster_shared", "rings", "parameter_address")),
         *((name, c_uint32) for name in ("envreg1", "envreg2", "cluster_ctarank", "cluster_blocks", "ring_slots")),
+        ("spun_rounds", c_uint32),  # since it last let other blocks run
         ("gives_up_meeting", c_uint32),  # whether lanes go on without those of their warp that are asking
         *((name, c_uint32 * 3) for name in ("ctaid", "ntid", "nctaid")),
         *((name, c_uint32) for name in ("dynamic_smem_size", "shared_bytes", "threads", "frame_bytes", "poison")),

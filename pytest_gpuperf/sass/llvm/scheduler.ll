@@ -215,7 +215,6 @@ entry:
   %threads = call i32 @get(ptr %context, i32 $Context_threads)
   br label %round
 round:
-  %patience = phi i32 [256, %entry], [%less, %spun], [%patience, %barrier]
   br label %warp
 warp:
   %first = phi i32 [0, %round], [%next, %tally]
@@ -244,8 +243,11 @@ judge:
   %is_spinning = icmp ne i32 %all_spinning, 0
   br i1 %is_spinning, label %spun, label %quiet
 spun:
-  %less = sub i32 %patience, 1
-  %is_patient = icmp ne i32 %less, 0
+  %before = call i32 @get(ptr %context, i32 $Context_spun_rounds)
+  %more_rounds = add i32 %before, 1
+  %rounds = urem i32 %more_rounds, 256
+  call void @put(ptr %context, i32 $Context_spun_rounds, i32 %rounds)
+  %is_patient = icmp ne i32 %rounds, 0
   br i1 %is_patient, label %round, label %wait
 wait:
   ret i32 $Outcome_WAITING
@@ -269,13 +271,15 @@ done:
   ret i32 $Outcome_DONE
 }
 
-; Makes a block ready on a context where all lanes are DONE.
-define void @start_block(ptr %context, i32 %x, i32 %y, i32 %z) {
+; Starts a block on a context where all lanes are DONE.
+define i32 @start_block(ptr %context, i32 %x, i32 %y, i32 %z) {
 entry:
   %ctaid = getelementptr i8, ptr %context, i32 $Context_ctaid
   call void @put(ptr %ctaid, i32 0, i32 %x)
   call void @put(ptr %ctaid, i32 4, i32 %y)
   call void @put(ptr %ctaid, i32 8, i32 %z)
+  call void @put(ptr %context, i32 $Context_spun_rounds, i32 0)
+  call void @put(ptr %context, i32 $Context_gives_up_meeting, i32 0)
   %shared = call ptr @follow(ptr %context, i32 $Context_shared)
   %size = call i32 @get(ptr %context, i32 $Context_shared_bytes)
   %poison = call i32 @get(ptr %context, i32 $Context_poison)
@@ -295,7 +299,8 @@ each:
   call void @move(ptr %context, i32 %thread, i32 %bit, i32 $State_DONE, i32 $State_READY)
   %next = add i32 %thread, 1
   %more = icmp ult i32 %next, %threads
-  br i1 %more, label %each, label %end
-end:
-  ret void
+  br i1 %more, label %each, label %run
+run:
+  %outcome = call i32 @resume_block(ptr %context)
+  ret i32 %outcome
 }
