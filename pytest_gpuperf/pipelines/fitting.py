@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from pytest_gpuperf.errors import CompileError
 from pytest_gpuperf.model.steps import Code, Dim3
 from pytest_gpuperf.pipelines.forms import Form
 from pytest_gpuperf.pipelines.hints import prefixed_symbol
@@ -82,7 +83,13 @@ def first_that_fit(job: Job, unit: PtxUnit, forms: dict[str, list[Form]], vendor
     """For each kernel, the first form that spills no more than the vendor's build, else the last."""
     while True:
         boldest = {name: remaining[0] for name, remaining in forms.items()}
-        codes = job.compiler.assemble(_with_forms(unit, boldest))
+        try:
+            codes = job.compiler.assemble(_with_forms(unit, boldest))
+        except CompileError as error:  # the sums of a wgmma cannot spill
+            if "Insufficient registers" not in str(error) or not any(remaining[1:] for remaining in forms.values()):
+                raise
+            forms = {name: remaining[1:] or remaining for name, remaining in forms.items()}
+            continue
         spilling = [n for n in forms if forms[n][1:] and (codes[n].spill_bytes or 0) > (vendor[n].spill_bytes or 0)]
         if not spilling:
             return BuiltUnit(codes, {name: grid for name in forms if (grid := forms[name][0].grid)})

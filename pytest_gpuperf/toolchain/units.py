@@ -9,7 +9,7 @@ from pytest_gpuperf.toolchain import probe
 from pytest_gpuperf.toolchain.cubin import Cubin
 from pytest_gpuperf.toolchain.definitions import Definition
 from pytest_gpuperf.toolchain.flags import Flags
-from pytest_gpuperf.toolchain.names import CppName, ambiguous_kernel, find_entry, unknown_kernel
+from pytest_gpuperf.toolchain.names import CppName, ambiguous_kernel, demangle, find_entry, unknown_kernel
 from pytest_gpuperf.toolchain.preprocess import Preprocessed
 from pytest_gpuperf.toolchain.ptx import PtxModule
 from pytest_gpuperf.workload.c_types import CType
@@ -93,7 +93,9 @@ def source_signature(
 ) -> Signature:
     """`symbols` are the probe's two."""
     entry, types = symbols[0], probe.types_in(symbols[1])
-    qualified = CppName.parse(entry).qualified if entry.startswith("_Z") else name.qualified
+    if demangle(symbols[1]) == symbols[1]:  # libstdc++ refuses over 1,024 characters, which CUTLASS's types exceed
+        return Signature(entry, tuple(ptx.parameters(entry)))
+    qualified = CppName.parse(entry).qualified if demangle(entry) != entry else name.qualified
     unnamed = [
         Parameter.of_type(known.name, known.size_bytes, declared, pointee_bytes)
         for known, (declared, pointee_bytes) in zip(ptx.parameters(entry), types, strict=True)

@@ -62,20 +62,41 @@ __global__ void engine(const float* x, float* y, int fault, const __grid_constan
     if (fault == 26) mbarrier_arrive(full, 2);
   }
   if (fault == 28 && T == 0) *(volatile uint64_t*)full = 0;
+  if (fault == 10 && __syncthreads_or(1) && T == 127) *(volatile float*)tile = 0;
   if (fault == 2) mbarrier_try_wait_parity(full, 0);
   else if (fault != 3) wait(full, fault == 4);
-  if (fault != 5 && (fault != 6 || T < 96)) wait(full + 1, 0);
+  if (fault != 5 && (fault != 6 || T < 96) && (fault != 12 || T < 32)) wait(full + 1, 0);
   else for (int i = 0; i < 20; i++) asm volatile("bar.sync %0, 32;" ::"r"(T / 32 + 2));  // which takes its time
   for (int i = 0; fault == 9 && i < 21000; i++) wait(full, 0);
   for (int i = T; i < 256; i += 128) out[i] = tile[255 - i];
   fence_proxy_async();
   if (fault == 27) asm volatile("bar.sync 1, 160;");
-  __syncthreads();
+  if (fault != 11) __syncthreads();
   if (T == 0) {
     cp_async_bulk(space_global, space_shared, y, out, 1024);
     if (fault != 7) cp_async_bulk_commit_group();
     if (fault != 8) cp_async_bulk_wait_group_read(n32_t<0>());
     *(volatile float*)out = 0;
+  }
+}
+
+// One stage, which the last warp fills for the first.
+__global__ void ring(const float* x, float* y, int fault) {
+  __shared__ __align__(16) float stage[32];
+  __shared__ uint64_t full, empty;
+  if (T == 0) mbarrier_init(&full, 1), mbarrier_init(&empty, 32);
+  __syncthreads();
+  for (int turn = 0; turn < 8; turn++) {
+    if (T == 96) {
+      wait(&empty, turn % 2 ^ 1);
+      mbarrier_arrive_expect_tx(sem_release, scope_cta, space_shared, &full, 128);
+      cp_async_bulk(space_cluster, space_global, stage, x + 32 * turn, 128, &full);
+    } else if (T < 32) {
+      wait(&full, turn % 2);
+      if (fault) mbarrier_arrive(&empty);
+      y[255 - 32 * turn - T] = stage[T];
+      if (!fault) mbarrier_arrive(&empty);
+    }
   }
 }
 
@@ -119,13 +140,17 @@ def test_reading_a_threads_copy_before_its_commit_wait_or_barrier_is_wrong(proje
 
 
 def test_using_the_copy_engines_memory_before_its_wait_is_wrong(project):
-    assert run(project, "engine", range(9)).verdicts == ["passed", *["wrong"] * 8]
+    assert run(project, "engine", [*range(9), 10, 11, 12]).verdicts == ["passed", *["wrong"] * 11]
+
+
+def test_releasing_a_stage_before_reading_it_is_wrong(project):
+    assert run(project, "ring", range(2)).verdicts == ["passed", "wrong"]
 
 
 MISUSES = {
     20: "uses an mbarrier at byte 2176 of shared memory, where none is initialised",
     21: "copies a tile from column 129 on",
-    22: "waits for ever",
+    22: "waits for ever at the mbarrier at byte 2176 of shared memory, which lacks 0 of 1 arrivals and 512 bytes",
     23: "CUDA_ERROR_MISALIGNED_ADDRESS",
     24: "byte 528 of shared memory, which is misaligned",
     25: "byte 4096 of shared memory, outside it",
@@ -176,7 +201,7 @@ def test_a_lane_can_wait_for_the_rest_of_its_warp(project):
     run(project, "siblings", [0]).ends("passed")
 
 
-@pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_120"])
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_100"])
 def test_a_grid_can_sync_only_in_a_cooperative_launch(project, arch):
     project.tests(f"""
         @pytest.mark.parametrize("cooperative", [True, False])

@@ -79,6 +79,24 @@ KERNEL(limited_floats) {
   y[T + 768] = WORD("cvt.rz.tf32.f32 %0, %1;", "f"(b));
 }
 
+KERNEL(clamps_and_halves) {
+  const float a = any_float(x[T]), b = any_float(x[T + 256]);
+  y[T] = WORD("min.xorsign.abs.f32 %0, %1, %2;", "f"(a), "f"(T % 2 ? b : -2.f));
+  y[T + 256] = WORD("max.NaN.xorsign.abs.f32 %0, %1, 0fC3E00000;", "f"(a));
+  y[T + 512] = PACKED("cvt.bf16.f16 %0, %1;", "h"((unsigned short)x[T]));
+  y[T + 768] = PACKED("cvt.f16.bf16 %0, %1;", "h"((unsigned short)(__float_as_uint(b) >> 16)));
+}
+
+KERNEL(vector_atomics) {
+  unsigned* own = y + 4 * T;
+  const float a = x[T] % 9, b = x[T] % 13;
+  for (int i = 0; i < 4; i++) own[i] = 0x3c004000 + i;
+  const float4 old = atomicAdd((float4*)own, {a, b, 3, 4});
+  atomicAdd((float2*)own + 1, {old.y, old.w});
+  asm volatile("red.global.add.noftz.v4.f16x2 [%0], {%1, %2, %1, %1};" ::"l"(own), "r"(0x3c003800), "r"(T) : "memory");
+  asm volatile("red.global.add.noftz.v2.bf16x2 [%0], {%1, %2};" ::"l"(own), "r"(0x3f804000), "r"(T << 7) : "memory");
+}
+
 // A warp's matrices.
 
 KERNEL(store_matrices) {
@@ -333,11 +351,14 @@ KERNEL(cluster_places) {
   __shared__ unsigned own[32], sum;
   const cg::cluster_group cluster = cg::this_cluster();
   const unsigned block = cg::this_grid().block_rank(), rank = cluster.block_rank();
-  own[T] = x[32 * block + T], sum = 0;
+  __shared__ float float_sum;
+  own[T] = x[32 * block + T], sum = 0, float_sum = 0;
   cluster.sync();
   unsigned hash = *cluster.map_shared_rank(own + 31 - T, (rank + 1) % cluster.num_blocks());
   atomicAdd(cluster.map_shared_rank(&sum, T % 6), own[T]);
+  atomicAdd(cluster.map_shared_rank(&float_sum, T % 6), own[T] % 99);
   cluster.sync();
+  hash = mixed(hash, float_sum);
   for (dim3 v : {cluster.block_index(), cluster.dim_blocks(), cg::this_grid().cluster_index(), cg::this_grid().dim_clusters()})
     hash = mixed(mixed(mixed(hash, v.x), v.y), v.z);
   y[32 * block + T] = mixed(mixed(hash, rank), sum);

@@ -57,6 +57,7 @@ def product(name, swizzle=128, *, start=0, first_line=0, adds=1):
 
 
 PLAIN = (
+    *("clamps_and_halves", "vector_atomics"),
     *("to_small_floats", "from_small_floats", "limited_floats", "store_matrices", "integer_products"),
     *(
         "double_products",

@@ -311,3 +311,21 @@ def test_instantiations_whose_structs_have_the_same_bytes_are_told_nothing_of_ea
     job = builder_of(compiler, launches).job
     _, drafts = Specialize().drafts(job, 0, job.units[0])
     assert [bool(re.search(r"ld\.param\.\w32", draft.ptx)) for draft in drafts.values()] == [True, True]
+
+
+def test_a_kernel_whose_types_are_too_long_to_demangle_runs(project, cpu):
+    project.write(
+        "k.cu",
+        """
+        template <int... I> struct Op { struct Params { float* y; int value; }; };
+        template <int N, int... I> struct Make : Make<N - 1, N, I...> {};
+        template <int... I> struct Make<0, I...> { using type = Op<I...>; };
+        template <class O> __global__ void k(typename O::Params p) { p.y[threadIdx.x] = p.value; }
+        """,
+    )
+    project.tests("""
+        def test_k(gpuperf):
+            parameters = {"y": Out(32, "f4"), "value": 3}
+            gpuperf(Kernel("k.cu", "k<Make<190>::type>")(1, 32, (parameters,)), reference=np.full(32, 3.0))
+    """)
+    project.run().ends("passed")

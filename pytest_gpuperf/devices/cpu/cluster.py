@@ -26,16 +26,16 @@ class _SharedUnits:
     """What the threads of a cluster share."""
 
     def __init__(self, blocks: list[Block], memory: Bytes, shared_base: int) -> None:
-        self._numbered, self._whole, self._mbarriers = NumberedBarriers(), ClusterBarrier(blocks), Mbarriers(blocks)
-        self.engine = CopyEngine(blocks, memory, shared_base, self._mbarriers)
+        self._numbered, self._whole, self.mbarriers = NumberedBarriers(), ClusterBarrier(blocks), Mbarriers(blocks)
+        self.engine = CopyEngine(blocks, memory, shared_base, self.mbarriers)
         self._servers: dict[Service, Callable[[Request], None]] = {
             Service.BARRIER: self._numbered.arrive,
             Service.CLUSTER_BARRIER: self._whole.serve,
-            Service.INIT_MBARRIER: self._mbarriers.initialize,
-            Service.INVALIDATE_MBARRIER: self._mbarriers.invalidate,
-            Service.ARRIVE: self._mbarriers.arrive,
-            Service.ARRIVE_AFTER_COPIES: self._mbarriers.arrive_after_copies,
-            Service.TEST_PHASE: self._mbarriers.test_phase,
+            Service.INIT_MBARRIER: self.mbarriers.initialize,
+            Service.INVALIDATE_MBARRIER: self.mbarriers.invalidate,
+            Service.ARRIVE: self.mbarriers.arrive,
+            Service.ARRIVE_AFTER_COPIES: self.mbarriers.arrive_after_copies,
+            Service.TEST_PHASE: self.mbarriers.test_phase,
             Service.BULK_COPY: self.engine.copy_bytes,
             Service.TENSOR_COPY: self.engine.copy_tile,
             Service.COMMIT_STORES: self.engine.commit_stores,
@@ -51,7 +51,7 @@ class _SharedUnits:
         is_busy = any(request.site.service is not Service.TEST_PHASE for request in requests)
         is_busy |= self._numbered.release()
         is_busy |= self._whole.release()
-        return self._mbarriers.end_round(is_busy=is_busy)
+        return self.mbarriers.end_round(is_busy=is_busy)
 
 
 class Cluster:
@@ -116,4 +116,7 @@ class Cluster:
         """Threads at a barrier mostly wait for those at an mbarrier, so the latter tell more."""
         requests = [request for block in self._unfinished for request in block.last_requests()]
         telling = min(requests, key=lambda request: request.site.service is not Service.TEST_PHASE)
-        return telling.misuse("waits for ever: a deadlock, as no other thread can go on and no copy is on its way")
+        place = "a barrier"
+        if self._units and telling.site.service is Service.TEST_PHASE:
+            place = self._units.mbarriers.state_awaited_by(telling)
+        return telling.misuse(f"waits for ever at {place}: a deadlock")

@@ -1,6 +1,7 @@
-"""Hopper's copy engine (TMA). A copy reads its source and writes its target as late as it may: when it is waited for.
+"""Hopper's copy engine (TMA). A copy lands as late as it may: when it is waited for.
 
-Until then, a target in shared memory holds poison.
+Until then, a target in shared memory holds poison. An element of its source or of such a target that is written
+meanwhile has no defined value, and so lands as poison too.
 """
 
 from collections import defaultdict
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pytest_gpuperf.devices.cpu.block import Block, Request
 from pytest_gpuperf.devices.cpu.mbarriers import Mbarriers, PendingCopy
@@ -21,21 +22,23 @@ from pytest_gpuperf.model.targets import RANK_SHIFT, WARP
 from pytest_gpuperf.sass.llvm.layout import GLOBAL_BASE, Fault
 
 _TILE_ALIGNMENT_BYTES, _TENSOR_MAP_ALIGNMENT_BYTES = 128, 64
+Bits = NDArray[np.unsignedinteger]
 Landing = Callable[[], None]
+Reading = Callable[[], Bits]
 
 
 @dataclass(frozen=True)
 class _Elements:
     """Some of an array, in the order that they are copied."""
 
-    array: NDArray[np.unsignedinteger]
+    array: Bits
     indices: slice | NDArray[np.int64]
 
-    def fill(self, byte: int) -> None:
-        self.array[self.indices] = int.from_bytes(bytes([byte]) * self.array.itemsize)
+    def read(self) -> Bits:
+        return self.array[self.indices].copy()
 
-    def copy_from(self, source: "_Elements") -> None:
-        self.array[self.indices] = source.array[source.indices]
+    def write(self, values: ArrayLike) -> None:
+        self.array[self.indices] = values
 
     def among(self, is_chosen: NDArray[np.bool_]) -> "_Elements":
         assert not isinstance(self.indices, slice)
@@ -96,9 +99,39 @@ def _scattered(request: Request, space: Fault, memory: Bytes, offsets: NDArray[n
     return _Elements(memory.view(f"u{size_bytes}"), offsets // size_bytes)
 
 
-def _load_tile(tile: _Elements, is_inside: NDArray[np.bool_], source: _Elements, filler: int) -> None:
-    tile.array[tile.indices] = filler
-    tile.among(is_inside).copy_from(source)
+def _poison_for(elements: _Elements, block: Block) -> np.unsignedinteger:
+    poison: np.unsignedinteger = np.full(8, block.context.poison, np.uint8).view(elements.array.dtype)[0]
+    return poison
+
+
+def _reading(source: _Elements, block: Block) -> Reading:
+    """Starts now. The function ends it, and gives what was read."""
+    at_first = source.read()
+    return lambda: np.where(source.read() == at_first, at_first, _poison_for(source, block))
+
+
+def _start_store(target: _Elements, source: _Elements, block: Block) -> Landing:
+    read = _reading(source, block)
+    return lambda: target.write(read())
+
+
+def _start_load(target: _Elements, read: Reading, block: Block) -> Landing:
+    poison = _poison_for(target, block)
+    target.write(poison)
+
+    def land() -> None:
+        now, values = target.read(), read()
+        target.write(np.where((now == poison) | (now == values), values, poison))
+
+    return land
+
+
+def _filled(read: Reading, is_inside: NDArray[np.bool_], filler: int) -> Bits:
+    """A whole tile, from its elements inside the tensor."""
+    inside = read()
+    tile = np.full(is_inside.shape, filler, inside.dtype)
+    tile[is_inside] = inside
+    return tile
 
 
 class CopyEngine:
@@ -113,13 +146,12 @@ class CopyEngine:
             size_bytes = operands.word()
             origin = self._bytes_at(single, single.text("source"), source, size_bytes)
             if single.text("target") == "global":
-                land = partial(self._bytes_at(single, "global", target, size_bytes).copy_from, origin)
+                land = _start_store(self._bytes_at(single, "global", target, size_bytes), origin, single.block)
                 self._stores[single.block, thread // WARP].uncommitted.append(land)
                 continue
             for block, start, mbarrier in self._receivers(single, target, operands):
                 span = _span(single, Fault.SHARED, block.shared, start, size_bytes)
-                span.fill(block.context.poison)
-                land = partial(span.copy_from, origin)
+                land = _start_load(span, _reading(origin, block), block)
                 self._mbarriers.at(single, mbarrier).copies.append(PendingCopy(land, size_bytes=size_bytes))
         request.answer()
 
@@ -131,13 +163,12 @@ class CopyEngine:
             in_tensor, is_inside = self._in_tensor(single, tensor, corner)
             if single.text("target") == "global":
                 tile = self._in_shared(single, tensor, single.block, shared_address)
-                land = partial(in_tensor.copy_from, tile.among(is_inside))
+                land = _start_store(in_tensor, tile.among(is_inside), single.block)
                 self._stores[single.block, thread // WARP].uncommitted.append(land)
                 continue
             for block, start, mbarrier in self._receivers(single, shared_address, operands):
                 tile = self._in_shared(single, tensor, block, start)
-                tile.fill(block.context.poison)
-                land = partial(_load_tile, tile, is_inside, in_tensor, tensor.filler)
+                land = _start_load(tile, partial(_filled, _reading(in_tensor, block), is_inside, tensor.filler), block)
                 self._mbarriers.at(single, mbarrier).copies.append(PendingCopy(land, size_bytes=tensor.tile_bytes))
         request.answer()
 

@@ -18,6 +18,8 @@ _MOST_ARRIVALS = (1 << 20) - 1
 # An awaited copy lands after so many rounds in which nothing else happened. So one test alone never passes.
 _QUIET_ROUNDS = 3
 _MOST_BUSY_ROUNDS = 256  # for threads that keep busy while they wait
+# For those who waited, over the threads that end a phase. If these still use what they have given up, that then shows.
+_HEAD_START_ROUNDS = 5
 _MARK = b"mbarrier"  # what it holds in shared memory
 
 
@@ -40,21 +42,24 @@ class Mbarrier:
     quiet_rounds: int = 0
     busy_rounds: int = 0
 
-    def count(self, arrivals: int, completed_bytes: int) -> None:
+    def count(self, arrivals: int, completed_bytes: int) -> bool:
+        """Returns whether that ends the phase."""
         self.arrivals_left -= arrivals
         self.bytes_left -= completed_bytes
-        if self.arrivals_left == 0 and self.bytes_left == 0:
-            self.parity ^= 1
-            self.arrivals_left = self.arrivals
-            self.quiet_rounds = self.busy_rounds = 0
+        if self.arrivals_left or self.bytes_left:
+            return False
+        self.parity ^= 1
+        self.arrivals_left = self.arrivals
+        self.quiet_rounds = self.busy_rounds = 0
+        return True
 
     def land_copies(self) -> None:
         """No more than end the phase: those that it was not told to expect may well come later."""
-        parity = self.parity
-        while self.copies and self.parity == parity:
+        while self.copies:
             copy = self.copies.popleft()
             copy.land()
-            self.count(copy.arrivals, copy.size_bytes)
+            if self.count(copy.arrivals, copy.size_bytes):
+                break
 
 
 def _in_cluster(request: Request, address: int) -> int:
@@ -67,6 +72,9 @@ class Mbarriers:
     def __init__(self, blocks: list[Block]) -> None:
         self._blocks = blocks
         self._valid: dict[int, Mbarrier] = {}
+        self._last_tested: dict[tuple[Block, int], int] = {}  # the address, by a request's first thread
+        self._round = 0
+        self._held_back: deque[tuple[int, Callable[[], None]]] = deque()  # answers, each with its round
         # In this round.
         self._awaited: dict[Mbarrier, None] = {}
         self._has_test_passed = False
@@ -99,7 +107,7 @@ class Mbarriers:
         request.answer()
 
     def arrive(self, request: Request) -> None:
-        states = []
+        states, has_ended_a_phase = [], False
         for address, count in request.words.tolist():
             mbarrier = self.at(request, _in_cluster(request, address))
             arrivals, completed_bytes = _counted(request, count)
@@ -112,8 +120,11 @@ class Mbarriers:
             states.append((0, mbarrier.parity << 31))
             if request.flag("drops"):
                 mbarrier.arrivals -= arrivals
-            mbarrier.count(arrivals, completed_bytes)
-        request.answer(states)
+            has_ended_a_phase |= mbarrier.count(arrivals, completed_bytes)
+        if has_ended_a_phase:
+            self._held_back.append((self._round + _HEAD_START_ROUNDS, partial(request.answer, states)))
+        else:
+            request.answer(states)
 
     def arrive_after_copies(self, request: Request) -> None:
         block = request.block
@@ -130,6 +141,7 @@ class Mbarriers:
     def test_phase(self, request: Request) -> None:
         """The phase of one that is not initialised never ends."""
         addresses, parities = request.words.T
+        self._last_tested[request.block, int(request.threads[0])] = int(addresses[0])
         has_ended = np.zeros(len(addresses), bool)
         for address in sorted(set(addresses.tolist())):
             if _in_cluster(request, address) in self._valid:
@@ -143,7 +155,11 @@ class Mbarriers:
 
     def end_round(self, *, is_busy: bool) -> bool:
         """Lands copies once those who do not wait for them have run ahead. Returns whether anything happened."""
-        is_busy |= self._has_test_passed
+        is_busy |= self._has_test_passed or bool(self._held_back)
+        self._round += 1
+        while self._held_back and self._held_back[0][0] <= self._round:
+            _, answer = self._held_back.popleft()
+            answer()
         awaited, self._awaited = self._awaited, {}
         self._has_test_passed = False
         for mbarrier in awaited:
@@ -151,9 +167,20 @@ class Mbarriers:
                 mbarrier.busy_rounds += 1
             else:
                 mbarrier.quiet_rounds += 1
-            if mbarrier.quiet_rounds >= _QUIET_ROUNDS or mbarrier.busy_rounds >= _MOST_BUSY_ROUNDS:
+            is_due = mbarrier.quiet_rounds >= _QUIET_ROUNDS and not is_busy
+            if is_due or mbarrier.busy_rounds >= _MOST_BUSY_ROUNDS:
                 mbarrier.land_copies()
+                is_busy = True  # those who go on now must not find another mbarrier's copies
         return is_busy or bool(awaited)
+
+    def state_awaited_by(self, request: Request) -> str:
+        """In words, of the mbarrier that it tests."""
+        address = self._last_tested[request.block, int(request.threads[0])]
+        mbarrier = self._valid.get(_in_cluster(request, address))
+        state = "is not initialised"
+        if mbarrier:
+            state = f"lacks {mbarrier.arrivals_left} of {mbarrier.arrivals} arrivals and {mbarrier.bytes_left} bytes"
+        return f"the mbarrier at byte {address} of shared memory, which {state}"
 
 
 def _counted(request: Request, count: int) -> tuple[int, int]:

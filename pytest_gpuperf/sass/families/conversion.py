@@ -63,8 +63,8 @@ def _float_to_integer(m: Machine) -> None:
 
 def _float_to_float(m: Machine) -> None:
     target, source, rounding = _float_name(m), _float_name(m), m.choose(ROUNDINGS)
-    m.check(width(_TYPES[target]) != width(_TYPES[source]))
-    _convert(m, source, target, rounding if width(_TYPES[target]) < width(_TYPES[source]) else None)
+    m.check(target != source)
+    _convert(m, source, target, rounding if width(_TYPES[target]) <= width(_TYPES[source]) else None)
 
 
 def _round(m: Machine) -> None:

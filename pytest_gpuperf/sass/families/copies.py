@@ -5,6 +5,7 @@ The engine's instructions run once for a warp. They name the first of several un
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 from xdsl.dialects.builtin import i1
 
@@ -40,10 +41,12 @@ def _commit(m: Machine) -> None:
 
 def _wait(m: Machine) -> None:
     """ptxas counts both kinds of group on the first scoreboard. The next ptxas guards registers anew on the others."""
-    if not m.instruction.modifiers and m.instruction.text.endswith("}"):  # a list of scoreboards
+    operands = list(takewhile(lambda operand: not operand.name.startswith("{"), m.instruction.operands))
+    if not operands:  # it has only a list of scoreboards, in braces
         return
     m.need("LE")
-    scoreboard, count = m.operands(2)
+    m.check(len(operands) == 2)
+    scoreboard, count = operands
     if scoreboard.name != "SB0":
         return
     for commit, is_bulk in (("LDGDEPBAR", False), ("UTMACMDFLUSH", True)):

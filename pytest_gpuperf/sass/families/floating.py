@@ -1,6 +1,6 @@
 """Arithmetic on floats and doubles, and the special function unit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from xdsl.dialects.builtin import f32, f64, i1
@@ -54,7 +54,15 @@ def _min_max(m: Machine) -> None:
     result, *others = map(m.real, sources)
     for other in others:
         result = extreme(m.b, is_least, result, other, ftz=flushes, nan=keeps_nan)
-    m.put(target, result)
+    m.put(target, _with_xored_sign(m, result, sources) if m.take("XORSIGN") else result)
+
+
+def _with_xored_sign(m: Machine, magnitude: Value, sources: Sequence[Operand]) -> Value:
+    """The operands' signs count as they were before `abs`. A NaN gets none."""
+    m.check(len(sources) == 2 and not any(source.sign for source in sources))
+    b, (first, second) = m.b, (m.word(replace(source, absolute=False)) for source in sources)
+    signed = b.or_(b.and_(b.bits(magnitude), 0x7FFFFFFF), b.and_(b.xor(first, second), 0x80000000))
+    return b.select(b.compare_floats("uno", magnitude, magnitude), b.bits(magnitude), signed)
 
 
 def _select(m: Machine) -> None:

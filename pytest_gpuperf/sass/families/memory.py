@@ -25,6 +25,11 @@ _OPERATIONS = {name: name.lower() for name in ("ADD", "MIN", "MAX", "INC", "DEC"
 _ATOMIC_TYPES = {"": "u32", "32": "u32", "64": "u64"} | {
     n: n.lower() for n in ("S32", "S64", "F32", "F64", "F16x2", "BF16x2")
 }
+# The type of each word, and their number.
+_ATOMIC_VECTORS = {
+    **{"F32x2": ("f32", 2), "F16x4": ("f16x2", 2), "BF16x4": ("bf16x2", 2)},
+    **{"F32x4": ("f32", 4), "F16x8": ("f16x2", 4), "BF16x8": ("bf16x2", 4)},
+}
 
 
 def _space(m: Machine) -> str:
@@ -90,12 +95,35 @@ def _store(m: Machine) -> None:
     m.effect(sass.Store, [address(m, target, space), *values], (), **_access(m, space))
 
 
+def _vector_atomic(m: Machine, name: str, count: int) -> None:
+    """Only each of its words is atomic."""
+    space, scope = _space(m), m.choose(_SCOPES)
+    m.need("ADD", "RN", "STRONG", *["FTZ"] * (name == "f32"))
+    *targets, place, source = m.operands(2, 4)
+    start, settings = address(m, place, space), {"space": space, "operation": "add", "type": name, "scope": scope}
+    olds: list[Value] = []
+    for index, word in enumerate(m.words(source, count)):
+        olds += m.effect(sass.Atomic, [m.b.add(start, 4 * index), word], [i32], **settings)
+    if targets:
+        m.put(targets[0], m.b.constant(1, i1))
+        m.put(targets[1], *olds)
+
+
 def _atomic(m: Machine) -> None:
+    if vector := m.choose({"": None, **_ATOMIC_VECTORS}):
+        _vector_atomic(m, *vector)
+    else:
+        _word_atomic(m)
+
+
+def _word_atomic(m: Machine) -> None:
     space, name, is_reduction = _space(m), m.choose(_ATOMIC_TYPES), m.instruction.opcode.startswith("RED")
-    counts, reports = space == "shared" and m.take("POPC"), space == "shared" and m.take("CAST")
+    counts, reports = space == "shared" and m.take("POPC"), space != "global" and m.take("CAST")
     operation = "cas" if reports else m.choose(_OPERATIONS)
-    scope = "cta" if space == "shared" else m.choose(_SCOPES)
-    m.need(*["STRONG"] * (space != "shared"), *["SPIN"] * reports, *["RN"] * ("f" in name), *["FTZ"] * (name == "f32"))
+    # One that reports is for shared memory, which a generic address may find in another block of the cluster.
+    scope = "cta" if space == "shared" else "gpu" if reports else m.choose(_SCOPES)
+    is_strong = space != "shared" and not reports
+    m.need(*["STRONG"] * is_strong, *["SPIN"] * reports, *["RN"] * ("f" in name), *["FTZ"] * (name == "f32"))
     targets = 0 if is_reduction else 1 if space == "shared" else 2
     operands = m.operands(targets + 1 + (2 if operation == "cas" else 0 if counts else 1))
     values = [m.long(source) if "64" in name else m.word(source) for source in operands[targets + 1 :]]
@@ -105,10 +133,11 @@ def _atomic(m: Machine) -> None:
     given = [address(m, operands[targets], space), *values]
     (old,) = m.effect(sass.Atomic, given, [values[0].type], space=space, operation=operation, type=name, scope=scope)
     if targets == 2:  # whether it was done. The other way, for shared memory, is one that PTX's `atom` covers too
+        m.check(not reports or operands[0].name == "PT")
         m.put(operands[0], m.b.constant(1, i1))
     if reports:
-        has_stored = m.b.compare("eq", old, values[0])
-        m.put(operands[0], has_stored if operands[0].kind is Kind.PREDICATE else m.b.resize(has_stored, old.type))
+        target, has_stored = operands[targets - 1], m.b.compare("eq", old, values[0])
+        m.put(target, has_stored if target.kind is Kind.PREDICATE else m.b.resize(has_stored, old.type))
     elif targets:
         m.put(operands[targets - 1], old)
 
@@ -143,7 +172,10 @@ def _query_space(m: Machine) -> None:
     m.need("E")
     target, register, source = m.operands(3)
     m.check(register.is_zero)
-    m.put(target, m.b.pure(sass.IsIn, [address(m, source, "generic")], i1, space=m.choose(_SPACES)))
+    m.put(
+        target,
+        m.b.pure(sass.IsIn, [address(m, source, "generic")], i1, space=m.choose(_SPACES | {"D": "shared::cluster"})),
+    )
 
 
 MEANINGS: dict[str, Callable[[Machine], None]] = {

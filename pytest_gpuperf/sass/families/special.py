@@ -60,6 +60,17 @@ def _to_uniform(m: Machine) -> None:
         m.put(differs[0], m.unknown("whether the lanes agree is not known", i1))
 
 
+def _move_aside(m: Machine) -> None:
+    """ptxas borrows the register of the return address to keep a word for a moment."""
+    m.need("32")
+    target, source = m.operands(2)
+    if target.name.startswith("Rpc."):
+        m.write(target.name, m.word(source))
+    else:
+        m.check(source.name.startswith("Rpc."))
+        m.put(target, m.read(source.name))
+
+
 def _program_counter(m: Machine) -> None:
     """For the return address of a call, which is not needed."""
     m.put(m.operands(1, 2)[0], *[m.unknown("the code's own address is used")] * 2)
@@ -89,6 +100,7 @@ def _call_driver(m: Machine) -> None:
 
 def _sleep(m: Machine) -> None:
     duration = m.word(m.operands(1)[0])
+    m.take("WARP")
     if not m.take("SYNCS"):  # that is only the longest wait for an mbarrier, which may end sooner
         m.effect(sass.Order, [duration], instruction="nanosleep.u32 $0")
 
@@ -116,6 +128,7 @@ MEANINGS: dict[str, Callable[[Machine], None]] = {
     **dict.fromkeys(("ACQBULK", "PREEXIT"), _order_grids),
     "USETMAXREG": _trade_registers,
     "R2UR": _to_uniform,
+    "RPCMOV": _move_aside,
     "LEPC": _program_counter,
     "CALL": _call_driver,
     "NANOSLEEP": _sleep,

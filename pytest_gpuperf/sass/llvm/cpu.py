@@ -6,6 +6,7 @@ from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from pytest_gpuperf.model.targets import RANK_SHIFT
 from pytest_gpuperf.sass import dialect as sass
 from pytest_gpuperf.sass.dialect import flag, integers, number, text
 from pytest_gpuperf.sass.graph import kernels, operations
@@ -108,7 +109,13 @@ class _CpuWriter(ThreadWriter):
 
     def _is_in(self, op: Operation, address: Typed) -> Typed:
         inside = {space: self.compare("eq", self.high(address), base >> 32) for space, base in self.starts.items()}
-        return inside.get(text(op, "space")) or self.binary("xor", self.binary("or", *inside.values()), "true")
+        if text(op, "space") == "global":
+            return self.binary("xor", self.binary("or", *inside.values()), "true")
+        if text(op, "space") == "shared":  # the block's own
+            rank = self.binary("lshr", self.cast("trunc", address, "i32"), RANK_SHIFT)
+            is_own = self.compare("eq", rank, self.get("i32", CONTEXT, Context.cluster_ctarank.offset))
+            return self.binary("and", inside["shared"], is_own)
+        return inside[text(op, "space").removesuffix("::cluster")]
 
     def _load(self, op: Operation, *address: Typed) -> list[Typed]:
         kinds = result_types(op)

@@ -96,6 +96,7 @@ class Context(ctypes.Structure):
         *((name, c_uint64) for name in ("shared", "frames", "inbox", "fault_address")),
         *((name, c_uint64) for name in ("cluster_shared", "rings", "parameter_address")),
         *((name, c_uint32) for name in ("envreg1", "envreg2", "cluster_ctarank", "cluster_blocks", "ring_slots")),
+        ("is_urgent", c_uint32),  # whether a request must be served before the next warp runs
         ("spun_rounds", c_uint32),  # since it last let other blocks run
         ("gives_up_meeting", c_uint32),  # whether lanes go on without those of their warp that are asking
         *((name, c_uint32 * 3) for name in ("ctaid", "ntid", "nctaid")),

@@ -223,9 +223,13 @@ warp:
   %stuck = phi i32 [0, %round], [%all_stuck, %tally]
   %asks = phi i32 [0, %round], [%all_asking, %tally]
   %is_sound = call i1 @run_warp(ptr %context, i32 %first)
-  br i1 %is_sound, label %tally, label %fault
+  br i1 %is_sound, label %look, label %fault
 fault:
   ret i32 $Outcome_FAULT
+look:
+  %urgency = call i32 @get(ptr %context, i32 $Context_is_urgent)
+  %is_urgent = icmp ne i32 %urgency, 0
+  br i1 %is_urgent, label %ask, label %tally
 tally:
   %spinning = call i32 @lanes(ptr %context, i32 %first, i32 $State_SPINNING)
   call void @move(ptr %context, i32 %first, i32 %spinning, i32 $State_SPINNING, i32 $State_READY)
@@ -255,6 +259,7 @@ quiet:
   %is_asking = icmp ne i32 %all_asking, 0
   br i1 %is_asking, label %ask, label %settled
 ask:
+  call void @put(ptr %context, i32 $Context_is_urgent, i32 0)
   ret i32 $Outcome_ASKING
 settled:
   %is_stuck = icmp ne i32 %all_stuck, 0
