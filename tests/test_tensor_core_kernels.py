@@ -137,6 +137,12 @@ def test_our_hopper_product(project, checked_on, fault):
     assert_checked(hopper_product(project, fault), fault, checked_on)
 
 
+@pytest.mark.nightly
+def test_expecting_too_few_bytes_is_a_deadlock(project, cpu):
+    run = hopper_product(project, ("expecting(STAGE_BYTES)", "expecting(A_BYTES)"))
+    run.ends("crashed", fails=True).says("bytes more than it was told to expect")
+
+
 def test_descriptors_that_differ_within_a_warpgroup_are_a_crash(project, cpu):
     run = hopper_product(project, ("own_rows = threadIdx.x / 128", "own_rows = threadIdx.x / 32 % 2"))
     run.ends("crashed", fails=True).says("descriptors that differ within its warpgroup", "HGMMA")
@@ -147,9 +153,8 @@ def test_descriptors_that_differ_within_a_warpgroup_are_a_crash(project, cpu):
     [
         ("if (thread == 0) wait_for_stores<PIECES_HELD - 1>();", ""),
         pytest.param(("wait_for_stores<PIECES_HELD - 1>", "wait_for_stores<PIECES_HELD>"), marks=pytest.mark.nightly),
-        pytest.param(("expecting(STAGE_BYTES)", "expecting(A_BYTES)"), marks=pytest.mark.nightly),
     ],
-    ids=["no wait", "short wait", "too few bytes"],
+    ids=["no wait", "short wait"],
 )
 def test_the_cpu_finds_its_races(project, cpu, fault):
     assert_checked(hopper_product(project, fault), fault, "cpu")

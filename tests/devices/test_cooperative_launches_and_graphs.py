@@ -45,9 +45,9 @@ def test_blocks_can_wait_for_each_other(project, gpu, launch):
 
 
 @pytest.mark.parametrize("launch", [ASKED, RAW], ids=["asked", "raw"])
-def test_the_cpu_leaves_it_unchecked_but_its_code_is_gated(project, cpu, launch):
-    write(project, launch)
-    project.update().says("the blocks of a cooperative launch run all at once")
+def test_the_cpu_checks_it_and_its_code_is_gated(project, cpu, launch):
+    write(project, launch, blocks=1)
+    assert project.update().build()["checked_on"] == "cpu"
     (stored,) = map(json.loads, project.baselines.values())
     assert stored["calls"][""]["vendor"]["launches"][0]["cooperative"]
     project.gate("--gpuperf-strict").ends("unchanged")

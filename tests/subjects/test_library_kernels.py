@@ -23,7 +23,6 @@ KINDS = {
     "tensor_map_in_struct": """k("by_tensor_map_in_struct")(4, 256, ({"x": tiles, "y": y},))""",
     "tensor_map_in_memory": """k("by_tensor_map_in_memory")(4, 256, (tiles, y))""",
 }
-ON_THE_CPU = ["struct", "structs_in_memory", "table", "at", "symbols"]
 ALL_PIPELINES = "--gpuperf-pipelines=vendor,specialize,lift"
 VENDOR = "--gpuperf-pipelines=vendor"
 
@@ -51,14 +50,12 @@ def test_each_kind_is_checked_under_each_pipeline_recorded_and_unchanged(project
     write(project, KINDS)
     run = project.update(ALL_PIPELINES)
     checked = [kind for kind, build in by_kind(run, "vendor").items() if build["checked_on"] == checked_on]
-    assert checked == (ON_THE_CPU if checked_on == "cpu" else list(KINDS))
+    assert checked == list(KINDS)
     assert [build["fallback"] for build in by_kind(run, "specialize").values()] == [None] * len(KINDS)
     refusals = {kind: build["fallback"] for kind, build in by_kind(run, "lift").items()}
-    assert [kind for kind, refusal in refusals.items() if not refusal] == ["struct", "structs_in_memory", "table", "at"]
+    assert [kind for kind, refusal in refusals.items() if refusal] == ["symbols", "cluster"]
     assert "the host sets variables" in refusals["symbols"]
     assert "runs in clusters" in refusals["cluster"]
-    if checked_on == "cpu":
-        run.says("the blocks of a cluster run all at once", "only a GPU's driver can encode a TensorMap")
 
     recorded = project.baselines
     assert {json.loads(data)["format"] for data in recorded.values()} == {3}

@@ -177,7 +177,7 @@ def test_a_cooperative_grid_is_launched_as_one(project, checked_on):
     launch = f'Kernel(twice)(4, args=(x, Out(4096, "f4"), 4096, 4), {options})'
     body = f"def test_it(gpuperf):\n    x = np.ones(4096, 'f4')\n    gpuperf({launch}, reference=2 * x)\n"
     project.tests(twice_triton(), body)
-    assert project.update().build()["checked_on"] == ("gpu" if checked_on == "gpu" else None)
+    assert project.update().build()["checked_on"] == checked_on
     assert all(b'"cooperative": true' in data for data in project.baselines.values())
 
 

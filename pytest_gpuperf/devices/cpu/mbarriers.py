@@ -160,7 +160,9 @@ class Mbarriers:
         while self._held_back and self._held_back[0][0] <= self._round:
             _, answer = self._held_back.popleft()
             answer()
-        awaited, self._awaited = self._awaited, {}
+        awaited, self._awaited = list(self._awaited), {}
+        if self._blocks[0].context.poison % 2:  # so that the runs try both orders
+            awaited.reverse()
         self._has_test_passed = False
         for mbarrier in awaited:
             if is_busy:
@@ -178,7 +180,9 @@ class Mbarriers:
         address = self._last_tested[request.block, int(request.threads[0])]
         mbarrier = self._valid.get(_in_cluster(request, address))
         state = "is not initialised"
-        if mbarrier:
+        if mbarrier and mbarrier.bytes_left < 0:
+            state = f"has had {-mbarrier.bytes_left} bytes more than it was told to expect"
+        elif mbarrier:
             state = f"lacks {mbarrier.arrivals_left} of {mbarrier.arrivals} arrivals and {mbarrier.bytes_left} bytes"
         return f"the mbarrier at byte {address} of shared memory, which {state}"
 
