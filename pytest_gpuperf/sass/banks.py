@@ -16,6 +16,8 @@ from pytest_gpuperf.sass.generations import ClusterWords
 from pytest_gpuperf.sass.image import ADDRESS_BANK, USER_BANK, Image
 from pytest_gpuperf.sass.instructions import Instruction
 
+_EVICT_NORMAL = 0x10 << 56  # as `createpolicy` gives it
+
 
 def parameter_type(span: range) -> Attribute:
     is_number = len(span) in (1, 2, 4, 8) and span.start % len(span) == 0
@@ -81,6 +83,8 @@ class Banks:
             return self._b.pure(sass.Special, (), i32, register=layout.registers[offset])
         if offset & ~4 in layout.windows:
             return self._word_of(self.window(layout.windows[offset & ~4]), offset)
+        if offset & ~4 == layout.cache_policy_at:  # it lingers in registers that only the elected lane then sets
+            return self._word_of(self._b.constant(_EVICT_NORMAL, i64), offset)
         if offset == layout.stack_pointer_at:
             return self._b.constant(self.image.local_bytes)
         return self._cluster_word(offset, layout.clusters) if layout.clusters else None

@@ -24,6 +24,7 @@ class Generation:
     windows: Mapping[int, str]  # the generic address at which a space starts
     stack_pointer_at: int
     clusters: ClusterWords | None = None
+    cache_policy_at: int | None = None  # of the accesses to global memory that ask for none
     lists_whole_warps: bool = False  # whether the cubin tells which `.sync` instructions are for all lanes
     has_generic_reductions: bool = False  # else RED is for global memory
     scopes_weak_accesses: bool = False  # whether an access that is not .STRONG shows a scope too, which means nothing
@@ -51,6 +52,7 @@ _HOPPER = Generation(
     windows={0x18: "shared", 0x20: "local", 0x198: "parameter"},
     stack_pointer_at=0x28,
     clusters=ClusterWords(0x144, 0x150, 0x15C, 0x188, 0x140),
+    cache_policy_at=0x208,
     lists_whole_warps=True,
     has_generic_reductions=True,
 )
@@ -60,6 +62,7 @@ _BLACKWELL = replace(
     windows={0x2F8: "local", 0x348: "parameter"},
     stack_pointer_at=0x37C,
     clusters=ClusterWords(0x2A0, 0x2B0, 0x2C0, 0x2CC, 0x36C),
+    cache_policy_at=0x358,
 )
 GENERATIONS = {
     75: _TURING,

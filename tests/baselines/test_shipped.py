@@ -22,7 +22,7 @@ def test_each_shipped_hardware_has_every_kernel_under_both_pipelines():
     assert others == [first, {test: builds for test, builds in first.items() if test not in needing_torch}]
 
 
-@pytest.mark.parametrize("hardware", ["h100-80gb-hbm3-132sm", "h200-132sm"])
+@pytest.mark.parametrize("hardware", [pytest.param("h100-80gb-hbm3-132sm", marks=pytest.mark.nightly), "h200-132sm"])
 @pytest.mark.parametrize("numerics", ["unchecked", pytest.param("cpu", marks=pytest.mark.nightly)])
 def test_the_cards_baselines_match_on_another_machine_and_python(project, restructuring, request, hardware, numerics):
     """They were recorded under Python 3.12, with another host compiler and a system-wide toolkit.

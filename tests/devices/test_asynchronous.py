@@ -201,7 +201,9 @@ def test_a_lane_can_wait_for_the_rest_of_its_warp(project):
     run(project, "siblings", [0]).ends("passed")
 
 
-@pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_100"])
+@pytest.mark.parametrize(
+    "arch", ["sm_90", *(pytest.param(a, marks=pytest.mark.nightly) for a in ("sm_75", "sm_100", "sm_120"))]
+)
 def test_a_grid_can_sync_only_in_a_cooperative_launch(project, arch):
     project.tests(f"""
         @pytest.mark.parametrize("cooperative", [True, False])

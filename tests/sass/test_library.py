@@ -51,13 +51,19 @@ def vendor_program(job):
 
 
 @pytest.mark.parametrize(
-    "arch", ["sm_80", "sm_86", "sm_90", *(pytest.param(a, marks=pytest.mark.nightly) for a in BLACKWELL)]
+    ("arch", "lifts"),
+    [
+        ("sm_80", False),
+        ("sm_90", False),
+        pytest.param("sm_90", True, marks=pytest.mark.nightly),
+        *(pytest.param(arch, False, marks=pytest.mark.nightly) for arch in ("sm_86", *BLACKWELL)),
+    ],
 )
-def test_the_cpu_gives_what_a_gpu_gave(compiler, arch):
+def test_the_cpu_gives_what_a_gpu_gave(compiler, arch, lifts):
     (contents, found), recorded = jobs(compiler, arch), np.load(RECORDED)
     with closing(Cpu(compiler.cache_dir, 20, 20)) as cpu, cpu.bench(contents) as observer:
         for name, job in found.items():
-            lifted = [Lift(falls_back=False).build(job).program] if arch == "sm_90" else []
+            lifted = [Lift(falls_back=False).build(job).program] if lifts else []
             for got in (output(observer, program) for program in (vendor_program(job), *lifted)):
                 if name in APPROXIMATE:
                     np.testing.assert_allclose(

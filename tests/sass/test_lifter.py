@@ -111,6 +111,16 @@ def test_a_return_address_that_an_assert_leaves_behind_refuses_nothing(compiler)
     assert "__assertfail" in str(lift(code.cubin, [code.entry], compiler.cache_dir))
 
 
+def test_the_default_cache_policy_refuses_nothing_where_it_lingers_in_a_register(compiler, tmp_path):
+    image = read_image(compiled(compiler, tmp_path, "x[0] = n;"), "k", compiler.cache_dir)
+
+    def from_the_policy(operand):
+        return replace(operand, number=0x20C) if operand.number == image.parameters[1].start else operand
+
+    changed = [replace(each, operands=tuple(map(from_the_policy, each.operands))) for each in image.instructions]
+    assert f"arith.constant {0x10000000} " in str(lift_image(replace(image, instructions=changed), {}))
+
+
 def test_a_division_becomes_one_operation_and_its_slow_path_goes(compiler, tmp_path):
     text = str(lift(compiled(compiler, tmp_path, "x[0] = x[1] / x[2] / -x[3];"), ["k"], compiler.cache_dir))
     assert (text.count('operation = "div"'), text.count("cf."), text.count('"fma"')) == (2, 0, 0)
