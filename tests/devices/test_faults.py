@@ -51,7 +51,9 @@ def test_a_lifted_fault_is_the_same_fault(project, checked_on):
         assert lifted["ulps_from_vendor"] == (0 if lifted["verdict"] == "passed" else None)
 
 
-@pytest.mark.parametrize("arch", OTHER_GENERATIONS)
+@pytest.mark.parametrize(
+    "arch", [*OTHER_GENERATIONS, *(pytest.param(arch, marks=pytest.mark.nightly) for arch in ("sm_103", "sm_121"))]
+)
 def test_the_cpu_finds_each_fault_in_the_code_of_other_generations(project, cpu, arch):
     wrong = ["skips_last", "writes_past_end", "clobbers_input", "needs_zeroed_output", "drops_low_bits", "one_nan"]
     project.tests(*map(fault_test, ["right", *wrong, "illegal_address"]), fault_test("writes_zeros", scale=1e-9))
